@@ -1,0 +1,1 @@
+"""The built-in suites. Each subpackage is one suite and offers `cases()`."""

@@ -1,0 +1,8 @@
+"""gradconform says whether a gradient is right, and names the fault when it is not."""
+
+from gradconform.core.case import case
+from gradconform.core.errors import UsageError
+from gradconform.core.options import Reference
+from gradconform.core.results import Finding, Result
+
+__all__ = ["Finding", "Reference", "Result", "UsageError", "case"]

@@ -1,0 +1,1 @@
+"""Views of saved results. Nothing here runs a check."""
