@@ -1,8 +1,9 @@
 """gradconform says whether a gradient is right, and names the fault when it is not."""
 
+from gradconform.api import assert_gradients, check
 from gradconform.core.case import case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Reference
 from gradconform.core.results import Finding, Result
 
-__all__ = ["Finding", "Reference", "Result", "UsageError", "case"]
+__all__ = ["Finding", "Reference", "Result", "UsageError", "assert_gradients", "case", "check"]

@@ -6,12 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.errors import Unsupported
+
+if TYPE_CHECKING:
+    from gradconform.core.location.protocol import Locator
 
 Array = Any  # a framework's own array, or its stand-in while tracing
 Arrays = tuple[Array, ...]
@@ -53,8 +56,8 @@ class Backend(ABC):
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
         """The outputs, and a pullback that can be called many times.
 
-        The pullback is the transpose of the real Jacobian, which for complex values is torch's convention. It may
-        give None for an input that no gradient reaches.
+        The pullback is the transpose of the real Jacobian, which for complex values is torch's convention. It gives
+        zeros for an input that no gradient reaches.
         """
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
@@ -91,6 +94,10 @@ class Backend(ABC):
 
     def expand(self, value: Any) -> Node | None:
         """One level of a container that only this framework knows, such as a module or a registered pytree."""
+        return None
+
+    def locator(self) -> "Locator | None":
+        """What traces a fault to its source line, if the adapter has that."""
         return None
 
     def float64(self) -> AbstractContextManager[Any]:

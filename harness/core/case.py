@@ -27,6 +27,7 @@ class Case:
     first_at: tuple[Any, ...] | None = None
     role: Role = "user"
     summary: str = ""
+    rebuilds: bool = True  # false when the builder only hands over a function that exists already, as in `check`
 
     def allows(self, backend: str) -> bool:
         """Whether the case can run on this backend. Naming a framework allows its modes too."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from gradconform.core.errors import UsageError
@@ -44,6 +44,9 @@ class Options:
     accuracy: float = 0.0
     checks: Iterable[str] | None = None
     all_modes: bool = False
+    examples: int = 0
+    domain: Any = None
+    strategy: Any = None
 
     def __post_init__(self) -> None:
         for name in ("wrt", "ignore", "checks"):
@@ -53,6 +56,8 @@ class Options:
             raise UsageError(f"unknown check {unknown[0]!r}; the checks are {', '.join(CHECK_NAMES)}")
         if not isinstance(self.accuracy, Real) or not 0 <= self.accuracy < 1:
             raise UsageError(f"accuracy is a relative error from 0 up to 1, not {self.accuracy!r}")
+        if isinstance(self.examples, bool) or not isinstance(self.examples, Integral) or self.examples < 0:
+            raise UsageError(f"examples is a count of inputs to try, not {self.examples!r}")
         if self.surrogate is not None and not callable(self.surrogate):
             raise UsageError(f"surrogate must be a function, not {type(self.surrogate).__name__}")
         if callable(self.reference):

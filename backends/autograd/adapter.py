@@ -1,0 +1,119 @@
+"""HIPS autograd, directly and from a recorded tape."""
+
+import re
+from typing import Any
+
+import autograd
+import autograd.numpy as anp
+import numpy as np
+from autograd.builtins import tuple as traced_tuple
+from autograd.extend import defjvp, defvjp, primitive
+from autograd.misc import const_graph
+from autograd.tracer import getval, isbox
+from numpy.typing import NDArray
+
+from gradconform.backends.autograd.namespace import AutogradNamespace
+from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
+
+
+@primitive
+def _tap(root: Any, x: Array, gradients: list[Array], position: int) -> Array:
+    """`x`, traced from `root`. Its gradient goes to `gradients` as the rules left it.
+
+    Tracing a tuple of inputs instead would add each gradient to zeros, which hides a wrong shape or type.
+    """
+    return x
+
+
+def _record(ans: Array, root: Any, x: Array, gradients: list[Array], position: int) -> Any:
+    def pull(gradient: Array) -> float:
+        gradients[position] = gradient
+        return 0.0
+
+    return pull
+
+
+defvjp(_tap, _record, lambda *_: lambda gradient: gradient)
+defjvp(_tap, None, lambda tangent, *_: tangent)
+
+
+class Autograd(Backend):
+    name = "autograd"
+    xp = AutogradNamespace(anp)
+
+    def owns(self, value: Any) -> bool:
+        if isbox(value):
+            return isinstance(getval(value), np.ndarray | np.generic | float | complex)
+        return isinstance(value, np.ndarray | np.generic)
+
+    def dtype(self, array: Array) -> str:
+        return np.asarray(getval(array)).dtype.name
+
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        if like is None or like.flags.c_contiguous:
+            return np.array(values, dtype, order="C")
+        if like.flags.f_contiguous:
+            return np.array(values, dtype, order="F")
+        spaced = np.empty((*values.shape, 2), dtype)[..., 0]
+        spaced[...] = values
+        return spaced
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(getval(array))
+
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        gradients: list[Array] = []
+        pull, ys = autograd.make_vjp(
+            lambda root: traced_tuple(fn(*(_tap(root, x, gradients, i) for i, x in enumerate(xs))))
+        )(0.0)
+
+        def pullback(cotangents: Arrays) -> Arrays:
+            gradients[:] = [None] * len(xs)
+            pull(_conjugate(cotangents))
+            found = (np.zeros_like(getval(x)) if g is None else g for x, g in zip(xs, gradients, strict=True))
+            return _conjugate(tuple(found))
+
+        return tuple(ys), pullback
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        ys, pushed = autograd.make_jvp(lambda arrays: traced_tuple(fn(*arrays)))(traced_tuple(xs))(
+            traced_tuple(tangents)
+        )
+        return tuple(ys), tuple(pushed)
+
+    def is_gap(self, error: Exception) -> bool:
+        return isinstance(error, NotImplementedError) and bool(
+            re.search(r"VJP|JVP|[Gg]radient|not implemented|not supported", str(error))
+        )
+
+    def assign(self, array: Array, values: NDArray[Any]) -> None:
+        array[...] = values
+
+    def expand(self, value: Any) -> Node | None:
+        """A container that is traced as a whole, as a primitive with several outputs returns one."""
+        if not isbox(value):
+            return None
+        plain = getval(value)
+        if isinstance(plain, dict):
+            return Node([f'["{key}"]' for key in plain], [value[key] for key in plain], list)
+        return Node([f"[{i}]" for i in range(len(plain))], list(value), list)
+
+
+class AutogradTape(Autograd):
+    """`autograd.misc.const_graph`: the primitives of one call, replayed."""
+
+    name = "autograd-tape"
+
+    def prepare(self, fn: Flat, xs: Arrays) -> Flat:
+        # The inputs ride along, since a tape cannot end in outputs that are all constant.
+        tape = const_graph(lambda *arrays: traced_tuple((*fn(*arrays), *arrays)))
+        tape(*xs)
+        return lambda *arrays: tuple(tape(*arrays))[: -len(arrays)]
+
+    def is_gap(self, error: Exception) -> bool:
+        # A tape has no rule for the primitives that tracing skips, such as comparisons.
+        return super().is_gap(error) or (isinstance(error, TypeError) and "ArrayBox" in str(error))
+
+
+def _conjugate(arrays: Arrays) -> Arrays:
+    return tuple(anp.conj(array) if np.iscomplexobj(getval(array)) else array for array in arrays)

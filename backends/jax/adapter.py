@@ -1,0 +1,91 @@
+"""jax, eagerly and under `jit`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from gradconform.backends.jax.namespace import JaxNamespace
+from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.errors import Unsupported, summarise
+
+GAPS = re.compile(
+    r"Reverse-mode differentiation does not work|do(es)? not support (JVP|transpose)|can't apply forward-mode"
+)
+
+
+class Jax(Backend):
+    name = "jax"
+    xp = JaxNamespace(jnp)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, jax.Array | jax.core.Tracer)
+
+    def dtype(self, array: Array) -> str:
+        return str(array.dtype)  # random keys have a type that NumPy does not know
+
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        place = like.sharding if getattr(like, "committed", False) and like.shape == values.shape else None
+        return jax.device_put(np.array(values, jnp.dtype(dtype)), place)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        values = np.asarray(array)
+        return values if values.dtype.kind in "fcbiu" else values.astype(np.float32)
+
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        ys, pullback = jax.vjp(fn, *xs)
+        return ys, lambda cotangents: _conjugate(pullback(_conjugate(cotangents)))
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        return jax.jvp(fn, xs, tangents)
+
+    def is_gap(self, error: Exception) -> bool:
+        missing_rule = isinstance(error, NotImplementedError) and re.search(
+            r"rule|derivative|jvp|transpose|gradient", str(error), re.IGNORECASE
+        )
+        return bool(missing_rule or GAPS.search(str(error)))
+
+    def vmap(self, fn: Flat) -> Flat:
+        return jax.vmap(fn)
+
+    def expand(self, value: Any) -> Node | None:
+        if isinstance(value, dict | list | tuple) or jax.tree_util.all_leaves([value]):
+            return None
+        pairs, shape = jax.tree_util.tree_flatten_with_path(value)
+        labels = [jax.tree_util.keystr(path).replace("'", '"') for path, _ in pairs]
+        return Node(labels, [leaf for _, leaf in pairs], lambda leaves: jax.tree_util.tree_unflatten(shape, leaves))
+
+    @contextmanager
+    def float64(self) -> Iterator[None]:
+        # The global flag, since callbacks run on other threads, which `jax.enable_x64` does not reach.
+        if jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
+            yield
+            return
+        jax.config.update("jax_enable_x64", True)
+        try:
+            yield
+        finally:
+            jax.config.update("jax_enable_x64", False)
+
+
+class JaxJit(Jax):
+    """`jax.jit`: traced and compiled at the first call."""
+
+    name = "jax-jit"
+
+    def prepare(self, fn: Flat, xs: Arrays) -> Flat:
+        compiled = jax.jit(lambda *arrays: fn(*arrays))  # a new function, so that no earlier trace is reused
+        try:
+            compiled(*xs)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise Unsupported(f"jax.jit cannot trace this function ({summarise(error)})") from error
+        return compiled
+
+
+def _conjugate(arrays: Arrays) -> Arrays:
+    return tuple(jnp.conj(array) if jnp.iscomplexobj(array) else array for array in arrays)

@@ -1,0 +1,158 @@
+"""torch as most people use it: `torch.autograd.grad`, and dual tensors for forward mode."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gradconform.backends.torch.graph import custom_functions, is_once_differentiable
+from gradconform.backends.torch.modules import module_node
+from gradconform.backends.torch.namespace import TorchNamespace
+from gradconform.core.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
+from gradconform.core.errors import Unsupported
+
+GAPS = re.compile(
+    r"derivative for .* is not implemented|does not support (automatic )?differentiation|is not differentiable with"
+    r"|no autograd formula|must implement (either )?the (backward|jvp)|must override the setup_context"
+    r"|not implemented for '\w+'",
+    re.IGNORECASE,
+)
+WIDER = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # types that NumPy lacks
+
+
+class Torch(Backend):
+    name = "torch"
+    xp = TorchNamespace(torch)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def dtype(self, array: Array) -> str:
+        return str(array.dtype)[len("torch.") :]
+
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        source, kind = torch.from_numpy(values), getattr(torch, dtype)
+        if like is None:
+            return source.to(kind, copy=True)
+        if like.layout != torch.strided:
+            raise Unsupported(f"tensors with layout {like.layout} cannot be checked; pass their values instead")
+        if like.is_contiguous() or like.shape != source.shape or _overlaps(like):
+            return source.to(like.device, kind, copy=True)
+        return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=like.device).copy_(source)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        if array.layout != torch.strided:
+            array = array.detach().to_dense()
+        if array.dtype in WIDER:
+            array = array.detach().to(WIDER[array.dtype])
+        if array._is_zerotensor():  # a zero tangent can come without storage
+            return np.zeros(array.shape, self.dtype(array))
+        return array.numpy(force=True)
+
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        nested = any(x.requires_grad for x in xs)
+        xs = tuple(map(_tracked, xs))
+        ys = fn(*xs)
+
+        def pullback(cotangents: Arrays) -> Arrays:
+            live = [i for i, y in enumerate(ys) if y.requires_grad]
+            if not live:
+                return tuple(map(torch.zeros_like, xs))
+            outputs, seeds = [ys[i] for i in live], [cotangents[i] for i in live]
+            found = torch.autograd.grad(outputs, xs, seeds, retain_graph=True, create_graph=nested, allow_unused=True)
+            return tuple(torch.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True))
+
+        return ys, pullback
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        with forward_ad.dual_level():
+            duals = [forward_ad.unpack_dual(y) for y in fn(*map(forward_ad.make_dual, xs, tangents))]
+        return tuple(y for y, _ in duals), tuple(torch.zeros_like(y) if t is None else t for y, t in duals)
+
+    def is_gap(self, error: Exception) -> bool:
+        return isinstance(error, RuntimeError) and GAPS.search(str(error)) is not None
+
+    def assign(self, array: Array, values: NDArray[Any]) -> None:
+        with torch.no_grad():
+            array.copy_(torch.from_numpy(values))
+
+    def vmap(self, fn: Flat) -> Flat:
+        return torch.func.vmap(fn)
+
+    def under_vmap(self) -> Backend:
+        from gradconform.backends.torch.modes import TorchFunc
+
+        return TorchFunc()
+
+    def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> Backend:
+        functions = custom_functions(fn(*map(_tracked, xs)))
+        if once := next(filter(is_once_differentiable, functions), None):
+            raise Unsupported(f"{once.__name__} is declared once_differentiable")
+        if (outer, inner) != ("forward", "forward"):
+            return self
+        if functions:
+            raise Unsupported(f"torch does not nest forward mode through the Function {functions[0].__name__}")
+        return self.under_vmap()  # dual tensors do not nest
+
+    def expand(self, value: Any) -> Node | None:
+        if isinstance(value, torch.nn.Module):
+            return module_node(value)
+        return _registered_node(value)
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+        dtype = torch.get_default_dtype()
+        try:
+            with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+                yield
+        finally:
+            torch.set_default_dtype(dtype)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+
+    def random_state(self) -> bytes:
+        devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        return b"".join(state.numpy().tobytes() for state in (torch.get_rng_state(), *devices))
+
+
+def _tracked(x: Tensor) -> Tensor:
+    """The tensor, made to require a gradient. It shares its memory, so that a write to it stays visible."""
+    if x.requires_grad:
+        return x
+    primal, tangent = forward_ad.unpack_dual(x)
+    if tangent is not None:
+        return forward_ad.make_dual(primal.detach().requires_grad_(), tangent)
+    return x.detach().requires_grad_()
+
+
+def _overlaps(tensor: Tensor) -> bool:
+    """Whether two entries may share an address, as after `expand` or `unfold`."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def _registered_node(value: Any) -> Node | None:
+    """One level of a class registered with torch's pytrees, whose module is private."""
+    pytree = getattr(torch.utils, "_pytree", None)
+    definition = getattr(pytree, "SUPPORTED_NODES", {}).get(type(value))
+    if definition is None or isinstance(value, dict | list | tuple):
+        return None
+    children, context = definition.flatten_fn(value)
+    labels = [f"[{i}]" for i in range(len(children))]
+    if getattr(definition, "flatten_with_keys_fn", None):
+        labels = [str(key) for key, _ in definition.flatten_with_keys_fn(value)[0]]
+    return Node(labels, children, lambda new: definition.unflatten_fn(new, context))

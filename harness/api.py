@@ -1,0 +1,98 @@
+"""`check` and `assert_gradients`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.backend import Backend, Node
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError
+from gradconform.core.options import Options
+from gradconform.core.results import Result
+from gradconform.core.tree import Tree
+from gradconform.registry import backend_targets, framework_of, load_backend
+from gradconform.runner import run_case
+
+NUMPY_BACKEND = "autograd"
+HINT = (
+    " (Arguments that are NumPy arrays or floats are differentiated with autograd, which needs autograd.numpy. "
+    "For another framework, pass its arrays or name it with backend=.)"
+)
+
+
+def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | None = None, **options: Any) -> Result:
+    """Check the derivatives of `fn(*args)`.
+
+    Every floating or complex array in `args` is differentiated, however nested, and so are the parameters of `fn`
+    if it is a model. Python floats are differentiated only when there is no such array.
+
+    Args:
+        fn: The function or model.
+        *args: Its arguments.
+        seed: Fixes every random choice of the check.
+        backend: A backend's name. The default follows from the arrays; NumPy arrays mean autograd.
+        **options: Any of the following.
+
+            wrt: The arguments to differentiate, by position or by path, such as `'params["w"]'`.
+            ignore: Paths of arguments whose gradient is stopped on purpose, and of auxiliary outputs, such
+                as `"output[1]"`.
+            surrogate: The function whose derivative `fn` is meant to have, as for a straight-through estimator.
+            accuracy: The relative error that an approximate rule is allowed.
+            reference: A `Reference` with independent answers, or just a NumPy function that gives the value.
+            checks: The names of the checks to run, in place of the default ones. Reverse mode is always checked.
+            all_modes: Also check the two second derivatives whose inner mode is forward.
+
+    Raises:
+        UsageError: The request makes no sense. An exception in `fn` is not raised, but is an `error` result.
+    """
+    if isinstance(fn, Case):
+        raise UsageError(f"{fn.id} is a case: run it with `gradconform run` or pytest, or pass check() its function")
+    if not callable(fn):
+        raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
+    case = Case(id="", build=lambda: (fn, args), options=Options.parse(options), rebuilds=False)
+    chosen = _infer(fn, args) if backend is None else _named(backend)
+    # NumPy's float64 must not be narrowed on its way into a framework that has no arrays of its own here.
+    with nullcontext() if _has_arrays(chosen, fn, args) else chosen.float64():
+        result = run_case(case, chosen, seed)
+    if result.status == "error" and backend is None and chosen.name == NUMPY_BACKEND and _blames_types(result):
+        return replace(result, reason=result.reason + HINT)
+    return result
+
+
+def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:
+    """As `check`, but raise AssertionError, with the findings or the reason, unless the status is "pass"."""
+    __tracebackhide__ = True
+    result = check(fn, *args, **options)
+    if result.status != "pass":
+        raise AssertionError(str(result))
+
+
+def _named(backend: Any) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    if not isinstance(backend, str):
+        raise UsageError(f'backend must be a name such as "torch", not {backend!r}')
+    return load_backend(backend)
+
+
+def _infer(fn: Any, args: tuple[Any, ...]) -> Backend:
+    """A framework that has not been imported cannot have made any of the arrays."""
+    names = [name for name in backend_targets() if name == framework_of(name) != NUMPY_BACKEND and name in sys.modules]
+    owners = [backend for backend in map(load_backend, names) if _has_arrays(backend, fn, args)]
+    if len(owners) > 1:
+        raise UsageError(f"the arguments mix arrays of {owners[0].name} and {owners[1].name}; choose with backend=")
+    return owners[0] if owners else load_backend(NUMPY_BACKEND)
+
+
+def _has_arrays(backend: Backend, fn: Any, args: tuple[Any, ...]) -> bool:
+    parts = [getattr(fn, "__self__", fn), *args]
+    root = Node([""] * len(parts), parts, list)
+    return bool(Tree(root, backend, lambda value: backend.owns(value) and not isinstance(value, np.ndarray)).leaves)
+
+
+def _blames_types(result: Result) -> bool:
+    return any(word in result.reason for word in ("ArrayBox", "ndarray", "array element", "conversion"))

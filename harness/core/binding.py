@@ -1,0 +1,210 @@
+"""Turning a user's function and nested arguments into a flat function of the arrays to be differentiated."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.backend import Array, Arrays, Backend, Node
+from gradconform.core.errors import UsageError
+from gradconform.core.function import Function
+from gradconform.core.options import Options
+from gradconform.core.space import EPSILON, Slot, Space, Vector
+from gradconform.core.tree import Leaf, Tree, leaves_of
+
+OUTPUT = "output"
+PATHS_SHOWN = 12  # in the message about a path that matches nothing
+
+
+class Binding:
+    """A function with its arguments. Call `release` when done, to put back what was swapped in the user's modules."""
+
+    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], backend: Backend, options: Options) -> None:
+        self.backend, self._fn, self._args = backend, fn, tuple(args)
+        self._names = argument_names(fn, len(args))
+        # A model, or the model behind a method, is a container too. Its paths have no prefix.
+        model = getattr(fn, "__self__", fn) if inspect.ismethod(fn) else fn
+        self._model = model if backend.expand(model) else None
+        root = Node(["", *self._names], [self._model, *args], list)
+        self._tree = Tree(root, backend, self._is_inexact)
+        if not self._tree.leaves:
+            self._tree = Tree(root, backend, lambda value: isinstance(value, float | complex))
+        self._slots = [self._slot(leaf) for leaf in self._tree.leaves]
+        self._values = [self._to_numpy(leaf.value) for leaf in self._tree.leaves]
+        ignored = [self._path(item) for item in _items(options.ignore)]
+        self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
+        self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
+        self._latest: list[Array] = []
+        self.inputs = Space([self._slots[i] for i in self._active], backend)
+        self.point = self.inputs.pack(tuple(self._values[i] for i in self._active))
+        if not self.inputs.size:
+            raise UsageError(self._why_nothing())
+
+    def release(self) -> None:
+        self._tree.restore()
+
+    def function(self, at: Vector, *, wide: bool = False, instead: Any = None) -> tuple[Function, Vector]:
+        """The flat function and its value, from one plain call.
+
+        Args:
+            at: Where to call it.
+            wide: Give it float64 arguments, whatever the user's are.
+            instead: Another function of the same arguments, to call in its place.
+        """
+        slots = [slot.widened() for slot in self._slots] if wide else self._slots
+        inputs = Space([slots[i] for i in self._active], self.backend)
+
+        def call(*arrays: Array) -> Any:
+            model, *args = self._tree.build(self._all_leaves(arrays, slots))
+            return (instead or self._callable(model))(*args)
+
+        first = self._output_leaves(call(*inputs.unpack(at)))
+        kept = self._choose_outputs(first)
+        paths = [first[i].path for i in kept]
+        outputs = Space([self._slot(first[i]) for i in kept], self.backend)
+
+        def flat(*arrays: Array) -> Arrays:
+            result = call(*arrays)
+            if paths == [OUTPUT] and self.backend.owns(result):
+                return (result,)
+            leaves = self._output_leaves(result)
+            found = {leaf.path: leaf.value for leaf in leaves}
+            if not found.keys() >= set(paths):  # tracing may swap a named tuple for a plain sequence
+                found = {old.path: new.value for old, new in zip(first, leaves, strict=True)}
+            return tuple(self._native(found[path]) for path in paths)
+
+        value = outputs.pack(tuple(first[i].value for i in kept))
+        return Function(self.backend, flat, inputs, outputs, self._bookmark), value
+
+    def numpy_arguments(self, point: Vector) -> list[Any]:
+        """The arguments at a point, with float64 NumPy arrays for the backend's."""
+        values = [np.array(value, slot.widened().dtype) for value, slot in zip(self._values, self._slots, strict=True)]
+        for i, view in zip(self._active, self.inputs.views(point), strict=True):
+            values[i] = view.copy()
+        if self._tree.in_place:
+            raise UsageError("a reference that is a function cannot take a module; give its results as data")
+        return self._tree.build(values)[1:]
+
+    def point_of(self, args: Sequence[Any]) -> Vector:
+        """Other arguments of the same structure, as a point."""
+        other = Binding(self._fn, args, self.backend, Options())
+        values = dict(zip((slot.path for slot in other._slots), other._values, strict=True))
+        if any(
+            np.shape(values.get(slot.path, ())) != slot.shape or slot.path not in values for slot in self.inputs.slots
+        ):
+            raise UsageError("first_at must have the structure and shapes of the case's arguments")
+        return self.inputs.pack(tuple(values[slot.path] for slot in self.inputs.slots))
+
+    def _all_leaves(self, arrays: Arrays, slots: list[Slot]) -> list[Array]:
+        given = dict(zip(self._active, arrays, strict=True))
+        self._latest = [
+            given[i] if i in given else self.backend.from_numpy(self._values[i], slot.dtype, slot.like)
+            for i, slot in enumerate(slots)
+        ]
+        leaves = self._latest
+        if not self._tree.in_place:
+            self._latest = []
+        return leaves
+
+    def _bookmark(self) -> Callable[[], None]:
+        leaves = self._latest
+
+        def rebind() -> None:
+            if leaves is not self._latest and leaves:
+                self._latest = leaves
+                self._tree.build(leaves)
+
+        return rebind
+
+    def _callable(self, model: Any) -> Callable[..., Any]:
+        if model is self._model:
+            return self._fn
+        return self._fn.__func__.__get__(model) if inspect.ismethod(self._fn) else model
+
+    def _is_inexact(self, value: Any) -> bool:
+        if self.backend.owns(value):
+            return self.backend.dtype(value) in EPSILON
+        return isinstance(value, np.ndarray | np.generic) and value.dtype.name in EPSILON
+
+    def _output_leaves(self, result: Any) -> list[Leaf]:
+        return leaves_of(result, OUTPUT, self.backend, lambda v: isinstance(v, float | complex) or self._is_inexact(v))
+
+    def _slot(self, leaf: Leaf) -> Slot:
+        if self.backend.owns(leaf.value):
+            return Slot(leaf.path, tuple(np.shape(leaf.value)), self.backend.dtype(leaf.value), leaf.value)
+        values = np.asarray(leaf.value)
+        return Slot(leaf.path, values.shape, values.dtype.name)
+
+    def _to_numpy(self, value: Any) -> Any:
+        return np.array(self.backend.to_numpy(value) if self.backend.owns(value) else value)
+
+    def _native(self, value: Any) -> Array:
+        if self.backend.owns(value):
+            return value
+        values = np.array(value)
+        return self.backend.from_numpy(values, values.dtype.name)
+
+    def _path(self, item: int | str) -> str:
+        if isinstance(item, str):
+            return item.replace("'", '"')
+        if not -len(self._names) <= item < len(self._names):
+            raise UsageError(f"there is no argument at position {item}: the call has {len(self._names)}")
+        return self._names[item]
+
+    def _choose(self, options: Options, ignored: list[str]) -> list[int]:
+        leaves = self._tree.leaves
+        if options.wrt is None:
+            chosen = {i for i, leaf in enumerate(leaves) if not leaf.fixed}
+        else:
+            wanted = [self._path(item) for item in _items(options.wrt)]
+            chosen = {i for i in _matching(leaves, wanted, "wrt") if not leaves[i].fixed or leaves[i].path in wanted}
+        return sorted(chosen - _matching(leaves, ignored, "ignore"))
+
+    def _choose_outputs(self, leaves: list[Leaf]) -> list[int]:
+        ignored = _matching(leaves, self._ignored_outputs, "ignore")
+        kept = [i for i in range(len(leaves)) if i not in ignored]
+        if not kept:
+            cause = "every output is ignored" if leaves else "the function returns no floating or complex array"
+            raise UsageError(f"nothing to differentiate: {cause}")
+        return kept
+
+    def _why_nothing(self) -> str:
+        if not self._tree.leaves:
+            return "nothing to differentiate: no argument holds a floating or complex array, or a float"
+        if not self._active:
+            return "nothing to differentiate: every array is frozen, or left out by wrt= or ignore="
+        return "nothing to differentiate: every floating array is empty"
+
+
+def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+    """What the function calls its first `count` arguments, or `args[i]` where it does not say."""
+    target: Any = fn
+    if inspect.ismethod(fn) and fn.__name__ == "apply" and hasattr(fn.__self__, "forward"):
+        target = fn.__self__.forward  # a class of derivative rules, whose `forward` may take a context first
+    try:
+        parameters = list(inspect.signature(getattr(target, "forward", target)).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = names[1:] if target is not fn and names[:1] == ["ctx"] else names
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def _items(selection: Any) -> tuple[int | str, ...]:
+    return tuple(selection)  # Options has made it a tuple already
+
+
+def _within(path: str, prefix: str) -> bool:
+    return path == prefix or path.startswith((f"{prefix}.", f"{prefix}["))
+
+
+def _matching(leaves: list[Leaf], prefixes: list[str], option: str) -> set[int]:
+    found: set[int] = set()
+    for prefix in prefixes:
+        matches = {i for i, leaf in enumerate(leaves) if _within(leaf.path, prefix)}
+        if not matches:
+            paths = ", ".join(leaf.path for leaf in leaves[:PATHS_SHOWN]) + ", ..." * (len(leaves) > PATHS_SHOWN)
+            raise UsageError(f"{option}= names {prefix}, which holds no floating array; there are: {paths}")
+        found |= matches
+    return found

@@ -1,0 +1,153 @@
+"""A result depends on its own call alone. Differences cannot see this, so calls are made in several orders."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gradconform.core.compare import differ, gradient_finding, value_finding
+from gradconform.core.function import Pass
+from gradconform.core.results import Finding, Kind
+from gradconform.core.space import Vector
+from gradconform.core.trial import Trial
+
+MOST_GROUPS = 4  # of arguments that are changed on their own
+TINY_MOVE = 2.0**-22  # within the tolerance of any `allclose`, and far above float64 rounding
+TINY_ULPS = 32  # the same for narrower types
+ADVICE = "Look for state outside the rule's own context or residuals: a global, an attribute, a shared buffer."
+FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice": ADVICE}
+
+
+def check(trial: Trial) -> Iterator[Finding]:
+    for probe, script in SCRIPTS.items():
+        found = None
+        with trial.attempt(f"history: {probe}"):
+            found = next(script(trial), None)
+        if found:
+            yield found
+            return
+
+
+class Call(NamedTuple):
+    value: Vector
+    gradient: Vector
+
+
+def call(trial: Trial, point: Vector) -> Call:
+    return finish(trial, trial.function.forward_at(point))
+
+
+def finish(trial: Trial, forward: Pass) -> Call:
+    return Call(forward.value, forward.pull(trial.cotangent))
+
+
+def compare(trial: Trial, observed: Call, expected: Call, earlier: Call, situation: str) -> Iterator[Finding]:
+    """A finding if two calls at one input differ. `earlier` is the call that came before the observed one."""
+    function, tolerance = trial.function, trial.tolerance
+    if difference := differ(observed.value, expected.value, tolerance):
+        echo = " It is the earlier call's answer." * bool(difference.observed == earlier.value[difference.coordinate])
+        yield value_finding(
+            "stale-value", f"The value is wrong {situation}.{echo}", function.outputs, difference, **FIELDS
+        )
+    elif difference := differ(observed.gradient, expected.gradient, tolerance):
+        stale = difference.observed == earlier.gradient[difference.coordinate]
+        message = f"The gradient is wrong {situation}." + " It is the earlier call's answer." * bool(stale)
+        kind: Kind = "stale-value" if stale else "cache-leak"
+        yield gradient_finding(kind, message, function.inputs, difference, trial.cotangent, **FIELDS)
+
+
+def _spoiled(trial: Trial, gradient: Vector, message: str) -> Iterator[Finding]:
+    if difference := differ(gradient, trial.gradient, trial.tolerance):
+        yield gradient_finding("cache-leak", message, trial.function.inputs, difference, trial.cotangent, **FIELDS)
+
+
+def _first(trial: Trial) -> Call:
+    return Call(trial.traced_value, trial.gradient)
+
+
+def there_and_back(trial: Trial) -> Iterator[Finding]:
+    other = call(trial, trial.neighbour[0])
+    yield from compare(trial, call(trial, trial.point), _first(trial), other, "after a call at another input")
+
+
+def reused_pullback(trial: Trial) -> Iterator[Finding]:
+    forward = trial.function.forward_at(trial.point)
+    forward.pull(-0.5 * trial.cotangent[::-1])
+    yield from _spoiled(trial, forward.pull(trial.cotangent), "A pullback gives a wrong gradient at its second use.")
+
+
+def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
+    """Also reads the first results again at the end, since a later call may write into the same memory."""
+    function = trial.function
+    first = function.forward_at(trial.point)
+    second = function.forward_at(trial.neighbour[0])
+    gradients = first.pullback(function.outputs.unpack(trial.cotangent))
+    message = "A pullback gives a wrong gradient once another forward pass has run."
+    yield from _spoiled(trial, function.inputs.pack(gradients), message)
+    second.pull(trial.cotangent)
+    yield from _spoiled(trial, function.inputs.pack(gradients), "A later call overwrites a gradient already returned.")
+    if difference := differ(first.value, trial.traced_value, trial.tolerance):
+        fields = {"observed_by": "read later", "expected_by": "when returned", "advice": ADVICE}
+        message = "A later call or pullback overwrites a value already returned."
+        yield value_finding("cache-leak", message, function.outputs, difference, **fields)
+
+
+def one_argument_changed(trial: Trial) -> Iterator[Finding]:
+    """Finds a cache whose key leaves an argument out. With a single array, its key may leave entries out."""
+    other, spans = trial.neighbour[0], [span for span in trial.function.inputs.spans if span.stop > span.start]
+    groups = [spans[i::MOST_GROUPS] for i in range(min(len(spans), MOST_GROUPS))]
+    if len(spans) == 1:
+        groups = [[slice(len(other) // 2, len(other) // 2 + 1)]] if len(other) > 1 else []
+    for group in groups:
+        mixed = trial.point.copy()
+        for span in group:
+            mixed[span] = other[span]
+        call(trial, trial.point)
+        after_first = call(trial, mixed)
+        call(trial, (trial.point + other) / 2)  # shares nothing with the mixed input
+        yield from compare(
+            trial, after_first, call(trial, mixed), _first(trial), "when only a part of the input has changed"
+        )
+
+
+def tiny_move(trial: Trial) -> Iterator[Finding]:
+    """Finds a cache that takes close inputs for equal."""
+    function, epsilon = trial.function, trial.tolerance.epsilon
+    moved = function.inputs.rounded(trial.point * (1 + max(TINY_MOVE, TINY_ULPS * epsilon)))
+    function.value(trial.point)
+    after_same = function.value(moved)
+    frozen = after_same == trial.value
+    if not frozen.any():
+        return
+    function.value(trial.neighbour[0])
+    after_other = function.value(moved)
+    exact = replace(trial.tolerance, floor=TINY_MOVE / 16)
+    if difference := differ(np.where(frozen, after_same, after_other), after_other, exact):
+        message = "After a tiny move of the input, the value is still the earlier call's answer."
+        yield value_finding("stale-value", message, function.outputs, difference, **FIELDS)
+
+
+def updated_in_place(trial: Trial) -> Iterator[Finding]:
+    """Finds a cache keyed on which array it was given, or one that keeps the array itself as its key."""
+    function, (other, _) = trial.function, trial.neighbour
+    arrays = function.inputs.unpack(other)
+    function.flat(*arrays)
+    earlier = finish(trial, function.forward(arrays))
+    for array, values in zip(arrays, function.inputs.views(trial.point), strict=True):
+        trial.backend.assign(array, values)
+    plain = function.outputs.pack(function.flat(*arrays))
+    observed = finish(trial, function.forward(arrays))
+    if differ(plain, trial.value, trial.tolerance):
+        observed = observed._replace(value=plain)
+    yield from compare(trial, observed, _first(trial), earlier, "after the input array is updated in place")
+
+
+SCRIPTS = {
+    "return to an input": there_and_back,
+    "update in place": updated_in_place,
+    "partial change": one_argument_changed,
+    "tiny move": tiny_move,
+    "pullback reuse": reused_pullback,
+    "two live pullbacks": two_live_pullbacks,
+}

@@ -1,0 +1,70 @@
+"""Second derivatives: the first-order check, applied to the backend's own first derivative.
+
+The cotangent or tangent is an input too, since in a composition it depends on the arguments.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradconform.core.backend import Mode
+from gradconform.core.diagnosis import explain, finding
+from gradconform.core.function import Function
+from gradconform.core.oracle.inquiry import Inquiry
+from gradconform.core.oracle.line import Site
+from gradconform.core.oracle.survey import Survey, balanced_direction, relative_direction
+from gradconform.core.oracle.verdict import Forward, Reverse
+from gradconform.core.results import Finding
+from gradconform.core.space import Vector
+from gradconform.core.trial import Trial
+
+MODES: tuple[Mode, ...] = ("reverse", "forward")
+FLOOR_GAIN = 30  # each differentiation magnifies the error of a solver or of a float32 constant
+SPLITS = 4
+ADVICE = (
+    "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
+)
+
+
+def check(trial: Trial) -> Iterator[Finding]:
+    if trial.doubt or trial.options.surrogate:
+        trial.skip("second-order", "the first derivative is a surrogate's or is not confirmed")
+        return
+    with trial.measuring() as site:
+        for inner in MODES if trial.options.all_modes else MODES[:1]:
+            survey = None
+            for outer in MODES:
+                pair, found = f"{outer}-over-{inner}", None
+                with trial.attempt(pair):
+                    backend = trial.backend.nested(
+                        outer, inner, site.function.flat, site.function.inputs.unpack(site.point)
+                    )
+                    survey = survey or _survey(trial, site, inner)
+                    found = _examine(trial, survey, site.function.on(backend).derivative(inner), outer, pair)
+                if found:
+                    yield found
+                    return
+
+
+def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
+    seed: Vector = trial.cotangent if inner == "reverse" else balanced_direction(site)
+    derivative = site.function.derivative(inner)
+    point = derivative.inputs.rounded(np.concatenate([site.point, seed]))
+    tolerance = replace(site.tolerance, floor=min(FLOOR_GAIN * site.tolerance.floor, site.tolerance.widest))
+    outer = Site(derivative, derivative, point, derivative.value(point), tolerance, trial.rng(f"over {inner}"))
+    if not np.isfinite(outer.value).any():
+        raise ValueError(f"the first derivative in {inner} mode is not finite")
+    return Survey.light(outer, relative_direction(outer), balanced_direction(outer))
+
+
+def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, pair: str) -> Finding | None:
+    survey = survey.of(derivative)
+    mode = Reverse(survey.site) if outer == "reverse" else Forward(survey.site)
+    outcome = survey.examine(mode, Inquiry(most_faults=1, splits=SPLITS))
+    for fault in outcome.faults:
+        message = f"The first derivative is right, but its own derivative, by {pair}, is not."
+        return replace(finding(fault, "wrong-second-order", message, ADVICE), observed_by=pair)
+    if outcome.doubts:
+        trial.skip(pair, explain(outcome.doubts).replace("The function", "The first derivative", 1))
+    return None

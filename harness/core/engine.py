@@ -1,0 +1,128 @@
+"""One trial from start to finish: the order of the checks, and the status that follows from them."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from gradconform.core.backend import Backend
+from gradconform.core.case import Case
+from gradconform.core.checks import (
+    batched,
+    first_pass,
+    forward,
+    fresh,
+    history,
+    nearby,
+    precision,
+    reference,
+    repeat,
+    reverse,
+    second_order,
+    value,
+)
+from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.location import locate
+from gradconform.core.results import KINDS, Finding, Result
+from gradconform.core.state import preserved
+from gradconform.core.trial import Trial
+
+
+class Step(NamedTuple):
+    check: Callable[[Trial], Iterable[Finding]]
+    group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
+    probe: str | None = None  # how results list it; None if it lists its own probes
+
+
+# Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
+STEPS = (
+    Step(repeat.check, None, "repeat"),
+    Step(value.check, "value", "value"),
+    Step(history.check, "history"),
+    Step(fresh.check, "history", "fresh build"),
+    Step(reference.check_value, "value"),
+    Step(reverse.check, None, "reverse"),
+    Step(precision.check, None, "reverse"),
+    Step(reference.check_derivatives),
+    Step(nearby.check, "history", "history: nearby input"),
+    Step(forward.check, "forward", "forward"),
+    Step(second_order.check, "second-order"),
+    Step(batched.check, "batched"),
+)
+
+
+def run(case: Case, backend: Backend, seed: int = 0) -> Result:
+    """The case's result. Raises UsageError if the case asks for something that makes no sense."""
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
+        raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
+    start = time.perf_counter()
+    with preserved(backend), ExitStack() as cleanup:
+        if case.rebuilds:
+            cleanup.enter_context(backend.float64())
+        result = _judge(case, backend, int(seed), cleanup)
+    return replace(
+        result,
+        case=case.id,
+        backend=backend.name,
+        version=backend.version,
+        seed=int(seed),
+        seconds=time.perf_counter() - start,
+        role=case.role,
+        must_find=case.must_find,
+        source=case.source,
+    )
+
+
+def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Result:
+    if not case.allows(backend.name):
+        return Result(status="unsupported", reason=f"The case is written for {', '.join(case.backends or ())}.")
+    try:
+        trial = Trial(case, backend, seed, cleanup)
+        findings = list(first_pass.check(trial))
+    except UsageError:
+        raise
+    except Exception as error:
+        if isinstance(error, Unsupported) or backend.is_gap(error):
+            return Result(status="unsupported", reason=summarise(error))
+        return Result(status="error", reason=summarise(error), traceback=_users_traceback(error))
+
+    for step in STEPS:
+        if findings or trial.halted:
+            break
+        if step.group is None or trial.wants(step.group):
+            findings = _take(step, trial)
+    if "reverse" in trial.not_checked and not trial.doubt:
+        trial.doubt = f"Reverse mode ran once and then raised {trial.not_checked['reverse']}"
+
+    findings.sort(key=lambda finding: KINDS.index(finding.kind))
+    findings = locate(trial, findings) if findings else findings
+    unconfirmed = {*trial.not_checked, *(["reverse"] if trial.doubt else [])}
+    return Result(
+        status="fail" if findings else "inconclusive" if trial.doubt else "pass",
+        findings=tuple(findings),
+        reason="" if findings else trial.doubt,
+        checked=tuple(probe for probe in trial.checked if probe not in unconfirmed),
+        not_checked=trial.not_checked,
+    )
+
+
+def _take(step: Step, trial: Trial) -> list[Finding]:
+    if step.probe is None:
+        return list(step.check(trial))
+    findings: list[Finding] = []
+    with trial.attempt(step.probe):
+        findings.extend(step.check(trial))
+    return findings
+
+
+def _users_traceback(error: Exception) -> str:
+    """The traceback without the frames of the harness."""
+    report = traceback.TracebackException.from_exception(error)
+    backends = getattr(sys.modules.get("gradconform.backends"), "__path__", ())
+    ours = (str(Path(__file__).parent), *backends)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return "".join(report.format())

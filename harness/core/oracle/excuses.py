@@ -1,0 +1,149 @@
+"""Innocent reasons for a backend's slope to lie outside the ladder's bound.
+
+Each takes the suspect cell and returns an Excuse, or None if that reason does not apply.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gradconform.core.oracle.cell import Cell
+from gradconform.core.oracle.ladder import Ladder, glance
+from gradconform.core.oracle.line import Line, scatter
+from gradconform.core.space import Vector
+
+KINK = "has a kink or a tie"
+EDGE = "is at the edge of its domain"
+BLUR = "jumps, is chaotic or is too noisy for differences"
+STAIRS = "moves in small jumps, as a solver or a rounding does"
+ERRATIC = "has a derivative that changes wildly with the last digits of the input"
+
+DECISIVE = 0.03  # the relative bound that can convict; a slope that diverges as slowly as log(step) never gets there
+DECISIVE_AGAINST_ZERO = 0.25  # no rounding makes a slope exactly zero, so less is needed
+NEGLIGIBLE = 0.01  # the share of a discrepancy that an effect must reach to explain it
+NUDGES = 4
+SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in the backend could cause
+NOISY_ULPS = 1e6  # values this rough are not just rounded
+WIDTHS = (2.0**-2, 2.0**-5, 2.0**-8)  # of the intervals searched for jumps
+SAMPLES = 41
+FEW_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
+MANY_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
+JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
+
+
+@dataclass(frozen=True)
+class Excuse:
+    reason: str
+    confirms: bool = False  # the slope is right to within a bound that still means something
+
+
+def weak_reference(cell: Cell) -> Excuse | None:
+    """The bound is too wide for the ladder to have converged."""
+    estimate, comparison = cell.estimate, cell.comparison
+    share = DECISIVE_AGAINST_ZERO if cell.observed == 0 else DECISIVE
+    converged = estimate.bound <= max(share * abs(estimate.slope), cell.site.tolerance.widest * comparison.yardstick)
+    return None if converged or estimate.still else Excuse(BLUR)
+
+
+def singular_elsewhere(cell: Cell) -> Excuse | None:
+    """Zero times infinity is NaN, so one output or input with no derivative spoils the slopes of the others."""
+    if np.isfinite(cell.observed):
+        return None
+    site = cell.site
+    if not np.isfinite(site.value).all():
+        return Excuse(EDGE)
+    if cell.mode.name == "reverse mode":
+        row, direction = scatter(site.rng, len(cell.row)), cell.direction
+    else:
+        row, direction = cell.row, scatter(site.rng, len(cell.direction)) * site.sizes
+    (whole,) = cell.remeasure(row[None], direction)
+    return Excuse(KINK) if whole.estimate.kinked or whole.estimate.undefined else weak_reference(whole)
+
+
+class _Interaction:
+    """What two moves do together, beyond what each does alone. It has no slope where the function is smooth."""
+
+    def __init__(self, cell: Cell, first: Vector, second: Vector) -> None:
+        self._lines = [Line(cell.site, cell.row[None], move) for move in (first + second, first, second)]
+        self.epsilon, self.reach = cell.site.tolerance.epsilon, 1.0
+        self.magnitude = 3 * self._lines[0].magnitude
+
+    def __call__(self, t: float) -> Vector:
+        both, first, second = (line(t) for line in self._lines)
+        return both - first - second
+
+
+def tie(cell: Cell) -> Excuse | None:
+    """At a tie, as in the median of equal numbers, each entry alone has a slope and yet the slopes do not add up."""
+    site = cell.site
+    others = np.where(cell.direction == 0, scatter(site.rng, len(cell.direction)) * site.sizes, 0.0)
+    if len(cell.inputs) > 1:
+        others += cell.direction * scatter(site.rng, len(others))
+    if not others.any():
+        return None
+    stretch = 4 * np.min(site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))  # outruns every other entry
+    limit = NEGLIGIBLE * stretch * (cell.error if np.isfinite(cell.error) else 0.0)
+    for move in (others, np.abs(others), -np.abs(others)):
+        for own in (stretch * cell.direction, -stretch * cell.direction):
+            interaction = _Interaction(cell, own, move)
+            estimate = glance([interaction], min(float(cell.estimate.step), site.tolerance.epsilon**0.4)).at(0)
+            if np.abs(estimate.slope) + estimate.bound <= limit:
+                continue
+            estimate = Ladder(interaction).estimate()
+            if estimate.undefined and not np.isfinite(cell.error):
+                return Excuse(EDGE)
+            seen = estimate.kinked | (np.abs(estimate.slope) > 2 * estimate.bound)
+            if seen and np.abs(estimate.slope) + estimate.bound > limit * NEGLIGIBLE:
+                return Excuse(KINK)
+    return None
+
+
+def erratic_backend(cell: Cell) -> Excuse | None:
+    """The backend's own slope changes by as much as the discrepancy when the input's last digits do."""
+    site, comparison, epsilon = cell.site, cell.comparison, cell.site.tolerance.epsilon
+    error = cell.error * comparison.reach
+    small = cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
+    noise = cell.estimate.bound * cell.estimate.step
+    noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + np.abs(cell.estimate.slope))
+    if not (small or noisy):
+        return None
+    slopes = []
+    for _ in range(NUDGES):
+        nudged = replace(site, point=site.point * (1 + epsilon**0.8 * scatter(site.rng, len(site.point))))
+        slopes.append(cell.mode.at(nudged).slopes(cell.row[None], cell.direction[None])[0].item())
+    if not np.isfinite(slopes).all():
+        return Excuse(ERRATIC) if noisy else None
+    if 10 * np.ptp(slopes) < cell.error:
+        return None
+    return Excuse(ERRATIC, confirms=cell.error <= max(site.tolerance.widest * comparison.yardstick, epsilon**0.75))
+
+
+def staircase(cell: Cell) -> Excuse | None:
+    """A function made of small jumps has one slope between them and another across them. A rule may give the latter."""
+    line = cell.line
+    nodes = np.linspace(-1, 1, SAMPLES)
+    for width in np.array(WIDTHS) * min(line.reach, 1 / WIDTHS[0]) * 0.97:
+        values = np.array([line(width * node)[0] for node in nodes])
+        if not np.isfinite(values).all() or not (jump := _jump_size(values, line.magnitude[0])):
+            continue
+        fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
+        bound = JUMP_GAIN * jump / width + abs(fits[0] - fits[1])
+        if abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN):
+            yardstick = max(abs(fits[1]), cell.comparison.yardstick)
+            return Excuse(STAIRS, confirms=bound <= cell.site.tolerance.widest * yardstick)
+    return None
+
+
+def _jump_size(values: Vector, magnitude: float) -> float:
+    """The size of the jumps in evenly spaced values, or 0. Higher differences shrink what is smooth and keep those."""
+    fourth = np.abs(np.diff(values, 4)) / np.sqrt(70)  # these divisors keep independent noise at its size
+    sixth = np.abs(np.diff(values, 6)) / np.sqrt(924)
+    variation = np.ptp(values)
+    if fourth.max() / 3 < sixth.max() <= FEW_JUMPS * variation:
+        return float(sixth.max())
+    if np.median(fourth) / 3 < np.median(sixth) <= MANY_JUMPS * max(variation, magnitude):
+        return float(np.median(sixth))
+    return 0.0
+
+
+EXCUSES = (weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first

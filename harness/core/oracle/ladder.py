@@ -1,0 +1,156 @@
+"""Slopes with error bounds, from central differences on a ladder of steps.
+
+Three neighbouring steps make a window. Richardson extrapolation over a window gives a slope of sixth order, and
+also the gap between the one-sided slopes, which is zero unless there is a kink. A window's error is how far both
+move from one window to the next, and no less than the noise that any finer window shows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradconform.core.space import Vector
+
+RATIO = 2.93  # between steps; not a round number, so that rounding errors do not repeat from step to step
+MOST_STEPS = 72  # past this, for entries below 1e-18, the steps are spread further apart
+FINEST_ULPS = 8  # the last step moves an entry by this many units in its last place
+GAUGES = 2  # the finest windows only measure noise, since nothing finer could vouch for them
+SAFETY = 3.0  # covers convergence as slow as the square root of the step
+GLANCE_SAFETY = 8.0  # a single window has only two samples of the noise
+ROUNDING_ULPS = 4  # of the values, through the extrapolation's weights
+STILL_ULPS = 16  # a function that never moves by more than this is constant
+USABLE = 0.1  # a coarse regime with a wider relative bound is no regime
+FLOAT32_STAIR = 2.0**-20  # a plateau this narrow, or a step this low, is float32 rounding inside the function
+
+
+class Sampler(Protocol):
+    epsilon: float
+    magnitude: Vector
+
+    @property
+    def reach(self) -> float: ...
+
+    def __call__(self, t: float) -> Vector: ...
+
+
+class Estimate(NamedTuple):
+    """Each field has one entry for each weighted sum of outputs."""
+
+    slope: Vector
+    bound: Vector
+    variation: Vector  # the function's change over the steps used, per unit of step
+    step: Vector  # the largest of those steps
+    kinked: NDArray[np.bool_]  # the one-sided slopes differ
+    undefined: NDArray[np.bool_]  # there is no finite value on one side, however near
+    still: NDArray[np.bool_]  # no step, however large, moved the value beyond its rounding
+    coarse_slope: Vector  # of a regime of large steps that contradicts the fine one, as on a staircase; or NaN
+    coarse_bound: Vector
+
+    def map(self, change: Callable[[Any], Any]) -> "Estimate":
+        return Estimate(*map(change, self))
+
+    def at(self, index: Any) -> "Estimate":
+        return self.map(lambda field: field[index])
+
+
+def usual_step(epsilon: float) -> float:
+    """Where the truncation and the rounding of one window about balance, for a function of unit scale."""
+    return epsilon ** (1 / 6)
+
+
+def glance(lines: Sequence[Sampler], step: float | None = None) -> Estimate:
+    """From one window: six evaluations for each line. Good enough to confirm a slope, never to accuse one."""
+    epsilon = lines[0].epsilon
+    steps = (step or usual_step(epsilon)) / RATIO ** np.arange(3)
+    ahead = np.array([[line(h) for line in lines] for h in steps])
+    behind = np.array([[line(-h) for line in lines] for h in steps])
+    h = steps[:, None, None]
+    fourth_order = _extrapolate((ahead - behind) / (2 * h), RATIO, 2)
+    slope = _extrapolate(fourth_order, RATIO, 4)[0]
+    gap = _extrapolate((ahead + behind) / h, RATIO, 1, 3)[0]
+    change = np.maximum(np.abs(ahead), np.abs(behind)).max(axis=0)
+    rounding = ROUNDING_ULPS * epsilon * (np.array([line.magnitude for line in lines]) + change + np.abs(slope))
+    bound = GLANCE_SAFETY * (np.abs(slope - fourth_order[1]) + np.abs(gap)) + rounding / steps[-1]
+    bound[~np.isfinite(bound)] = np.inf
+    flags = [np.zeros(slope.shape, bool) for _ in range(3)]
+    coarse = [np.full(slope.shape, np.nan) for _ in range(2)]
+    return Estimate(slope, bound, change / steps[0], np.full(slope.shape, steps[0]), *flags, *coarse)
+
+
+class Ladder:
+    """Every step from a large move down to a few units in the last place. `shift` gives an independent set."""
+
+    def __init__(self, line: Sampler, shift: float = 1.0) -> None:
+        self._line = line
+        top, bottom = 0.9 * shift * line.reach, FINEST_ULPS * line.epsilon
+        span = math.log(top) - math.log(bottom)
+        count = int(np.clip(math.ceil(span / math.log(RATIO)), GAUGES + 4, MOST_STEPS))
+        self._ratio = max(RATIO, math.exp(span / count))
+        self.steps = np.exp(math.log(top) - math.log(self._ratio) * np.arange(count))
+        ahead, behind = np.array([line(h) for h in self.steps]), np.array([line(-h) for h in self.steps])
+        self._h = self.steps[:, None]
+        self._change = np.maximum(np.abs(ahead), np.abs(behind))
+        self.central = (ahead - behind) / (2 * self._h)
+        self._slopes = _extrapolate(self.central, self._ratio, 2, 4)
+        self._gaps = _extrapolate((ahead + behind) / self._h, self._ratio, 1, 3)
+
+    def estimate(self) -> Estimate:
+        bounds = self._bounds()
+        slopes, gaps = self._slopes[: len(bounds)], self._gaps[: len(bounds)]
+        columns = np.arange(slopes.shape[1])
+
+        # The derivative is the limit of fine steps, so a window that any finer one contradicts is out.
+        apart = np.maximum(np.abs(slopes[:, None] - slopes), np.abs(gaps[:, None] - gaps))
+        finer = np.triu(np.ones((len(bounds),) * 2, bool), 1)[..., None]
+        contradicted = ((apart > bounds[:, None] + bounds) & finer).any(axis=1)
+        best = np.where(contradicted, np.inf, bounds).argmin(axis=0)
+
+        smooth = bounds + np.abs(gaps)
+        other = np.abs(slopes - slopes[best, columns]) > smooth + bounds[best, columns]
+        coarse_bounds = np.where(contradicted & other & (smooth < USABLE * np.abs(slopes)), smooth, np.inf)
+        coarse = coarse_bounds.argmin(axis=0)
+        has_coarse = np.isfinite(coarse_bounds[coarse, columns])
+        best = np.where(has_coarse & self._float32_plateau(best), coarse, best)
+
+        gap, bound = np.abs(gaps[best, columns]), bounds[best, columns]
+        span = np.maximum(self.steps[best], usual_step(self._line.epsilon))
+        change = np.where(np.isfinite(self._change), self._change, 0.0)
+        return Estimate(
+            slope=slopes[best, columns],
+            bound=np.where(np.isfinite(bound), bound + gap, np.inf),
+            variation=np.where(self._h <= span, change, 0.0).max(axis=0) / span,
+            step=self.steps[best],
+            kinked=gap > 2 * bound,
+            undefined=~np.isfinite(bound),
+            still=np.isfinite(bound)
+            & (change.max(axis=0) <= STILL_ULPS * self._line.epsilon * np.maximum(self._line.magnitude, 1.0)),
+            coarse_slope=np.where(has_coarse, slopes[coarse, columns], np.nan),
+            coarse_bound=np.where(has_coarse, smooth[coarse, columns], np.nan),
+        )
+
+    def _bounds(self) -> Vector:
+        """The error of each window that can be chosen."""
+        finest = self._h[3:]
+        moves = np.maximum(np.abs(np.diff(self._slopes, axis=0)), np.abs(np.diff(self._gaps, axis=0)))
+        noise = np.fmax.accumulate(np.where(np.isfinite(moves), moves * finest, np.nan)[::-1], axis=0)[::-1]
+        size = self._line.magnitude + self._change[2:-1] + np.abs(self._slopes[:-1])
+        bounds = SAFETY * noise / finest + ROUNDING_ULPS * self._line.epsilon * size / self._h[2:-1]
+        return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-GAUGES]
+
+    def _float32_plateau(self, window: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Whether the window saw no change only because the function rounds to float32 on the way."""
+        moved = self._change != 0
+        width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.reach
+        height = np.where(self._change > 0, self._change, np.inf).min(axis=0)
+        flat = ~moved[window, np.arange(len(window))]
+        return flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
+
+
+def _extrapolate(values: Vector, ratio: float, *powers: int) -> Vector:
+    """Cancel the error terms in these powers of the step. Each takes one row off."""
+    for power in powers:
+        values = values[1:] + (values[1:] - values[:-1]) / (ratio**power - 1)
+    return values
