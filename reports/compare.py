@@ -1,0 +1,103 @@
+"""What changed between two runs, and the commands that find out why."""
+
+import shlex
+from dataclasses import dataclass
+
+from gradconform.core.results import KINDS
+from gradconform.reports.merge import differing_versions
+from gradconform.reports.outcomes import RANK, diagnosis
+from gradconform.reports.run import Record, Run
+
+# From worst to best. A more basic kind is worse, since it hides the later ones.
+SEVERITY = {name: len(KINDS) + 1 - rank for rank, name in enumerate(("error", *KINDS))}
+NOT_PACKAGES = ("python", "platform", "gradconform")  # `bisect` cannot search over these
+NUMERIC_BASE = ("jaxlib", "numpy", "scipy")  # the likeliest causes after the framework itself
+MAX_SUSPECTS = 3
+
+
+@dataclass(frozen=True)
+class Change:
+    """One case on one backend, whose diagnosis is not the same in both runs."""
+
+    old: Record
+    new: Record
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every difference between two runs."""
+
+    regressions: list[Change]
+    fixes: list[Change]
+    others: list[Change]  # a verdict was lost or gained, or a fault gave way to a milder one
+    added: list[Record]
+    removed: list[Record]
+    shared: int  # how many results both runs have
+    versions: dict[str, list[str]]  # old and new, of what changed
+    commits: tuple[str, str]
+
+
+def compare(old: Run, new: Run) -> Comparison:
+    """Compare diagnoses. Expectation files play no part, so listing a failure as known does not hide its arrival."""
+    before, after = _by_key(old), _by_key(new)
+    pairs = [Change(before[key], record) for key, record in after.items() if key in before]
+    changes = [pair for pair in pairs if diagnosis(pair.old.result) != diagnosis(pair.new.result)]
+    return Comparison(
+        regressions=[change for change in changes if _is_regression(change)],
+        fixes=[change for change in changes if _is_fix(change)],
+        others=[change for change in changes if not _is_regression(change) and not _is_fix(change)],
+        added=[record for key, record in after.items() if key not in before],
+        removed=[record for key, record in before.items() if key not in after],
+        shared=len(pairs),
+        versions=differing_versions([old, new]),
+        commits=(old.environment.commit, new.environment.commit),
+    )
+
+
+def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
+    """Commands that search for the cause of a change, the likeliest first. There are none if nothing was upgraded."""
+    result = change.new.result
+    target = [change.new.path, "-k", result.case] if change.new.path else [result.case]
+    start = ["gradconform", "bisect", *target, "--backend", result.backend]
+    searches = [("--package", name, old, new) for name, (old, new) in _suspects(change, comparison).items()]
+    if all(comparison.commits) and len(set(comparison.commits)) > 1:
+        searches.append(("--repo", ".", *comparison.commits))
+    seed = ["--seed", str(result.seed)] if result.seed else []
+    return [shlex.join([*start, flag, name, "--old", old, "--new", new, *seed]) for flag, name, old, new in searches]
+
+
+def _suspects(change: Change, comparison: Comparison) -> dict[str, list[str]]:
+    """The two releases of the framework if it changed, and otherwise of other packages that did."""
+    framework = change.new.result.backend.partition("-")[0]
+    own = [record.result.version.partition(" ")[2] for record in (change.old, change.new)]
+    versions = ({framework: own} if all(own) else {}) | comparison.versions
+    releases = {name: [version.partition("+")[0] for version in pair] for name, pair in versions.items()}
+    changed = {name: pair for name, pair in releases.items() if all(pair) and pair[0] != pair[1]}
+    if framework in changed:
+        return {framework: changed[framework]}
+    names = sorted(changed.keys() - NOT_PACKAGES, key=lambda name: (name not in NUMERIC_BASE, name))
+    return {name: changed[name] for name in names[:MAX_SUSPECTS]}
+
+
+def _by_key(run: Run) -> dict[tuple[str, str], Record]:
+    """The records by case and backend. Of two with the same key, the more urgent stays."""
+    records: dict[tuple[str, str], Record] = {}
+    for record in run.records:
+        records[record.key] = min(records.get(record.key, record), record, key=lambda one: RANK[one.outcome])
+    return records
+
+
+def _severity(record: Record) -> int:
+    """How bad a result is, with 0 for no fault. For a planted fault, what is bad is not to find it."""
+    result = record.result
+    if result.role == "reproduction" and result.must_find:
+        return 0 if diagnosis(result) in (result.must_find, "unsupported") else 1
+    return SEVERITY.get(diagnosis(result), int(result.status == "fail"))
+
+
+def _is_regression(change: Change) -> bool:
+    return _severity(change.new) > _severity(change.old)
+
+
+def _is_fix(change: Change) -> bool:
+    return _severity(change.old) > _severity(change.new) == 0 and change.new.result.status in ("pass", "fail")

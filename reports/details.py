@@ -1,0 +1,70 @@
+"""One result as HTML, for the report page and for notebooks."""
+
+from importlib import resources
+
+from gradconform.core.results import Finding, Result
+from gradconform.core.text import DIGITS, place
+from gradconform.reports.markup import Markup, tag
+from gradconform.reports.outcomes import LOOKS, ROLES
+from gradconform.reports.pictures import numbers, picture
+from gradconform.reports.run import Record
+
+
+def result_html(result: Result) -> str:
+    """A result as a fragment that brings its own styles."""
+    return str(tag("div", tag("style", Markup(asset("result.css"))), record_html(Record.of(result))))
+
+
+def asset(name: str) -> str:
+    """The text of one of the page's files."""
+    return (resources.files("gradconform.reports") / "page" / name).read_text(encoding="utf-8")
+
+
+def record_html(record: Record) -> Markup:
+    """Everything known about one result."""
+    result, look = record.result, LOOKS[record.outcome]
+    role = ROLES[result.role] if result.findings else ""
+    return tag(
+        "div",
+        tag("h3", tag("span", f"{look.symbol} {look.label}", class_=f"gc-badge gc-{look.colour}"), f" {result.case}"),
+        *(tag("p", text, class_="gc-remark") for text in (role, *record.remarks) if text),
+        result.reason and tag("p", result.reason),
+        *map(_finding, result.findings),
+        result.traceback and tag("pre", result.traceback),
+        _facts(record),
+        class_="gc-result",
+    )
+
+
+def _finding(finding: Finding) -> Markup:
+    rows = []
+    for source, value in numbers(finding).items():
+        bound = f" ± {finding.bound:.0e}" if finding.bound and source == finding.expected_by else ""
+        rows.append(tag("tr", tag("th", source), tag("td", f"{value:.{DIGITS}g}{bound}")))
+    return tag(
+        "section",
+        tag("h4", f"{finding.kind} ", tag("code", place(finding))),
+        tag("p", finding.message),
+        tag("table", *rows) if rows else None,
+        finding.location and tag("pre", f"{finding.location}   {finding.code or ''}"),
+        finding.operation and tag("p", "Operation: ", tag("code", finding.operation)),
+        picture(finding),
+        finding.advice and tag("p", finding.advice),
+    )
+
+
+def _facts(record: Record) -> Markup:
+    result = record.result
+    facts = {
+        "Backend": f"{result.backend} ({result.version})" if result.version else result.backend,
+        "Checked": ", ".join(result.checked),
+        "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
+        "Source": _link(result.source or ""),
+        "Printed": record.printed and tag("pre", record.printed),
+        "Replay": result.replay and tag("code", result.replay, class_="gc-replay"),
+    }
+    return tag("dl", *(part for name, value in facts.items() if value for part in (tag("dt", name), tag("dd", value))))
+
+
+def _link(address: str) -> str:
+    return tag("a", address, href=address, rel="noreferrer") if address.startswith(("https://", "http://")) else address

@@ -1,0 +1,53 @@
+"""Joining the parts of one run, and naming the runs that must stay apart."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gradconform.reports.run import Run
+
+
+def merge(runs: Iterable[Run]) -> list[Run]:
+    """The runs, with those joined that share their versions and settings and do not contradict one another."""
+    merged: list[Run] = []
+    for run in runs:
+        position = next((at for at, other in enumerate(merged) if _belong_together(other, run)), None)
+        if position is None:
+            merged.append(run)
+        else:
+            merged[position] = _join(merged[position], run)
+    names = [run.name for run in merged]
+    if len(set(names)) < len(names):
+        return [replace(run, name=f"{run.name} #{number}") for number, run in enumerate(merged, 1)]
+    return merged
+
+
+def differing_versions(runs: Iterable[Run]) -> dict[str, list[str]]:
+    """Each run's version of everything that is not the same in them all, with "" where a run lacks it."""
+    versions = [run.environment.versions for run in runs]
+    table = {name: [own.get(name, "") for own in versions] for name in sorted(set().union(*versions))}
+    return {name: row for name, row in table.items() if len(set(row)) > 1}
+
+
+def _belong_together(first: Run, second: Run) -> bool:
+    if first.settings != second.settings or first.environment.commit != second.environment.commit:
+        return False
+    if any(all(row) for row in differing_versions([first, second]).values()):
+        return False
+    if len({count for _, count in first.shards + second.shards}) > 1:
+        return False
+    known = {record.key: record for record in first.records}
+    return all(known.get(record.key, record) == record for record in second.records)
+
+
+def _join(first: Run, second: Run) -> Run:
+    known = {record.key for record in first.records}
+    added = [record for record in second.records if record.key not in known]
+    packages = {**first.environment.packages, **second.environment.packages}
+    return replace(
+        first,
+        environment=replace(first.environment, packages=dict(sorted(packages.items()))),
+        shards=tuple(sorted({*first.shards, *second.shards})),
+        unfinished=first.unfinished + second.unfinished,
+        warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
+        records=tuple(sorted([*first.records, *added], key=lambda record: record.result.case)),
+    )

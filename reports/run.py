@@ -1,0 +1,140 @@
+"""A run: results with their outcomes, and the environment and settings that gave them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradconform.core.results import Result
+from gradconform.reports.outcomes import LOOKS, UNEXPECTED, Outcome, diagnosis, plain_outcome
+
+# They install other packages and compute nothing, so their versions cannot explain a result.
+INSTALLERS = frozenset({"pip", "setuptools", "uv", "wheel"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """A result, and what the run made of it."""
+
+    result: Result
+    outcome: Outcome
+    unexpected: bool  # whether it fails the run
+    expectation: str = ""  # the entry that it was held to, with its reason
+    note: str = ""  # what a fresh process showed, if that differed
+    path: str = ""  # the file of a user's case
+    printed: str = ""  # the end of what the case printed, unless it passed
+
+    @classmethod
+    def of(cls, result: Result) -> "Record":
+        """The record of a result that no expectation file covers."""
+        outcome = plain_outcome(result)
+        return cls(result=result, outcome=outcome, unexpected=outcome in UNEXPECTED)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The case and the backend."""
+        return self.result.case, self.result.backend
+
+    @property
+    def kind(self) -> str:
+        """The first finding's kind, if there is one."""
+        return self.result.findings[0].kind if self.result.findings else ""
+
+    @property
+    def label(self) -> str:
+        """The outcome and the kind, in a few words."""
+        label = LOOKS[self.outcome].label
+        return f"{label}: {self.kind}" if self.kind else label
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader must know beside the result itself."""
+        result = self.result
+        missed = f"The case must find {result.must_find} first, but gave {diagnosis(result)}."
+        return [text for text in (missed if self.outcome == "missed" else "", self.expectation, self.note) if text]
+
+    @property
+    def headline(self) -> str:
+        """The one line that best says why the outcome is what it is."""
+        own = self.result.findings[0].message if self.result.findings else self.result.reason
+        about_outcome = self.remarks if self.outcome in ("missed", "unexpected-pass", "expected") else []
+        return next((text for text in (*about_outcome, own, self.note) if text), "").partition("\n")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """Where a run was made."""
+
+    python: str = ""
+    platform: str = ""
+    packages: Mapping[str, str] = field(default_factory=dict)  # every installed distribution's version
+    commit: str = ""  # of the git repository that the run was started in
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of everything that could change a result."""
+        packages = {name: version for name, version in self.packages.items() if name not in INSTALLERS}
+        own = {"python": self.python, "platform": self.platform}
+        return {name: version for name, version in (own | packages).items() if version}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The contents of one run file, or of several shards of one run."""
+
+    environment: Environment = field(default_factory=Environment)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    shards: tuple[tuple[int, int], ...] = ()  # (I, N) for each --shard I/N that the run holds
+    unfinished: int = 0  # how many results an interruption cost
+    warnings: tuple[str, ...] = ()
+    records: tuple[Record, ...] = ()
+    name: str = ""  # tells the run from others beside it; not saved
+
+    @property
+    def notices(self) -> list[str]:
+        """The warnings, after any reason why the run is not whole."""
+        notices = []
+        if self.unfinished:
+            notices.append(f"The run was stopped early, and lacks {plural(self.unfinished, 'result')}.")
+        if self.shards and len(self.shards) < (count := self.shards[0][1]):
+            held = ", ".join(str(index) for index, _ in self.shards)
+            notices.append(f"This is part of a run: of its {count} shards, only {held}.")
+        return [*notices, *self.warnings]
+
+    @property
+    def frameworks(self) -> list[str]:
+        """The name and release of each framework that gave a result."""
+        return list(dict.fromkeys(record.result.version for record in self.records if record.result.version))
+
+    @property
+    def description(self) -> str:
+        """The frameworks, the interpreter and the settings, in one line."""
+        environment = self.environment
+        parts = [*self.frameworks, environment.python and f"Python {environment.python}", environment.platform]
+        return ", ".join(filter(None, [*parts, *(f"{name} {value}" for name, value in self.settings.items() if value)]))
+
+
+def count_outcomes(records: Iterable[Record]) -> dict[Outcome, int]:
+    """How often each outcome occurs, the most urgent first."""
+    counts = Counter(record.outcome for record in records)
+    return {outcome: counts[outcome] for outcome in LOOKS if counts[outcome]}
+
+
+def verdict(runs: Iterable[Run]) -> str:
+    """One sentence on whether the results are as expected."""
+    records = [record for run in runs for record in run.records]
+    if unexpected := sum(record.unexpected for record in records):
+        return f"{unexpected:,} of {plural(len(records), 'result')} not as expected."
+    if checked_nothing(records):
+        return "Nothing was checked."
+    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected."
+
+
+def checked_nothing(records: Iterable[Record]) -> bool:
+    """Whether there is no result other than `unsupported`."""
+    return all(record.result.status == "unsupported" for record in records)
+
+
+def plural(count: int, noun: str) -> str:
+    """A count with its noun."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,80 @@
+"""The run file: a run as strict JSON. docs/formats.md describes it."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gradconform.core.errors import UsageError
+from gradconform.core.results import Result
+from gradconform.reports.codec import Mismatch, decode, encode
+from gradconform.reports.files import MEBIBYTE, read_limited
+from gradconform.reports.outcomes import UNEXPECTED, Outcome
+from gradconform.reports.run import Record, Run
+
+SCHEMA = 1
+MAX_BYTES = 256 * MEBIBYTE  # some 200,000 results, and a few gigabytes once loaded
+RECORD_TEXTS = ("expectation", "note", "path", "printed")
+
+
+def render(run: Run) -> str:
+    """The text of a run file, with one result on each line so that two files can be compared by eye."""
+    head = {"schema": SCHEMA, **encode(replace(run, records=()))}
+    del head["records"], head["name"]
+    lines = [f' "{key}": {json.dumps(value, allow_nan=False)},' for key, value in head.items()]
+    results = ",\n".join(f"  {json.dumps(encode_record(record), allow_nan=False)}" for record in run.records)
+    return "\n".join(["{", *lines, ' "results": [', results, " ]", "}", ""])
+
+
+def read_run(path: str | os.PathLike[str]) -> Run:
+    """The run that a file holds. Raises UsageError, naming the file and the place, if it is not a sound one."""
+    path = Path(path)
+    document = _parse(path)
+    if not isinstance(document, dict) or not {"schema", "results"} & document.keys():
+        raise UsageError(f'{path} is not a gradconform run file: it has no "schema" and "results" at its top level')
+    schema = document.get("schema")
+    if type(schema) is int and schema > SCHEMA:
+        raise UsageError(f'{path}: "schema" is {schema}, and this gradconform reads only {SCHEMA}: use a newer one')
+    if type(schema) is not int or schema != SCHEMA:
+        raise UsageError(f'{path} is not a gradconform run file: its "schema" is not {SCHEMA}')
+    try:
+        run = decode(Run, document | {"records": None, "name": path.stem})
+        results = decode(tuple[dict[str, Any], ...], document.get("results"), "results")
+        return replace(run, records=tuple(decode_record(item, f"results[{at}]") for at, item in enumerate(results)))
+    except Mismatch as error:
+        raise UsageError(f"{path}: {error.place.lstrip('.')}: {error}") from error
+
+
+def encode_record(record: Record) -> dict[str, Any]:
+    """One entry of "results": the result's fields and the record's, side by side."""
+    own = encode(record)
+    return {"case": record.result.case, "backend": record.result.backend} | own.pop("result") | own
+
+
+def decode_record(item: dict[str, Any], place: str = "") -> Record:
+    """The inverse of `encode_record`. It needs only the case, the backend, the status and each finding's kind."""
+    for name in ("case", "backend"):
+        if not item.get(name):
+            raise Mismatch(f'"{name}" is missing', place)
+    if isinstance(findings := item.get("findings"), list):
+        item = item | {"findings": [{"message": ""} | one if isinstance(one, dict) else one for one in findings]}
+    result = decode(Result, item, place)
+    outcome = decode(Outcome, item.get("outcome", Record.of(result).outcome), f"{place}.outcome")
+    unexpected = decode(bool, item.get("unexpected", outcome in UNEXPECTED), f"{place}.unexpected")
+    texts = {name: decode(str, item[name], f"{place}.{name}") for name in RECORD_TEXTS if item.get(name)}
+    return Record(result=result, outcome=outcome, unexpected=unexpected, **texts)
+
+
+def _parse(path: Path) -> Any:
+    data = read_limited(path, MAX_BYTES)
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+        problem = "the JSON ends early, so the file is truncated" if cut else f"not valid JSON ({error.msg})"
+        raise UsageError(f"{path}: line {error.lineno}, column {error.colno}: {problem}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not a gradconform run file: byte {error.start} is not text") from error
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{path} is not a gradconform run file: {error}") from error

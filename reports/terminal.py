@@ -1,0 +1,159 @@
+"""Runs and comparisons in a terminal. Users' text goes through `printable` and is never read as rich's markup."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from gradconform.reports.compare import Change, Comparison, bisect_commands
+from gradconform.reports.frames import backend_order
+from gradconform.reports.outcomes import LOOKS, RANK, Outcome, diagnosis
+from gradconform.reports.run import Record, Run, count_outcomes, plural, verdict
+from gradconform.reports.text import explain, one_line
+
+MAX_ROWS = 120  # about two screens; a longer table is folded
+MAX_DETAILS = 20
+MAX_LISTED = 50
+FEW_RESULTS = 3  # up to this many, as from a replay command, every result is explained
+GAP = "  "
+STYLES = {outcome: "dim" if look.colour == "grey" else look.colour for outcome, look in LOOKS.items()}
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """A console that prints text as it is given, and never breaks a command across lines."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def show_run(console: Console, run: Run, *, verbose: bool = False) -> None:
+    """The table, the results that need explaining, and the totals."""
+    if run.records:
+        _show_matrix(console, run.records, verbose)
+    _show_details(console, run.records, verbose)
+    console.print()
+    for notice in run.notices:
+        console.print(Text(one_line(notice), "yellow"))
+    counts = count_outcomes(run.records)
+    for outcome, count in counts.items():
+        look = LOOKS[outcome]
+        total = Text(f"{count:>{len(f'{len(run.records):,}')},} {look.symbol} {look.label:<16}", STYLES[outcome])
+        console.print(Text.assemble(total, GAP, (look.meaning, "dim")))
+    console.print(Text.assemble((verdict([run]), "bold"), f" {one_line(run.description)}"))
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    """What changed between two runs, and what to run next."""
+    versions = comparison.versions.items()
+    sections = {
+        "Versions": [[name, f"{old or 'absent'} -> {new or 'absent'}"] for name, (old, new) in versions],
+        "Regressions": list(map(_change_row, comparison.regressions)),
+        "Fixes": list(map(_change_row, comparison.fixes)),
+        "Other changes": list(map(_change_row, comparison.others)),
+        "Only in the new run": _lone_rows(comparison.added),
+        "Only in the old run": _lone_rows(comparison.removed),
+    }
+    for title, rows in sections.items():
+        if rows:
+            shown = rows[:MAX_LISTED] if title.startswith("Only") else rows
+            console.print(Text(f"{title} ({len(rows):,})", "bold"))
+            console.print(_aligned([[Text(), *(Text(one_line(cell)) for cell in row)] for row in shown]))
+            console.print(f"{GAP}and {len(rows) - len(shown):,} more\n" if len(shown) < len(rows) else "")
+    _show_next_steps(console, comparison)
+    regressions, fixes = plural(len(comparison.regressions), "regression"), len(comparison.fixes)
+    console.print(Text(f"{regressions} and {fixes:,} fixed, in {plural(comparison.shared, 'shared result')}.", "bold"))
+
+
+def _show_matrix(console: Console, records: Sequence[Record], verbose: bool) -> None:
+    groups, caption = _fold(records, verbose)
+    backends = backend_order(records)
+    header = [Text(one_line(name), "bold") for name in ("case", *backends)]
+    for words in (True, False):
+        rows = [header]
+        for name, members in groups.items():
+            cells = [[record for record in members if record.result.backend == backend] for backend in backends]
+            rows.append([Text(one_line(name)), *(_cell(cell, words) for cell in cells)])
+        table = _aligned(rows)
+        if not console.is_terminal or max(line.cell_len for line in table.split()) <= console.width:
+            break
+    console.print(table)
+    if caption:
+        console.print(Text(caption, "dim"))
+
+
+def _fold(records: Sequence[Record], verbose: bool) -> tuple[dict[str, list[Record]], str]:
+    """The table's rows: a case each if they fit, or else the variants of a case together, or else only the urgent."""
+    cases = _group(records, parts=None)
+    if verbose or len(cases) <= MAX_ROWS:
+        return cases, ""
+    families = _group(records, parts=2)
+    caption = f"{len(cases):,} cases are folded into these rows; --verbose shows each."
+    if len(families) <= MAX_ROWS:
+        return families, caption
+    urgent = [name for name, members in families.items() if any(record.unexpected for record in members)]
+    shown = {name: families.pop(name) for name in urgent[:MAX_LISTED]}
+    rest = _group((record for members in families.values() for record in members), parts=1)
+    return shown | {f"{name} (the rest)" if shown else name: members for name, members in rest.items()}, caption
+
+
+def _group(records: Iterable[Record], parts: int | None) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        pieces = record.result.case.split("/")
+        groups["/".join(pieces[:parts]) + "/*" * (pieces[:parts] != pieces)].append(record)
+    return groups
+
+
+def _cell(records: list[Record], words: bool) -> Text:
+    if len(records) == 1:
+        record = records[0]
+        look = LOOKS[record.outcome]
+        word = record.kind if record.kind and record.outcome != "missed" else look.label
+        return Text(f"{look.symbol} {word}" if words else look.symbol, STYLES[record.outcome])
+    counts: Counter[Outcome] = Counter(count_outcomes(records))
+    return Text(" ").join(Text(f"{LOOKS[outcome].symbol} {n}", STYLES[outcome]) for outcome, n in counts.items())
+
+
+def _aligned(rows: list[list[Text]]) -> Text:
+    """Rows in columns. A rich Table would cut case ids short to fit the terminal, and they are there to be copied."""
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        line = Text(GAP).join(cell + " " * (width - cell.cell_len) for cell, width in zip(row, widths, strict=True))
+        line.rstrip()
+        lines.append(line)
+    return Text("\n").join(lines)
+
+
+def _show_details(console: Console, records: Sequence[Record], verbose: bool) -> None:
+    def needs_words(record: Record) -> bool:
+        wanted = verbose or len(records) <= FEW_RESULTS
+        undecided = record.outcome in ("inconclusive", "unsupported") and record.result.role == "user"
+        return record.unexpected or bool(record.note) or undecided or (wanted and record.outcome != "pass")
+
+    chosen = sorted(filter(needs_words, records), key=lambda record: (not record.note, RANK[record.outcome]))
+    shown = chosen if verbose else chosen[:MAX_DETAILS]
+    for record in shown:
+        look = LOOKS[record.outcome]
+        title = one_line(f"{look.symbol} {look.label}: {record.result.case} on {record.result.backend}")
+        console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", explain(record)))
+    if len(shown) < len(chosen):
+        console.print(f"\nAnd {len(chosen) - len(shown):,} more: --verbose or --html shows them all.")
+
+
+def _change_row(change: Change) -> list[str]:
+    planted = " (a planted fault)" if change.new.result.role == "reproduction" else ""
+    return [*change.new.key, f"{diagnosis(change.old.result)} -> {diagnosis(change.new.result)}{planted}"]
+
+
+def _lone_rows(records: list[Record]) -> list[list[str]]:
+    return [[*record.key, record.label] for record in sorted(records, key=lambda record: RANK[record.outcome])]
+
+
+def _show_next_steps(console: Console, comparison: Comparison) -> None:
+    changes = comparison.regressions or comparison.fixes
+    commands = [command for change in changes[:MAX_DETAILS] for command in bisect_commands(change, comparison)]
+    if commands:
+        console.print(Text("To find the cause", "bold"))
+        console.print("".join(f"{GAP}{one_line(command)}\n" for command in commands))
+    elif comparison.regressions:
+        console.print("The runs differ in no package release or commit, so there is nothing to bisect over.\n")
