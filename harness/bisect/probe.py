@@ -1,0 +1,145 @@
+"""The program that runs the case inside an environment under test, which may hold only NumPy and the framework.
+
+It takes two paths: a JSON file with a `Question`, and one in which to leave the verdict and the files that it rests on.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any
+
+from gradconform.bisect.verdict import Verdict
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError, summarise
+from gradconform.core.results import Result
+from gradconform.discovery import load_paths, load_suite, select, suite_names
+from gradconform.registry import load_backend
+from gradconform.runner import run_case
+
+CRASHED = "the process crashed"
+IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError")
+SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
+LISTED_CASES = 10  # in a message, before the rest are only counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """The case to run, and how."""
+
+    path: str  # a file, a folder, or the id of a built-in case or of its suite
+    expression: str | None  # as for -k
+    backend: str
+    backend_target: str  # the import string, since the environment has no entry points of ours
+    seed: int
+
+
+class EnvironmentFirst:
+    """An import finder that prefers the environment to the case's folder, which may hold the user's own checkout."""
+
+    def __init__(self, reserved: Sequence[str]) -> None:
+        self._environment = list(sys.path)
+        self._reserved = reserved
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        """The environment's module of this name, if it has one. A reserved name is looked for nowhere else."""
+        if path is not None or name in sys.stdlib_module_names:
+            return None
+        spec = PathFinder.find_spec(name, self._environment)
+        if spec is None and name in self._reserved:
+            raise ModuleNotFoundError(f"No module named {name!r} in this version", name=name)
+        if spec is not None and spec.origin is None:  # a bare folder, which gives way to any real module
+            if getattr(PathFinder.find_spec(name), "origin", None):
+                return None
+            spec.submodule_search_locations = list(spec.submodule_search_locations or ())
+        return spec
+
+
+class Inputs:
+    """The user's files that this process reads. A cached verdict holds for as long as they stay the same."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._opened: set[str] = set()
+        self._not_the_users = [scratch, *map(Path, (*sys.path, *SYSTEM_FOLDERS))]
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    def paths(self) -> list[str]:
+        """Those read so far. A module that came from its bytecode counts as its source."""
+        found = []
+        for path in map(Path, list(self._opened)):
+            if path.parent.name == "__pycache__":
+                path = path.parent.with_name(path.name.partition(".")[0] + ".py")
+            if not any(map(path.is_relative_to, self._not_the_users)) and os.path.isfile(path):
+                found.append(str(path))
+        return sorted(set(found))
+
+
+def is_builtin(path: str) -> bool:
+    """Whether this is the id of a built-in case or suite, and not a file or folder."""
+    return not os.path.exists(path) and path.partition("/")[0] in suite_names()
+
+
+def choose_case(question: Question) -> Case:
+    """The one case that the question is about."""
+    if is_builtin(question.path):
+        suite, wanted = load_suite(question.path.partition("/")[0]), question.path.rstrip("/")
+        cases = [case for case in suite if case.id == wanted] or [c for c in suite if c.id.startswith(f"{wanted}/")]
+        if not cases:
+            raise UsageError(f"there is no built-in case {question.path}; `gradconform list` shows them")
+    else:
+        cases = load_paths([question.path])
+    if question.expression:
+        matching = select(cases, question.expression)
+        if not matching:
+            raise UsageError(f"-k {question.expression!r} matches no case of {question.path}")
+        cases = [case for case in matching if question.expression in (case.id, case.id.partition("/")[2])] or matching
+    allowed = [case for case in cases if case.allows(question.backend)]
+    if not allowed:
+        raise UsageError(f"no chosen case of {question.path} runs on the backend {question.backend}")
+    if len(allowed) > 1:
+        names = ", ".join(case.id for case in allowed[:LISTED_CASES]) + ", ..." * (len(allowed) > LISTED_CASES)
+        raise UsageError(f"a bisection follows one case, but {len(allowed)} match; choose with -k from {names}")
+    return allowed[0]
+
+
+def verdict_of(result: Result) -> Verdict:
+    """The result's verdict. An import that fails inside the function is no more a diagnosis than one outside it."""
+    verdict = Verdict.of(result)
+    if verdict.raises and (verdict.exception in IMPORT_ERRORS or ", in <module>" in result.traceback):
+        return replace(verdict, status="untestable", reason=f"an import fails: {verdict.reason}")
+    return verdict
+
+
+def main(request_file: Path, reply_file: Path) -> None:
+    """Answer the question. Each stage first leaves the reply that stands if the process dies in it."""
+    request = json.loads(request_file.read_text(encoding="utf-8"))
+    question = Question(**request["question"])
+    inputs = Inputs(Path(request["scratch"]))
+    sys.meta_path.insert(0, EnvironmentFirst(request["reserved"]))
+
+    def reply(verdict: Verdict) -> None:
+        reply_file.write_text(json.dumps({"verdict": asdict(verdict), "inputs": inputs.paths()}), encoding="utf-8")
+
+    reply(Verdict.untestable(f"{CRASHED} during an import"))
+    try:
+        backend = load_backend(question.backend_target)
+        case = choose_case(question)
+        reply(Verdict(status="error", reason=CRASHED, case=case.id))
+        reply(replace(verdict_of(run_case(case, backend, question.seed)), case=case.id))
+    except UsageError as error:
+        reply(Verdict.untestable(str(error).replace(repr(question.backend_target), question.backend)))
+    except Exception as error:
+        reply(Verdict.untestable(f"gradconform itself fails here: {summarise(error)}"))
+        raise
+    os._exit(0)  # a thread that the case left running must not hold up the search
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,152 @@
+"""`gradconform bisect`: the release or commit at which a case's diagnosis changes."""
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gradconform.core.errors import UsageError
+from gradconform.discovery import select, suite_names
+from gradconform.registry import backend_target
+from gradconform.reports.files import check_writable, write_atomically
+from gradconform.reports.text import printable
+
+if TYPE_CHECKING:
+    from gradconform.bisect.bisection import Answer
+
+# The `bisect` extra. These are imported only once the command runs, so that the other commands work without them.
+EXTRA = ("filelock", "packaging", "platformdirs", "psutil", "tomlkit", "unearth", "uv")
+DEFAULT_TIMEOUT = 600.0  # seconds for one probe, which imports a framework that has no bytecode yet
+SCHEMA = 1
+INTERRUPTED = 130  # the shell's code for a command that Ctrl-C stopped
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    parser = subparsers.add_parser(
+        "bisect",
+        help="find the release or commit at which a case's diagnosis changes",
+        description="Find the release or commit at which a case's diagnosis changes, for a regression or for a fix.",
+        epilog="example: gradconform bisect case.py --backend jax --package jax --old 0.4.18 --new 0.10.2",
+    )
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a file or folder of cases, or the id of a built-in case or suite")
+    add("-k", dest="expression", metavar="EXPR", help="choose one case, where PATH has several")
+    add("--backend", required=True, metavar="NAME", help="the backend to run the case on")
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--package", metavar="NAME", help="search this package's releases")
+    subject.add_argument("--repo", type=Path, metavar="DIR", help="search this git repository's commits")
+    add("--old", metavar="A", help="the earlier release or commit")
+    add("--new", metavar="B", help="the later one")
+    add("--good", metavar="A", help="with --bad, in place of --old and --new: the end that works")
+    add("--bad", metavar="B", help="the end that does not, which may be the earlier one")
+    add("--with", dest="requirements", action="append", default=[], metavar="REQUIREMENT", help="also install this")
+    add("--build", metavar="COMMAND", help="with --repo, run this shell command in each checkout, and do not install")
+    add("--python", metavar="VERSION", help="the environments' Python, by version or path (default: this one)")
+    add("--seed", type=int, default=0, metavar="N", help="the seed of every check (default: 0)")
+    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="skip a version after this (600)")
+    add("--cache-dir", type=Path, metavar="DIR", help="where verdicts and environments go (default: the user's cache)")
+    add("--fresh", action="store_true", help="test every version again, whatever is cached")
+    add("--json", type=Path, metavar="FILE", help="save the answer and every probe")
+    parser.set_defaults(handler=handle)
+
+
+def handle(args: argparse.Namespace) -> int:
+    """Search, print the answer and save it."""
+    _validate(args)
+    from gradconform.bisect.summary import as_json, describe
+
+    try:
+        with _termination_as_interrupt():
+            answer = _search(args)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes from the verdicts so far.", file=sys.stderr)
+        return INTERRUPTED
+    except UsageError as error:
+        raise UsageError(printable(str(error))) from error
+    print("\n" + printable(describe(answer)))
+    if args.json:
+        subject = {"package": answer.history.name} if args.repo is None else {"repo": str(args.repo)}
+        data = {"schema": SCHEMA, "backend": args.backend, "seed": args.seed, **subject, **as_json(answer)}
+        write_atomically(args.json, json.dumps(data, indent=2) + "\n")
+    return 0
+
+
+def _search(args: argparse.Namespace) -> "Answer":
+    import platformdirs
+
+    from gradconform.bisect.bisection import Bisection
+    from gradconform.bisect.commits import Commits
+    from gradconform.bisect.environment import Uv
+    from gradconform.bisect.lab import Lab, Setup
+    from gradconform.bisect.probe import Question
+    from gradconform.bisect.progress import TerminalProgress
+    from gradconform.bisect.releases import Releases
+    from gradconform.bisect.sources import configured_sources
+    from gradconform.bisect.workspace import scratch_folder
+
+    question = Question(
+        path=args.path,
+        expression=args.expression,
+        backend=args.backend,
+        backend_target=backend_target(args.backend),
+        seed=args.seed,
+    )
+    cache = (args.cache_dir or platformdirs.user_cache_path("gradconform") / "bisect").absolute()
+    setup = Setup(
+        question=question, requirements=tuple(args.requirements), timeout=args.timeout, cache=cache, fresh=args.fresh
+    )
+    sources, ends = configured_sources(), _ends(args)
+    history = Releases(args.package, ends, sources) if args.repo is None else Commits(args.repo, ends, args.build)
+    with scratch_folder(cache) as scratch:
+        lab = Lab(setup, history, Uv(scratch, sources, args.python), scratch)
+        return Bisection(history, lab, TerminalProgress(history)).run()
+
+
+def _validate(args: argparse.Namespace) -> None:
+    """Refuse all that can be refused before anything is downloaded."""
+    if missing := [name for name in EXTRA if importlib.util.find_spec(name) is None]:
+        raise UsageError(f"bisect needs packages that are not installed: pip install {' '.join(missing)}")
+    _ends(args)
+    select([], args.expression)
+    if not os.path.exists(args.path) and args.path.partition("/")[0] not in suite_names():
+        raise UsageError(f"{args.path} is not a file, a folder or the id of a built-in case")
+    if args.build is not None and args.repo is None:
+        raise UsageError("--build goes with --repo; releases are installed from the index")
+    if not 0 < args.timeout < math.inf:
+        raise UsageError(f"--timeout takes a positive number of seconds, not {args.timeout:g}")
+    if args.seed < 0:
+        raise UsageError(f"--seed takes a whole number from 0 up, not {args.seed}")
+    if args.json and args.json.suffix.lower() == ".py":
+        raise UsageError(f"--json would overwrite the Python file {args.json}")
+    if args.json:
+        check_writable(args.json)
+
+
+def _ends(args: argparse.Namespace) -> tuple[str, str]:
+    """The two ends. The history puts them in order."""
+    pairs = [pair for pair in ((args.old, args.new), (args.good, args.bad)) if pair != (None, None)]
+    if len(pairs) != 1 or None in pairs[0]:
+        raise UsageError("give the two ends either as --old and --new, or as --good and --bad")
+    return pairs[0]
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let a cancelled CI job clean up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
