@@ -60,7 +60,10 @@ def suite_module(name: str) -> ModuleType:
 
 def load_suite(name: str) -> list[Case]:
     """The cases of a built-in suite."""
-    return list(suite_module(name).cases())
+    try:
+        return list(suite_module(name).cases())
+    except ImportError as error:
+        raise UsageError(f"suite {name!r} cannot be loaded: {summarise(error)}") from error
 
 
 def load_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Case]:

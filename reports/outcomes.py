@@ -31,16 +31,16 @@ class Look:
 
 # In the order in which they need a reader's attention.
 LOOKS: dict[Outcome, Look] = {
-    "framework-fault": Look("✖", "framework fault", "red", "The code is correct, and the framework's result is not."),
+    "framework-fault": Look("✖", "framework fault", "red", "Correct code got a wrong result from the framework."),
     "fail": Look("✗", "fail", "red", "A check found a fault."),
     "error": Look("!", "error", "red", "The case raised, crashed or ran out of time."),
-    "missed": Look("◇", "missed", "magenta", "The case is written to produce a finding, and that was not found first."),
+    "missed": Look("◇", "missed", "magenta", "The finding that the case must produce was not found first."),
     "unexpected-pass": Look("↑", "unexpected pass", "magenta", "A known failure now passes."),
     "expected": Look("≈", "expected failure", "cyan", "A known failure, which does not fail the run."),
-    "reproduced": Look("◆", "planted", "blue", "A fault planted on purpose, and found. It is no framework's bug."),
+    "reproduced": Look("◆", "planted", "blue", "Planted on purpose, and found. Not a framework's bug."),
     "inconclusive": Look("?", "inconclusive", "yellow", "The reference is too poor to tell."),
     "unsupported": Look("∅", "unsupported", "grey", "The backend cannot do this."),
-    "pass": Look("✓", "pass", "green", "Every check that reached a verdict agrees with its reference."),
+    "pass": Look("✓", "pass", "green", "The derivatives agree with their references."),
 }
 RANK = {outcome: rank for rank, outcome in enumerate(LOOKS)}
 UNEXPECTED: frozenset[Outcome] = frozenset({"framework-fault", "fail", "error", "missed", "unexpected-pass"})

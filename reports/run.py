@@ -92,14 +92,19 @@ class Run:
 
     @property
     def notices(self) -> list[str]:
-        """The warnings, after any reason why the run is not whole."""
+        """What a reader of any report must be told."""
+        return [*self.gaps, *self.warnings]
+
+    @property
+    def gaps(self) -> list[str]:
+        """The reasons why the run is not whole."""
         notices = []
         if self.unfinished:
             notices.append(f"The run was stopped early, and lacks {plural(self.unfinished, 'result')}.")
         if self.shards and len(self.shards) < (count := self.shards[0][1]):
             held = ", ".join(str(index) for index, _ in self.shards)
             notices.append(f"This is part of a run: of its {count} shards, only {held}.")
-        return [*notices, *self.warnings]
+        return notices
 
     @property
     def frameworks(self) -> list[str]:

@@ -1,19 +1,44 @@
 """The command line. Each command is a module whose `add_parser` sets a `handler(args) -> int`."""
 
 import argparse
+import importlib
+import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
+from gradconform.cli import exit_codes
 from gradconform.core.errors import UsageError
+from gradconform.reports.text import printable
+
+COMMANDS = ("listing", "run", "report", "diff", "bisect")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
-    parser = argparse.ArgumentParser(prog="gradconform")
-    parser.add_subparsers(required=True)
-    args = parser.parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not cost the report
+    args = _parser().parse_args(argv)
     try:
         return args.handler(args)
     except UsageError as error:
-        print(f"gradconform: {error}", file=sys.stderr)
-        return 2
+        print(f"gradconform: {printable(str(error).rstrip())}", file=sys.stderr)
+        return exit_codes.UNTESTABLE if getattr(args, "git_bisect", False) else exit_codes.USAGE
+    except KeyboardInterrupt:
+        return exit_codes.after_signal(signal.SIGINT)
+    except BrokenPipeError:  # as in `gradconform list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return exit_codes.BROKEN_PIPE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gradconform", description="Check gradients on torch, jax and autograd.")
+    parser.add_argument("--version", action="version", version=f"gradconform {metadata.version('gradconform')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        # Imported here, since every spawned worker imports this module again and needs none of them.
+        importlib.import_module(f"{__name__}.{name}").add_parser(subparsers)
+    return parser

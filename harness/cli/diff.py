@@ -1,0 +1,41 @@
+"""`gradconform diff`: what changed between two saved runs."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from gradconform.cli import exit_codes
+from gradconform.core.errors import UsageError
+from gradconform.reports.compare import compare
+from gradconform.reports.runfile import read_run
+from gradconform.reports.terminal import make_console, show_comparison
+from gradconform.reports.text import one_line
+
+
+def add_parser(subparsers: Any) -> None:
+    """Register the command."""
+    parser = subparsers.add_parser(
+        "diff",
+        help="compare two saved runs",
+        description="List regressions, fixes and changed versions, and the bisect command to run next.",
+        epilog="Exit codes: 0, no regression; 1, a regression; 2, wrong usage, or no result in common.",
+    )
+    parser.add_argument("old", type=Path, metavar="OLD.json")
+    parser.add_argument("new", type=Path, metavar="NEW.json")
+    parser.set_defaults(handler=diff)
+
+
+def diff(args: argparse.Namespace) -> int:
+    """Run the command."""
+    old, new = read_run(args.old), read_run(args.new)
+    comparison = compare(old, new)
+    if not comparison.shared:
+        raise UsageError(f"{args.old} and {args.new} have no case and backend in common, so nothing can be compared")
+    notices = [f"{path}: {notice}" for path, run in ((args.old, old), (args.new, new)) for notice in run.gaps]
+    if old.settings != new.settings:
+        notices.append(f"The settings differ, which can change a verdict: {old.settings} -> {new.settings}")
+    console = make_console()
+    for notice in notices:
+        console.print(f"{one_line(notice)}\n", style="yellow")
+    show_comparison(console, comparison)
+    return exit_codes.UNEXPECTED if comparison.regressions else exit_codes.AS_EXPECTED

@@ -1,0 +1,31 @@
+"""The exit codes, and which one a set of results gets."""
+
+from collections.abc import Sequence
+
+from gradconform.reports.run import Record, checked_nothing
+
+AS_EXPECTED = 0
+UNEXPECTED = 1
+USAGE = 2  # also when nothing was checked
+UNTESTABLE = 125  # makes `git bisect run` skip the commit
+BROKEN_PIPE = 141  # what a shell reports after SIGPIPE
+
+
+def after_signal(number: int) -> int:
+    """The shell's convention. `git bisect run` stops at such a code."""
+    return 128 + number
+
+
+def for_results(records: Sequence[Record]) -> int:
+    """The exit code of `run` and `report`."""
+    if any(record.unexpected for record in records):
+        return UNEXPECTED
+    return USAGE if checked_nothing(records) else AS_EXPECTED
+
+
+def for_git_bisect(records: Sequence[Record]) -> int:
+    """Bad only on a measured verdict. A commit at which a case merely breaks says nothing about its gradient."""
+    decided = [record for record in records if record.result.status in ("pass", "fail")]
+    if any(record.unexpected for record in decided):
+        return UNEXPECTED
+    return AS_EXPECTED if decided and not any(record.unexpected for record in records) else UNTESTABLE

@@ -1,0 +1,54 @@
+"""`gradconform list`: the cases that `run` would take, with their backends."""
+
+import argparse
+from typing import Any
+
+from gradconform.cli import exit_codes
+from gradconform.cli.options import add_case_options, apply_defaults
+from gradconform.discovery import suite_names
+from gradconform.plan import Listing, matching
+from gradconform.registry import backend_target, backend_targets, framework_of, is_installed
+from gradconform.reports.run import plural
+from gradconform.reports.text import one_line
+from gradconform.settings import Settings
+from gradconform.workers.pool import Pool
+
+
+def add_parser(subparsers: Any) -> None:
+    """Register the command."""
+    parser = subparsers.add_parser(
+        "list",
+        help="show cases, suites and backends",
+        description="Show the cases that `run` would take, the suites and the backends.",
+    )
+    add_case_options(parser)
+    parser.set_defaults(handler=list_cases)
+
+
+def list_cases(args: argparse.Namespace) -> int:
+    """Print one line for each case, then the suites and backends."""
+    asked_for = args.backends or []
+    for name in asked_for:
+        backend_target(name)
+    apply_defaults(args)
+    with Pool(Settings(seed=args.seed), args.timeout) as pool:
+        cases = matching(pool.list_cases(args.paths, args.suites), args.expression)
+    cases = [case for case in cases if not asked_for or case.tasks(asked_for)]
+    rows = [[one_line(case.id), ", ".join(case.named or ["any backend"]), one_line(_about(case))] for case in cases]
+    id_width, backends_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    for name, backends, about in rows:
+        print(f"{name:<{id_width}}  {backends:<{backends_width}}  {about}".rstrip())
+    print(f"\n{plural(len(cases), 'case')}")
+    print(f"Suites: {', '.join(suite_names())}")
+    names = sorted(backend_targets())
+    print(f"Backends: {', '.join(filter(is_installed, names)) or 'none'}")
+    if missing := [name for name in names if not is_installed(name)]:
+        frameworks = dict.fromkeys(map(framework_of, missing))
+        print(f"Not installed: {', '.join(missing)} (pip install {' '.join(frameworks)})")
+    return exit_codes.AS_EXPECTED
+
+
+def _about(case: Listing) -> str:
+    role = {"reproduction": "planted", "framework-bug": "framework bug", "documented-trap": "documented trap"}
+    label = " ".join(filter(None, [role.get(case.role), case.must_find]))
+    return f"[{label}] {case.summary}" if label else case.summary

@@ -1,0 +1,58 @@
+"""The options that choose cases, and the project's defaults for them."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from gradconform.discovery import suite_names
+from gradconform.plan import DEFAULT_SUITE
+from gradconform.project import RANGES, read_project
+
+
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say which cases, on which backends."""
+    group = parser.add_argument_group("cases")
+    group.add_argument("paths", nargs="*", metavar="PATH", help="a Python file of cases, or a folder of them")
+    group.add_argument(
+        "--suite",
+        dest="suites",
+        action="append",
+        metavar="NAME",
+        help=f"a built-in suite: {', '.join(suite_names())}; repeatable (default without a PATH: {DEFAULT_SUITE})",
+    )
+    group.add_argument(
+        "--backend",
+        dest="backends",
+        action="append",
+        metavar="NAME",
+        help="repeatable (default: those of torch, jax and autograd that are installed, and the modes that cases need)",
+    )
+    group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not jit"')
+
+
+def number(name: str) -> Callable[[str], Any]:
+    """The argparse type of a numeric option."""
+    allowed = RANGES[name]
+
+    def convert(text: str) -> Any:
+        try:
+            if allowed.holds(value := allowed.kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {allowed.description}, not {text!r}")
+
+    return convert
+
+
+def apply_defaults(args: argparse.Namespace) -> None:
+    """Fill each option that was not given from `[tool.gradconform]`. Any PATH or --suite replaces both of its lists."""
+    defaults = asdict(read_project(Path.cwd()))
+    if args.paths or args.suites:
+        defaults |= {"paths": (), "suites": ()}
+    for name, value in defaults.items():
+        if getattr(args, name, None) in (None, []):
+            setattr(args, name, value)
+    args.suites = list(dict.fromkeys(args.suites or ([] if args.paths else [DEFAULT_SUITE])))

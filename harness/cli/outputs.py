@@ -1,0 +1,67 @@
+"""The options that name report files: checking them before a run, and writing them after it."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradconform.core.errors import UsageError
+from gradconform.reports import junit, markdown, runfile, spreadsheet, webpage
+from gradconform.reports.files import check_writable, write_atomically
+from gradconform.reports.frames import require
+from gradconform.reports.run import Run
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of report file."""
+
+    description: str
+    render: Callable[[Sequence[Run]], str]
+    needs: tuple[str, ...] = ()  # optional modules
+
+
+FORMATS = {
+    "json": Format("the run file, which `report` and `diff` read", lambda runs: runfile.render(runs[0])),
+    "html": Format("one self-contained page", webpage.render, ("pandas", "jinja2")),
+    "junit": Format("JUnit XML", junit.render),
+    "markdown": Format("Markdown for a CI job summary", markdown.render, ("pandas",)),
+    "csv": Format("one row for each result", spreadsheet.render, ("pandas",)),
+}
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    """Add an option for each format, and one for the terminal."""
+    group = parser.add_argument_group("output")
+    for name, format in FORMATS.items():
+        group.add_argument(f"--{name}", type=Path, metavar="FILE", help=format.description)
+    group.add_argument("-v", "--verbose", action="store_true", help="show every case, and every finding in full")
+
+
+def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
+    """Raise UsageError for any output that could not be written, or that would replace an input or another output."""
+    taken = {Path(path).resolve(): "an input" for path in inputs}
+    for name, path in _chosen(args).items():
+        require(f"--{name}", *FORMATS[name].needs)
+        check_writable(path)
+        if path.suffix.lower() == ".py":  # as when the FILE is forgotten before a PATH
+            raise UsageError(f"--{name} {path} names a Python file, and no report is written to one")
+        if path.resolve() in taken and not path.is_char_device():
+            raise UsageError(f"--{name} {path} would overwrite {taken[path.resolve()]}")
+        taken[path.resolve()] = f"the file for --{name}"
+
+
+def write_outputs(args: argparse.Namespace, runs: Sequence[Run]) -> None:
+    """Write each file, the run file first. One that fails does not cost the others."""
+    failures = []
+    for name, path in _chosen(args).items():
+        try:
+            write_atomically(path, FORMATS[name].render(runs))
+        except UsageError as error:
+            failures.append(str(error))
+    if failures:
+        raise UsageError("\n".join(failures))
+
+
+def _chosen(args: argparse.Namespace) -> dict[str, Path]:
+    return {name: path for name in FORMATS if (path := getattr(args, name)) is not None}

@@ -1,0 +1,128 @@
+"""What runs inside a worker. Only here are cases and frameworks imported."""
+
+import faulthandler
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError, summarise
+from gradconform.core.results import Result
+from gradconform.discovery import cases_by_file, load_suite
+from gradconform.plan import Listing, Origin, Task
+from gradconform.registry import load_backend
+from gradconform.runner import run_case
+from gradconform.settings import Settings
+
+HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+T = TypeVar("T")
+
+
+@dataclass
+class _State:
+    """What a worker keeps from one call to the next."""
+
+    stacks: int = -1  # the descriptor that the stack goes to after a crash or a time-out
+    folder: str = ""
+    cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
+
+
+_state = _State()
+
+
+def start(printed_path: str, stacks_path: str) -> None:
+    """Detach from the terminal. Results go back on the executor's own pipe, so nothing printed can spoil them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "setsid"):
+        os.setsid()  # so that the processes a case starts can be ended with it
+    printed = os.open(printed_path, os.O_WRONLY | os.O_APPEND)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+        os.dup2(printed, descriptor)
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    _state.stacks = os.open(stacks_path, os.O_WRONLY | os.O_APPEND)
+    _state.folder = os.getcwd()
+    faulthandler.enable(_state.stacks, all_threads=False)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def limited(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+    """Call the function, and end this process if it overruns. The timer needs no interpreter lock to do so."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=_state.stacks)
+    try:
+        return function(*arguments)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        os.chdir(_state.folder)
+        with suppress(Exception):  # a case may have closed or replaced it
+            sys.stdout.flush()
+
+
+def list_cases(paths: Sequence[str], suites: Sequence[str], seed: int) -> list[Listing]:
+    """Import the cases of a run, and describe them."""
+    _seed_globals(seed)
+    for suite in suites:
+        _load(Origin(suite=suite))
+    for file, cases in cases_by_file(paths).items():
+        _state.cases[Origin(path=str(file))] = {case.id: case for case in cases}
+    return [Listing.of(case, origin) for origin, cases in _state.cases.items() for case in cases.values()]
+
+
+def prepare(origins: Sequence[Origin], backend: str, seed: int) -> str:
+    """Do the importing that a task needs, so that it does not count against the time limit. Returns the version."""
+    _seed_globals(seed)
+    for origin in origins:
+        if origin not in _state.cases:
+            _load(origin)
+            os.chdir(_state.folder)
+    return load_backend(backend).version
+
+
+def check(task: Task, settings: Settings) -> Result:
+    """The task's result, whatever it raises, unless that is UsageError."""
+    case = _state.cases[task.case.origin].get(task.case.id)
+    if case is None:
+        raise UsageError(f"{task.case.origin} does not declare {task.case.id} every time that it is imported")
+    _seed_globals(settings.seed)
+    try:
+        return run_case(case, task.backend, **settings.keywords())
+    except UsageError:
+        raise
+    except BaseException as error:
+        reason = f"the case called sys.exit({error.code!r})" if isinstance(error, SystemExit) else summarise(error)
+        report = traceback.TracebackException.from_exception(error)
+        theirs = [frame for frame in report.stack if not frame.filename.startswith(HARNESS_FOLDER)]
+        report.stack[:] = theirs or report.stack
+        return task.error(settings, reason, traceback="".join(report.format()))
+
+
+def _load(origin: Origin) -> None:
+    cases = load_suite(origin.suite) if origin.suite else next(iter(cases_by_file([origin.path]).values()))
+    _state.cases[origin] = {case.id: case for case in cases}
+
+
+def _seed_globals(seed: int) -> None:
+    """Make unseeded random data the same in every worker, whatever ran there before."""
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)

@@ -1,0 +1,183 @@
+"""Running many tasks on several workers, and confirming each surprise in a fresh process."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import LifoQueue
+from threading import Semaphore
+
+from gradconform.core.errors import UsageError, summarise
+from gradconform.expectations.judge import Judge
+from gradconform.plan import Listing, Origin, Task
+from gradconform.reports.outcomes import diagnosis
+from gradconform.reports.run import Record
+from gradconform.settings import Settings
+from gradconform.workers import inside
+from gradconform.workers.interference import explain_difference
+from gradconform.workers.process import Died, Stopped, Worker
+
+IMPORT_SECONDS = 60.0  # what importing cases or a framework may take, on top of the time limit
+MAX_SEARCHES = 5  # for the case that spoilt another; each search starts several processes
+# Unless the user has set them. One thread each stops workers from fighting over the cores, and keeps the order of
+# floating-point sums the same for any number of workers. jax would otherwise claim most of a GPU in each.
+WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "PYTHONHASHSEED": "0",
+}
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Pool:
+    """Workers that are started when first needed, reused, and all ended when the `with` block is left."""
+
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self.settings = settings
+        self.timeout = timeout
+        self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
+        self._stopping = False
+        self._origins: list[Origin] = []
+        self._searches = Semaphore(MAX_SEARCHES)
+        self._idle: LifoQueue[Worker] = LifoQueue()
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Pool":
+        self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gradconform-")))
+        self._cleanup.enter_context(_worker_environment())
+        self._first = self._cleanup.enter_context(self._worker())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def stop(self) -> None:
+        """Abandon the unfinished tasks. Safe in a signal handler."""
+        self._stopping = True
+
+    def list_cases(self, paths: Sequence[str], suites: Sequence[str]) -> list[Listing]:
+        """The cases in these files and suites. A worker imports them, since an import can crash or hang too."""
+        try:
+            cases = self._first.call(
+                self.timeout + IMPORT_SECONDS, inside.list_cases, paths, suites, self.settings.seed
+            )
+        except Died as death:
+            what = ", ".join([*paths, *suites])
+            raise UsageError(f"{what} cannot be imported: {death}\n{death.stack or self._first.printed()}") from death
+        self._origins = list(dict.fromkeys(case.origin for case in cases))
+        return cases
+
+    def run(self, tasks: Sequence[Task], judge: Judge, jobs: int) -> Iterator[Record]:
+        """The record of each task, as it finishes. After `stop`, those that had finished."""
+        jobs = min(jobs, len(tasks))
+        for worker in (*(self._cleanup.enter_context(self._worker()) for _ in range(jobs - 1)), self._first):
+            self._idle.put(worker)
+        failure = None
+        with ThreadPoolExecutor(jobs) as threads:
+            try:
+                for future in as_completed([threads.submit(self._on_idle_worker, task, judge) for task in tasks]):
+                    try:
+                        yield future.result()
+                    except Stopped:
+                        continue
+                    except UsageError as error:
+                        failure = failure or error
+                        self.stop()
+            finally:
+                self.stop()
+        if failure:
+            raise failure
+
+    def _worker(self) -> Worker:
+        return Worker(self._scratch, lambda: self._stopping)
+
+    def _on_idle_worker(self, task: Task, judge: Judge) -> Record:
+        worker = self._idle.get()
+        try:
+            return self._confirmed(worker, task, judge)
+        finally:
+            self._idle.put(worker)
+
+    def _confirmed(self, worker: Worker, task: Task, judge: Judge) -> Record:
+        """The task's record. Where a fresh process disagrees it counts, so that order cannot change a verdict."""
+        history = list(worker.history)
+        first = self._attempt(worker, task, judge, self._origins)
+        undecided = bool(task.case.origin.path) and first.outcome in ("inconclusive", "unsupported")
+        was_alone = not history and len(self._origins) == 1
+        if not (first.unexpected or undecided) or (was_alone and first.result.seconds >= self.timeout):
+            return first
+        try:
+            with self._worker() as fresh:
+                second = self._attempt(fresh, task, judge, [task.case.origin])
+        except Stopped:
+            return replace(first, note="The run was stopped before a fresh process could confirm this.")
+        if diagnosis(second.result) == diagnosis(first.result):
+            return second
+        worker.end()
+        recurs = self._recurs_after(task, first, judge) if self._searches.acquire(blocking=False) else None
+        return replace(second, note=explain_difference(first.result, second.result, history, recurs))
+
+    def _recurs_after(self, task: Task, first: Record, judge: Judge) -> Callable[[Sequence[Task]], bool]:
+        def recurs(earlier: Sequence[Task]) -> bool:
+            with self._worker() as fresh:
+                last = [self._attempt(fresh, one, judge, self._origins) for one in (*earlier, task)][-1]
+            return diagnosis(last.result) == diagnosis(first.result)
+
+        return recurs
+
+    def _attempt(self, worker: Worker, task: Task, judge: Judge, origins: Sequence[Origin]) -> Record:
+        """Run the task once. Every long-lived worker imports all the origins, so that all of them are alike."""
+        version = self._prepare(worker, task, origins)
+        replay = task.replay(self.settings)
+        worker.history.append(task)
+        started = time.monotonic()
+        try:
+            result = worker.call(self.timeout, inside.check, task, self.settings)
+        except Died as death:
+            result = task.error(self.settings, str(death), traceback=death.stack)
+            if death.timed_out:
+                replay = task.replay(self.settings, "--timeout", f"{self.timeout:g}")
+        except UsageError as error:
+            self.misuses[task.case.id] = str(error)
+            result = task.error(self.settings, str(error))
+        except Stopped:
+            raise
+        except Exception as error:
+            result = task.error(self.settings, f"the result could not leave its worker: {summarise(error)}")
+        seconds = result.seconds or time.monotonic() - started
+        result = replace(result, version=result.version or version, seconds=seconds, replay=replay)
+        record = judge.record(result, task.case.origin)
+        return record if result.status == "pass" else replace(record, printed=worker.printed())
+
+    def _prepare(self, worker: Worker, task: Task, origins: Sequence[Origin]) -> str:
+        arguments = (self.timeout + IMPORT_SECONDS, inside.prepare, origins, task.backend, self.settings.seed)
+        with suppress(Died, UsageError):
+            return worker.call(*arguments)
+        worker.end()  # an earlier case may have left it broken, so only a new process's failure counts
+        try:
+            return worker.call(*arguments)
+        except Died as death:
+            raise UsageError(f"{task} cannot be loaded: {death}\n{death.stack or worker.printed()}") from death
+
+
+@contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Libraries read these as they load, which is before any code of ours runs in a spawned process."""
+    added = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
