@@ -1,0 +1,131 @@
+"""Judging one searched input, with those checks whose verdict depends on the point."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import fields, replace
+
+import numpy as np
+
+from gradconform.core.backend import Flat
+from gradconform.core.binding import Binding
+from gradconform.core.case import Case
+from gradconform.core.checks import first_pass, forward, precision, reference, repeat, reverse, second_order, value
+from gradconform.core.compare import differ_beyond_noise, value_finding
+from gradconform.core.errors import summarise
+from gradconform.core.function import Function
+from gradconform.core.options import Reference
+from gradconform.core.results import KINDS, Finding
+from gradconform.core.space import Vector
+from gradconform.core.trial import Trial
+from gradconform.search.explorer import Outcome
+
+Recordings = dict[tuple[str, ...], Flat]  # by the types of the inputs
+EXTREME = 1e6  # times larger or smaller than 1 and than any given entry: its square swamps most of float64's digits
+
+
+class Example(Trial):
+    """A trial of a function that is built already, at the point of `binding`."""
+
+    def __init__(self, given: Trial, binding: Binding, seed: int, recordings: Recordings | None = None) -> None:
+        """With `recordings`, the function is recorded or compiled once, at the given input, for all the examples."""
+        self._given, self._binding, self._recordings = given, binding, recordings
+        super().__init__(_anywhere(given.case), given.backend, seed, ExitStack())
+
+    def build(self) -> Binding:
+        return self._binding
+
+    def _prepare(self, function: Function) -> Function:
+        if self._recordings is None or self._given.function is self._given.eager:
+            return super()._prepare(function)
+        types = tuple(slot.dtype for slot in function.inputs.slots)
+        if types not in self._recordings:
+            self._recordings[types] = self.backend.prepare(function.flat, function.inputs.unpack(self._given.point))
+        return replace(function, flat=self._recordings[types])
+
+
+def moved(binding: Binding, point: Vector) -> Binding:
+    """The same function with other values in the differentiated arrays."""
+    other = copy.copy(binding)
+    other.point = binding.inputs.rounded(point)
+    return other
+
+
+def judge(make: Callable[[int], Example], given: Trial) -> Outcome:
+    """The outcome at one input. `make` gives its trial for a seed.
+
+    Hundreds of trials are hundreds of chances for an unlucky draw, so a fault counts only if a second seed finds it.
+    """
+    try:
+        trial = make(given.seed)
+    except Exception as error:
+        return Outcome(doubt=f"The function raised {summarise(error)}", outside=True)
+    if not _is_finite(trial, given):
+        return Outcome(doubt="The function is not finite there.", outside=True)
+    try:
+        finding = first_finding(trial)
+        if finding is None:
+            return Outcome(doubt=trial.doubt)
+        if _is_extreme(trial.point, given.point):
+            return Outcome(doubt="A discrepancy at an entry this tiny or huge may be underflow or cancellation.")
+        again = first_finding(make(given.seed + 1))
+    except Exception as error:
+        return Outcome(doubt=f"A derivative raised {summarise(error)}")
+    return Outcome(finding) if again else Outcome(doubt="A discrepancy did not recur with other random directions.")
+
+
+def first_finding(trial: Trial) -> Finding | None:
+    """The root cause, if there is a fault. An exception before reverse mode is judged is the caller's."""
+    for check, group in REQUIRED:
+        if group is None or trial.wants(group):
+            if findings := list(check(trial)):
+                return min(findings, key=lambda finding: KINDS.index(finding.kind))
+            if trial.halted:
+                return None
+    for check, group in OPTIONAL:
+        if trial.wants(group):
+            with trial.attempt(group):
+                for finding in check(trial):
+                    return finding
+    return None
+
+
+def _recording_holds(trial: Trial) -> Iterator[Finding]:
+    if difference := differ_beyond_noise(trial, trial.value, trial.eager_value, trial.eager.value, trial.point):
+        message = "The recorded or compiled function computes another value than a plain call."
+        labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
+        yield value_finding("stale-value", message, trial.function.outputs, difference, **labels)
+
+
+# In the engine's order, each with the name in `checks=` that turns it on.
+REQUIRED = (
+    (first_pass.check, None),
+    (repeat.check, None),
+    (_recording_holds, None),
+    (value.check, "value"),
+    (reference.check_value, "value"),
+    (reverse.check, None),
+    (precision.check, None),
+    (reference.check_derivatives, None),
+)
+OPTIONAL = ((forward.check, "forward"), (second_order.check, "second-order"))
+
+
+def _is_finite(trial: Trial, given: Trial) -> bool:
+    """An output that is infinite at the given input too, as a masked logit is, does not count."""
+    masked = np.isinf(given.value) & (given.value == trial.value) if given.value.shape == trial.value.shape else False
+    return bool((np.isfinite(trial.value) & np.isfinite(trial.eager_value) | masked).all())
+
+
+def _is_extreme(point: Vector, given: Vector) -> bool:
+    """Hypothesis's own floats are often like 1e-160, where a sound formula and its differences both break down."""
+    sizes, usual = (np.abs(vector[np.isfinite(vector) & (vector != 0)]) for vector in (point, given))
+    return bool(((sizes < usual.min(initial=1.0) / EXTREME) | (sizes > usual.max(initial=1.0) * EXTREME)).any())
+
+
+def _anywhere(case: Case) -> Case:
+    """The case without what holds only at its own input: `first_at`, and references that are data."""
+    known = case.options.reference
+    parts = {field.name: getattr(known, field.name, None) for field in fields(Reference)}
+    kept = {name: part for name, part in parts.items() if callable(part) or name == "cotangent"}
+    return replace(case, first_at=None, options=replace(case.options, reference=Reference(**kept)))

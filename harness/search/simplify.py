@@ -1,0 +1,53 @@
+"""The last stage of shrinking. Hypothesis has simplified the recipe of an input; this simplifies its entries."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from gradconform.core.space import Vector
+
+RESTORATIONS = 60  # enough to halve a million entries down to one
+ROUNDINGS = 40
+MOST_DIGITS = 3
+
+
+def simplify(point: Vector, given: Vector, fails: Callable[[Vector], bool]) -> Vector:
+    """A point that still fails, with few entries that differ from the given ones, and few digits in those."""
+    best = point.copy()  # the generators read it as it improves
+    for candidates, budget in ((_restored(best, given), RESTORATIONS), (_rounded(best, given), ROUNDINGS)):
+        for candidate in islice(candidates, budget):
+            if fails(candidate):
+                best[:] = candidate
+    return best
+
+
+def changed(point: Vector, given: Vector) -> np.ndarray:
+    """The coordinates at which two points differ."""
+    return np.flatnonzero((point != given) & ~np.isnan(given))
+
+
+def _restored(best: Vector, given: Vector) -> Iterator[Vector]:
+    """Puts back the given values in ever smaller groups of entries."""
+    groups = deque(np.array_split(changed(best, given), 2))
+    while groups:
+        group = groups.popleft()
+        if 0 < len(group) < len(changed(best, given)):
+            candidate = best.copy()
+            candidate[group] = given[group]
+            yield candidate
+        if len(group) > 1 and (best[group] != given[group]).any():
+            groups.extend(np.array_split(group, 2))
+
+
+def _rounded(best: Vector, given: Vector) -> Iterator[Vector]:
+    """Rounds all the changed entries at once, and then each."""
+    entries = changed(best, given)
+    for group in (entries, *entries[:ROUNDINGS, None]) if len(entries) > 1 else (entries,):
+        for digits in range(MOST_DIGITS + 1):
+            candidate = best.copy()
+            candidate[group] = np.round(best[group], digits) + 0.0
+            if np.array_equal(candidate[group], best[group]):
+                break
+            yield candidate
