@@ -57,11 +57,11 @@ def _facts(record: Record) -> Markup:
     result = record.result
     facts = {
         "Backend": f"{result.backend} ({result.version})" if result.version else result.backend,
+        "Replay": result.replay and tag("code", result.replay, class_="gc-replay"),
+        "Source": _link(result.source or ""),
         "Checked": ", ".join(result.checked),
         "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
-        "Source": _link(result.source or ""),
         "Printed": record.printed and tag("pre", record.printed),
-        "Replay": result.replay and tag("code", result.replay, class_="gc-replay"),
     }
     return tag("dl", *(part for name, value in facts.items() if value for part in (tag("dt", name), tag("dd", value))))
 

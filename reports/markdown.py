@@ -84,7 +84,7 @@ def _fitting(blocks: Iterable[str]) -> list[str]:
 
 
 def _cell(record: Record) -> str:
-    return f"{LOOKS[record.outcome].symbol} {record.label}"
+    return f"{LOOKS[record.outcome].symbol} {_text(record.label)}"
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

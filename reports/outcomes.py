@@ -31,7 +31,7 @@ class Look:
 
 # In the order in which they need a reader's attention.
 LOOKS: dict[Outcome, Look] = {
-    "framework-fault": Look("✖", "framework fault", "red", "Correct code got a wrong result from the framework."),
+    "framework-fault": Look("▲", "framework fault", "red", "Correct code got a wrong result from the framework."),
     "fail": Look("✗", "fail", "red", "A check found a fault."),
     "error": Look("!", "error", "red", "The case raised, crashed or ran out of time."),
     "missed": Look("◇", "missed", "magenta", "The finding that the case must produce was not found first."),

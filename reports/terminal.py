@@ -1,6 +1,6 @@
 """Runs and comparisons in a terminal. Users' text goes through `printable` and is never read as rich's markup."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gradconform.reports.compare import Change, Comparison, bisect_commands
 from gradconform.reports.frames import backend_order
-from gradconform.reports.outcomes import LOOKS, RANK, Outcome, diagnosis
+from gradconform.reports.outcomes import LOOKS, RANK, diagnosis
 from gradconform.reports.run import Record, Run, count_outcomes, plural, verdict
 from gradconform.reports.text import explain, one_line
 
@@ -16,6 +16,7 @@ MAX_ROWS = 120  # about two screens; a longer table is folded
 MAX_DETAILS = 20
 MAX_LISTED = 50
 FEW_RESULTS = 3  # up to this many, as from a replay command, every result is explained
+LOG_WIDTH = 120  # what a CI log shows without scrolling
 GAP = "  "
 STYLES = {outcome: "dim" if look.colour == "grey" else look.colour for outcome, look in LOOKS.items()}
 
@@ -65,19 +66,31 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
 
 def _show_matrix(console: Console, records: Sequence[Record], verbose: bool) -> None:
     groups, caption = _fold(records, verbose)
-    backends = backend_order(records)
-    header = [Text(one_line(name), "bold") for name in ("case", *backends)]
-    for words in (True, False):
-        rows = [header]
-        for name, members in groups.items():
-            cells = [[record for record in members if record.result.backend == backend] for backend in backends]
-            rows.append([Text(one_line(name)), *(_cell(cell, words) for cell in cells)])
-        table = _aligned(rows)
-        if not console.is_terminal or max(line.cell_len for line in table.split()) <= console.width:
-            break
+    backends = list(backend_order(records))
+    table = _matrix(groups, backends, narrow=False)
+    if max(line.cell_len for line in table.split()) > (console.width if console.is_terminal else LOG_WIDTH):
+        table = _matrix(groups, backends, narrow=True)
     console.print(table)
     if caption:
         console.print(Text(caption, "dim"))
+
+
+def _matrix(groups: dict[str, list[Record]], backends: list[str], *, narrow: bool) -> Text:
+    """The table. A narrow one has only symbols in its cells, and the kinds at the end of each row."""
+    titles = [_short(name, backends) if narrow else name for name in backends]
+    rows = [[Text(one_line(title), "bold") for title in ("case", *titles, "")]]
+    for name, members in groups.items():
+        cells = [_cell([one for one in members if one.result.backend == backend], narrow) for backend in backends]
+        planted = "planted" * all(record.result.role == "reproduction" for record in members)
+        kinds = ", ".join(sorted({record.kind for record in members} - {""})) if narrow and "*" not in name else ""
+        rows.append([Text(one_line(name)), *cells, Text(one_line(f"{planted} {kinds}".strip()), "dim")])
+    return _aligned(rows)
+
+
+def _short(backend: str, backends: list[str]) -> str:
+    """A mode's name without its framework's, if the framework's own column comes just before."""
+    framework, dash, mode = backend.partition("-")
+    return dash + mode if mode and framework in backends else backend
 
 
 def _fold(records: Sequence[Record], verbose: bool) -> tuple[dict[str, list[Record]], str]:
@@ -103,13 +116,13 @@ def _group(records: Iterable[Record], parts: int | None) -> dict[str, list[Recor
     return groups
 
 
-def _cell(records: list[Record], words: bool) -> Text:
+def _cell(records: list[Record], narrow: bool) -> Text:
     if len(records) == 1:
         record = records[0]
         look = LOOKS[record.outcome]
         word = record.kind if record.kind and record.outcome != "missed" else look.label
-        return Text(f"{look.symbol} {word}" if words else look.symbol, STYLES[record.outcome])
-    counts: Counter[Outcome] = Counter(count_outcomes(records))
+        return Text(look.symbol if narrow else f"{look.symbol} {one_line(word)}", STYLES[record.outcome])
+    counts = count_outcomes(records)
     return Text(" ").join(Text(f"{LOOKS[outcome].symbol} {n}", STYLES[outcome]) for outcome, n in counts.items())
 
 

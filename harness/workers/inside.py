@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from gradconform.registry import load_backend
 from gradconform.runner import run_case
 from gradconform.settings import Settings
 
+TIGHT_TIMEOUT = 60.0  # seconds; under this, a framework's one-off costs could decide which case times out
 HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 T = TypeVar("T")
@@ -80,14 +82,24 @@ def list_cases(paths: Sequence[str], suites: Sequence[str], seed: int) -> list[L
     return [Listing.of(case, origin) for origin, cases in _state.cases.items() for case in cases.values()]
 
 
-def prepare(origins: Sequence[Origin], backend: str, seed: int) -> str:
+def prepare(origins: Sequence[Origin], backend: str, seed: int, timeout: float) -> str:
     """Do the importing that a task needs, so that it does not count against the time limit. Returns the version."""
     _seed_globals(seed)
     for origin in origins:
         if origin not in _state.cases:
             _load(origin)
             os.chdir(_state.folder)
-    return load_backend(backend).version
+    version = load_backend(backend).version
+    if timeout < TIGHT_TIMEOUT:
+        _warm_up(backend)
+    return version
+
+
+@cache
+def _warm_up(backend: str) -> None:
+    """Get a framework's first derivative out of the way, which takes seconds of importing that later ones do not."""
+    with suppress(Exception):  # the real case will report a backend that is broken
+        run_case(Case(id="warm-up", build=lambda xp: (lambda x: x * x, (np.array([0.5, 1.5]),))), backend)
 
 
 def check(task: Task, settings: Settings) -> Result:

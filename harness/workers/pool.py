@@ -161,7 +161,14 @@ class Pool:
         return record if result.status == "pass" else replace(record, printed=worker.printed())
 
     def _prepare(self, worker: Worker, task: Task, origins: Sequence[Origin]) -> str:
-        arguments = (self.timeout + IMPORT_SECONDS, inside.prepare, origins, task.backend, self.settings.seed)
+        arguments = (
+            self.timeout + IMPORT_SECONDS,
+            inside.prepare,
+            origins,
+            task.backend,
+            self.settings.seed,
+            self.timeout,
+        )
         with suppress(Died, UsageError):
             return worker.call(*arguments)
         worker.end()  # an earlier case may have left it broken, so only a new process's failure counts

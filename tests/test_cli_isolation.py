@@ -1,0 +1,150 @@
+"""Workers are really crashed, hung, killed and interrupted here."""
+
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from front_doors import command, saved, write_cases
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+
+PATIENCE = 60  # seconds, for what takes one on an idle machine
+HANG_WITH_CHILD = """
+    def hang(x):
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+        (HERE / "draft").write_text(f"{os.getpid()} {child.pid}")
+        (HERE / "draft").rename(HERE / "pids")
+        time.sleep(600)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def hanging_run():
+    """A run whose second case hangs, with the ids of its worker and of a process that the case started."""
+    write_cases("model.py", HANG_WITH_CHILD, before="good", stuck="hang(x)", after="good")
+    arguments = [sys.executable, "-m", "gradconform", "run", "model.py", "--jobs", "1", "--json", "run.json"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as run:
+        try:
+            eventually(Path("pids").exists)
+            yield run, [int(pid) for pid in Path("pids").read_text().split()]
+        finally:
+            run.kill()
+
+
+def test_each_disaster_costs_only_its_own_result(capfd):
+    disasters = {
+        "segfault": ("ctypes.string_at(0)", "SIGSEGV"),
+        "abort": ("os.abort()", "SIGABRT"),
+        "killed": ("os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL"),
+        "exits": ("sys.exit(0)", "sys.exit(0)"),
+        "vanishes": ("os._exit(0)", "exited with code 0"),
+        "interrupts": ("exec('raise KeyboardInterrupt')", "KeyboardInterrupt"),
+        "asks": ("input()", "EOFError"),
+        "hangs_in_c": ("ctypes.PyDLL(None).sleep(600)", "timed out after 3 s"),
+        "floods": ("any(os.write(1, b'x' * 4096) < 0 for _ in iter(int, 1))", "timed out after 3 s"),
+    }
+    cases = {}
+    for name, (body, _) in disasters.items():
+        cases |= {name: body, f"after_{name}": "good"}
+    write_cases("model.py", **cases, chatty="print('y' * 9999) or x", moves="os.chdir('/') or x")
+    run = command(capfd, "run", "model.py", "--timeout", 3, "--jobs", 2, "--json", "run.json")
+    results = saved()
+    assert run.code == 1
+    for name, (_, reason) in disasters.items():
+        assert reason in results.pop(name)["reason"]
+    assert [result["status"] for result in results.values()] == ["pass"] * (len(disasters) + 2)
+    assert "model.py" in saved()["segfault"]["traceback"]
+    assert "model.py" in saved()["hangs_in_c"]["traceback"]
+    assert len(run.out + run.err) < 20_000
+    assert multiprocessing.active_children() == []
+
+
+def test_a_failure_that_needs_an_earlier_case_names_it(capfd):
+    shared = "SPOILT = []"
+    victim = "xp.sin(getval(x) if SPOILT else x)"
+    write_cases("model.py", shared, a="good", culprit="SPOILT.append(1) or x", b="good", victim=victim, real="zeroed")
+    run = command(capfd, "run", "model.py", "--jobs", 1, "--json", "run.json")
+    results = saved()
+    assert results["victim"]["status"] == "pass"
+    assert "zeroed-gradient only after another case, model/culprit on autograd" in results["victim"]["note"]
+    assert results["victim"]["note"] in run.out
+    assert (results["real"]["status"], results["real"]["note"]) == ("fail", "")
+
+
+def test_a_failure_that_needs_another_files_import_says_so(capfd):
+    write_cases("a.py", "sys.spoilt = True", fine="good")
+    write_cases("b.py", victim="xp.sin(getval(x) if hasattr(sys, 'spoilt') else x)")
+    assert command(capfd, "run", "a.py", "b.py", "--jobs", 1, "--json", "run.json").code == 0
+    assert "other files have been imported" in saved()["victim"]["note"]
+
+
+def test_verdicts_do_not_depend_on_jobs_or_order(capfd):
+    write_cases("a.py", "W = np.random.rand(2)", one="W * x * getval(x)", two="good")
+    write_cases("b.py", "V = np.random.rand(2)", three="V * x * getval(x)", four="kink")
+    runs = []
+    for arguments in (["a.py", "b.py", "--jobs", 1], ["b.py", "a.py", "--jobs", 3]):
+        command(capfd, "run", *arguments, "--seed", 3, "--json", "run.json")
+        runs.append({name: result | {"seconds": 0} for name, result in saved().items()})
+    assert runs[0] == runs[1]
+
+
+def test_workers_are_reused(capfd):
+    write_cases("model.py", "with (HERE / 'imports').open('a') as f: f.write('x')", **dict.fromkeys("abcdef", "good"))
+    assert command(capfd, "run", "model.py", "--jobs", 2).code == 0
+    assert Path("imports").read_text() == "xx"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_interruption_keeps_finished_results_and_leaves_no_process(hanging_run, number):
+    run, pids = hanging_run
+    os.killpg(run.pid, number)
+    output = run.communicate(timeout=PATIENCE)[0].decode()
+    assert run.returncode == 128 + number
+    assert "Traceback" not in output
+    assert "lacks 2 results" in output
+    assert {name: result["status"] for name, result in saved().items()} == {"before": "pass"}
+    assert json.loads(Path("run.json").read_text())["unfinished"] == 2
+    eventually(lambda: all(map(is_gone, pids)))
+
+
+def test_workers_do_not_outlive_a_killed_run(hanging_run):
+    run, pids = hanging_run
+    run.kill()
+    eventually(lambda: all(map(is_gone, pids)))
+
+
+def test_a_worker_killed_from_outside_costs_one_result(hanging_run):
+    run, (worker, child) = hanging_run
+    Path("pids").unlink()
+    os.kill(worker, signal.SIGKILL)
+    eventually(Path("pids").exists)  # the fresh process that confirms it
+    os.kill(int(Path("pids").read_text().split()[0]), signal.SIGKILL)
+    run.communicate(timeout=PATIENCE)
+    assert [result["status"] for result in saved().values()] == ["pass", "error", "pass"]
+    eventually(lambda: is_gone(child))
