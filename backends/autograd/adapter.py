@@ -89,6 +89,16 @@ class Autograd(Backend):
     def assign(self, array: Array, values: NDArray[Any]) -> None:
         array[...] = values
 
+    def locator(self) -> Any:
+        from gradconform.backends.autograd.locator import Locator
+
+        return Locator()
+
+    def meter(self) -> Any:
+        from gradconform.backends.autograd.meter import Meter
+
+        return Meter()
+
     def expand(self, value: Any) -> Node | None:
         """A container that is traced as a whole, as a primitive with several outputs returns one."""
         if not isbox(value):
@@ -111,8 +121,8 @@ class AutogradTape(Autograd):
         return lambda *arrays: tuple(tape(*arrays))[: -len(arrays)]
 
     def is_gap(self, error: Exception) -> bool:
-        # A tape has no rule for the primitives that tracing skips, such as comparisons.
-        return super().is_gap(error) or (isinstance(error, TypeError) and "ArrayBox" in str(error))
+        # A tape cannot hold a result that is not a float, such as that of a comparison.
+        return super().is_gap(error) or (isinstance(error, TypeError) and "Can't differentiate w.r.t." in str(error))
 
 
 def _conjugate(arrays: Arrays) -> Arrays:

@@ -4,6 +4,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
 from gradconform.backends.namespace import Namespace
 from gradconform.core.backend import Array
@@ -19,9 +20,9 @@ class EmulatedBuffer:
         return self._data[index] * 1
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        size, shape = anp.size(self._data), anp.shape(self._data)
-        source = np.arange(size).reshape(shape)  # where each entry comes from: the old data, then the value
-        source[index] = size + np.arange(anp.size(value)).reshape(anp.shape(value))
+        old, new = np.asarray(getval(self._data)), np.asarray(getval(value))
+        source = np.arange(old.size).reshape(old.shape)  # where each entry comes from: the old data, then the value
+        source[index] = old.size + np.arange(new.size).reshape(new.shape)
         self._data = anp.concatenate([anp.ravel(self._data), anp.ravel(value)])[source]
 
 

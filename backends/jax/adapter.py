@@ -53,6 +53,16 @@ class Jax(Backend):
     def vmap(self, fn: Flat) -> Flat:
         return jax.vmap(fn)
 
+    def locator(self) -> Any:
+        from gradconform.backends.jax.locator import Locator
+
+        return Locator()
+
+    def meter(self) -> Any:
+        from gradconform.backends.jax.meter import Meter
+
+        return Meter()
+
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, dict | list | tuple) or jax.tree_util.all_leaves([value]):
             return None

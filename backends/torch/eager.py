@@ -56,7 +56,8 @@ class Torch(Backend):
         return array.numpy(force=True)
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
-        nested = any(x.requires_grad for x in xs)
+        # Under an outer forward mode too: without a graph, some rules take shortcuts that carry no tangent.
+        nested = any(x.requires_grad or forward_ad.unpack_dual(x).tangent is not None for x in xs)
         xs = tuple(map(_tracked, xs))
         ys = fn(*xs)
 
@@ -99,6 +100,16 @@ class Torch(Backend):
         if functions:
             raise Unsupported(f"torch does not nest forward mode through the Function {functions[0].__name__}")
         return self.under_vmap()  # dual tensors do not nest
+
+    def locator(self) -> Any:
+        from gradconform.backends.torch.locator import Locator
+
+        return Locator()
+
+    def meter(self) -> Any:
+        from gradconform.backends.torch.meter import Meter
+
+        return Meter()
 
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, torch.nn.Module):

@@ -1,5 +1,8 @@
 """The reference suite: five threads about failures in Julia's AD packages, ported to Python."""
 
+import importlib
+import pkgutil
+
 from gradconform.core.case import Case
 
 # Run beside the default backends, because thread B is about replaying a recording.
@@ -7,5 +10,7 @@ MODES = ("torch-trace", "jax-jit", "autograd-tape")
 
 
 def cases() -> list[Case]:
-    """Every case of the suite. Listing them imports no framework."""
-    return []
+    """The `CASES` of every module here, conformance cases first. Listing them imports no framework."""
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    found = [case for module in modules for case in getattr(module, "CASES", ())]
+    return sorted(found, key=lambda case: case.role != "conformance")

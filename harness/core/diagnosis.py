@@ -101,13 +101,15 @@ def _is_frozen(cell: Cell) -> bool:
     site, span = cell.site, _argument_span(cell)
     move = np.zeros(len(site.point))
     move[span] = scatter(site.rng, span.stop - span.start) * np.maximum(site.typical[span], 1.0)
+    outputs = site.function.outputs
+    array = outputs.spans[outputs.position(cell.outputs[0])]
     values = [
-        site.truth.value_or_nan(site.point + distance * direction)[cell.outputs]
+        site.truth.value_or_nan(site.point + distance * direction)[array]
         for distance in LARGE_MOVES
         for direction in (move, np.abs(move))
     ]
     finite = [value for value in values if np.isfinite(value).all()]
-    return bool(finite) and all(np.array_equal(value, site.value[cell.outputs]) for value in finite)
+    return bool(finite) and all(np.array_equal(value, site.value[array]) for value in finite)
 
 
 def _zeroed(cell: Cell, cotangent: Vector, gradient: Vector) -> str:

@@ -56,7 +56,7 @@ def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, pref
             expected=float(before[coordinate]),
             observed_by="after",
             expected_by="before",
-            advice="Compute into a new array. If the array is state, such as a running mean, leave it out with ignore=.",
+            advice="Compute into a new array. If this is state, such as a running mean, leave it out with ignore=.",
         )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from gradconform.core.binding import OUTPUT
 from gradconform.core.compare import Difference, differ, differ_beyond_noise, gradient_finding, value_finding
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.oracle.line import project
+from gradconform.core.oracle.line import Matrix, project
+from gradconform.core.oracle.survey import HANDFUL
 from gradconform.core.results import Finding, Kind
 from gradconform.core.space import Space, Vector
 from gradconform.core.tree import leaves_of
@@ -39,28 +40,37 @@ def check_derivatives(trial: Trial) -> Iterator[Finding]:
         cotangent = _vector(trial, "cotangent", function.outputs)
         if cotangent is None:
             cotangent = function.outputs.pack(tuple(np.ones(slot.shape) for slot in function.outputs.slots))
-        yield from _gradient(trial, cotangent, gradient, complete=len(cotangent) == 1)
+        yield from _gradients(trial, cotangent[None], [gradient], complete=len(cotangent) == 1)
     if (jacobian := _given(trial, "jacobian")) is not None:
         jacobian = np.asarray(jacobian, float)
         shape = function.outputs.size, function.inputs.size
         if jacobian.size != shape[0] * shape[1]:
             raise UsageError(f"the reference Jacobian must have shape {shape}, not {jacobian.shape}")
         jacobian = jacobian.reshape(shape)
-        yield from _gradient(trial, trial.cotangent, project(jacobian.T, trial.cotangent), complete=True)
-        if trial.wants("forward"):
+        cotangents = np.eye(shape[0]) if shape[0] <= HANDFUL else trial.cotangent[None]
+        if found := list(
+            _gradients(trial, cotangents, [project(jacobian.T, row) for row in cotangents], complete=True)
+        ):
+            yield from found
+        elif trial.wants("forward"):
             with trial.attempt("reference tangent"):
                 yield from _tangent(trial, jacobian)
 
 
-def _gradient(trial: Trial, cotangent: Vector, expected: Vector, *, complete: bool) -> Iterator[Finding]:
+def _gradients(trial: Trial, cotangents: Matrix, gradients: list[Vector], *, complete: bool) -> Iterator[Finding]:
+    """All from one pullback, as a Jacobian is usually built."""
     with trial.attempt("reference gradient"):
-        observed, known = trial.function.gradient(trial.point, cotangent), ~np.isnan(expected)
-        if difference := _entrywise(trial, observed, np.where(known, expected, observed)):
-            kind: Kind = "zeroed-gradient" if difference.observed == 0 else "wrong-gradient"
-            kind = kind if np.isfinite(difference.observed) else "nonfinite-gradient"
-            message, inputs = "The gradient differs from the reference.", trial.function.inputs
-            yield gradient_finding(kind, message, inputs, difference, cotangent, observed_by="reverse mode", **BY)
-        elif complete and known.all() and np.isfinite(trial.value).all():
+        forward = trial.function.forward_at(trial.point)
+        for cotangent, expected in zip(cotangents, gradients, strict=True):
+            observed = forward.pull(cotangent)
+            if difference := _entrywise(trial, observed, np.where(np.isnan(expected), observed, expected)):
+                absent = difference.observed == 0 and trial.gradient[difference.coordinate] == 0
+                kind: Kind = "zeroed-gradient" if absent else "wrong-gradient"
+                kind = kind if np.isfinite(difference.observed) else "nonfinite-gradient"
+                message, inputs = "The gradient differs from the reference.", trial.function.inputs
+                yield gradient_finding(kind, message, inputs, difference, cotangent, observed_by="reverse mode", **BY)
+                return
+        if complete and not np.isnan(gradients).any() and np.isfinite(trial.value).all():
             trial.doubt = ""
 
 

@@ -20,6 +20,8 @@ LIGHTEST = 2.0**-10  # the least weight of an output, so that one that is pure r
 
 def whitened(space: Space, value: Vector, rng: np.random.Generator) -> Vector:
     """A random cotangent under which large outputs do not drown small ones. Non-finite outputs get no weight."""
+    if len(value) == 1:  # a power of two scales exactly, so the backend rounds as it does in the user's own `grad`
+        return np.where(np.isfinite(value), rng.choice([-0.5, 0.5]), 0.0)
     sizes = space.typical(value)
     least = sizes.min()
     sizes += np.abs(value)
@@ -64,8 +66,7 @@ class Survey:
         finite = np.flatnonzero(np.isfinite(site.value))
         if len(finite) <= HANDFUL:
             # Opposite to the cotangent and larger, to expose a rule that is not linear in it.
-            weights = -np.sign(cotangent) * (1.5 + site.rng.random(len(cotangent)))
-            rows = np.vstack([_singles(site.function.outputs.rounded(weights), finite), cotangent])
+            rows = np.vstack([_singles(-2 * np.sign(cotangent), finite), cotangent])
         else:
             rows = cotangent[None]
         needed_rows = max(1, len(rows) - 1)
