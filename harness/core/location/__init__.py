@@ -1,8 +1,71 @@
-"""Finding the source line behind a finding."""
+"""Finding the source line behind a finding.
 
+`symptom` measures the finding again as one slope. `tape` records the function's operations through the backend's
+locator, `suspects` checks each on its own, and `blame` names the one whose removal from the derivative ends the
+symptom. `gauge` takes every measurement with the oracle.
+"""
+
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+
+from gradconform.core.location import source
+from gradconform.core.location.blame import Search
+from gradconform.core.location.budget import Budget, Exhausted
+from gradconform.core.location.symptom import Symptom, order_of
+from gradconform.core.location.tape import Call, Tape
+from gradconform.core.oracle.line import Site
+from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 
 
 def locate(trial: Trial, findings: list[Finding]) -> list[Finding]:
-    return findings
+    """The same findings, each with the line and operation that cause it where those can be confirmed."""
+    located, budget = list(findings), Budget()
+    with suppress(Exhausted):
+        for i, finding in enumerate(findings):
+            with suppress(Exception):  # a location is a courtesy, and nothing that goes wrong here may cost the verdict
+                if culprit := _culprit(trial, finding, budget):
+                    located[i] = _blamed(finding, culprit)
+    return located
+
+
+def _culprit(trial: Trial, finding: Finding, budget: Budget) -> Call | None:
+    order = order_of(finding)
+    # With a surrogate the function differs from its reference on purpose, at an operation that nothing marks.
+    if order is None or finding.location or trial.options.surrogate or not (locator := trial.backend.locator()):
+        return None
+    for wide in _precisions(trial):
+        budget.check()
+        with trial.backend.float64() if wide else nullcontext():
+            site = _unrecorded_site(trial, wide=wide)
+            if symptom := Symptom.of(finding, order, site):
+                return Search(Tape(site.function, locator, budget), symptom).culprit()
+    return None
+
+
+def _precisions(trial: Trial) -> Iterator[bool]:
+    """Whether to widen to float64: first as the check did, then not, since some faults show only in float32."""
+    if "site" in vars(trial) and trial.is_widened:  # asking a trial that has no site yet would add to its probes
+        yield True
+    yield False
+
+
+def _unrecorded_site(trial: Trial, *, wide: bool) -> Site:
+    function, value = trial.binding.function(trial.point, wide=wide)
+    tolerance = Tolerance.of(function.epsilon, trial.options.accuracy, trial.function.epsilon)
+    return Site(function, function, trial.point, value, tolerance, trial.rng("location"))
+
+
+def _blamed(finding: Finding, call: Call) -> Finding:
+    name, rule = call.operation.name, call.operation.rule
+    rule = source.past_decorators(rule) if rule and source.owner(rule.file) is not source.Owner.MACHINERY else None
+    place = call.site.place or rule
+    if rule and rule != place:
+        name += f", whose rule is at {source.label(rule)}"
+    elif (caller := source.spelled(call.site)) and caller.strip("_") not in name:
+        name += f", in {caller}"
+    if place is None:
+        return replace(finding, operation=name)
+    return replace(finding, location=source.label(place), code=source.text(place) or None, operation=name)

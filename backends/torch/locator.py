@@ -1,0 +1,195 @@
+"""Watching torch's operations, through a function mode and a hook under `autograd.Function.apply`.
+
+Private API: `torch.utils._pytree`, `torch.autograd.function._SingleLevelFunction` and `Tensor._base`.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from gradconform.core.backend import Array, Arrays, Flat
+from gradconform.core.location.protocol import Operation, Watcher
+from gradconform.core.location.source import Owner, definition, owner
+
+QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}
+ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no history
+IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
+
+
+class Locator:
+    def watched(self, fn: Flat, watcher: Watcher) -> Flat:
+        def flat(*xs: Array) -> Arrays:
+            watch = _Watch(watcher)
+            with _uncompiled(), _functions_through(watch), watch:
+                return fn(*xs)
+
+        return flat
+
+
+class _Watch(TorchFunctionMode):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self._watcher = watcher
+        self._aliases: dict[int, Tensor] = {}
+        self._busy = False  # inside an operation
+        self._rerun = False  # inside a library's Function, whose backward may differentiate the user's code afresh
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = _name(func)
+        if self._busy or name in QUERIES:
+            return func(*args, **kwargs)
+        with self._setting(busy=True):
+            return self._operation(name, func, args, kwargs)
+
+    def function(self, cls: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The call of an `autograd.Function`."""
+        if self._busy:
+            return apply(*args, **kwargs)
+        rule = definition(cls.backward)
+
+        def apply_watched(*args: Any, **kwargs: Any) -> Any:
+            with self._setting(busy=False, rerun=True):
+                return apply(*args, **kwargs)
+
+        users = rule is not None and owner(rule.file) is Owner.USER
+        with self._setting(busy=True):
+            run = apply if users else apply_watched
+            return self._watch(cls.__name__, run, cls.apply, args, kwargs, custom=True, rule=rule)
+
+    def _operation(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        if func is torch.autograd.grad:
+            result = func(*args, **kwargs)
+            if kwargs.get("create_graph"):
+                return result
+            return tree_map_only(Tensor, lambda y: self._stop("autograd.grad without create_graph", y), result)
+        if func.__name__ == "__set__":
+            return self._hidden_write(name, func, args, kwargs, args[0]) if name == "data" else func(*args)
+        target = args[0] if args and _is_in_place(name) else kwargs.get("out")
+        if _is_inexact(target) and (name == "detach_" or not self._is_tracking() or self._is_alias(target)):
+            return self._hidden_write(name, func, args, kwargs, target)
+        custom = getattr(func, "namespace", "aten") != "aten"
+        result = self._watch(name, func, _returning_target(func) if name in IN_PLACE else func, args, kwargs, custom)
+        if name in ALIASES:
+            self._aliases[id(result)] = result
+        return result
+
+    def _watch(
+        self, name: str, func: Any, pure: Any, args: Any, kwargs: Any, custom: bool = False, rule: Any = None
+    ) -> Any:
+        leaves, layout = tree_flatten((args, kwargs))
+        positions = [i for i, leaf in enumerate(leaves) if _is_inexact(leaf)]
+        if not positions:
+            return func(*args, **kwargs)
+        tracking = self._is_tracking()
+
+        def call(func: Any, xs: Arrays) -> Any:
+            given = dict(zip(positions, xs, strict=True))
+            args, kwargs = tree_unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)], layout)
+            return func(*args, **kwargs)
+
+        def replay(*xs: Tensor) -> Arrays:
+            copies = tuple(x.clone() for x in xs)
+            with torch.set_grad_enabled(tracking):
+                return _results(name, call(pure, copies))
+
+        inputs = tuple(leaves[i] for i in positions)
+        switches = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype == torch.bool)
+        label = name if tracking else f"{name} with gradients off"
+        if name in ("numpy", "__array__"):  # these refuse a tensor that has a gradient to lose
+            pure = Tensor.detach if len(args) == 1 and not kwargs else lambda x, *_, **__: x.detach()
+        return self._watcher(Operation(label, inputs, lambda xs: call(func, xs), replay, switches, custom, rule))
+
+    def _hidden_write(self, name: str, func: Any, args: Any, kwargs: Any, target: Tensor) -> Any:
+        """A write that autograd does not record. It carries on as if a constant had been added to the target."""
+        before = torch.zeros_like(target) if name == "detach_" else target.detach().clone()
+        result = func(*args, **kwargs)
+        if before.shape != target.shape:
+            return result
+        change = target.detach() - before
+        held = self._stop(f"{name}, a write that autograd does not see", change)
+        if held is not change and func.__name__ == "__set__":
+            target.data = before + held
+        elif held is not change:
+            target.data.copy_(before + held)
+        return result
+
+    def _stop(self, name: str, value: Tensor) -> Tensor:
+        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),)))
+
+    def _is_tracking(self) -> bool:
+        return self._rerun or torch.is_grad_enabled()
+
+    def _is_alias(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._aliases or id(tensor._base) in self._aliases
+
+    @contextmanager
+    def _setting(self, *, busy: bool, rerun: bool = False) -> Iterator[None]:
+        before = self._busy, self._rerun
+        self._busy, self._rerun = busy, rerun or self._rerun
+        try:
+            yield
+        finally:
+            self._busy, self._rerun = before
+
+
+@contextmanager
+def _functions_through(watch: _Watch) -> Iterator[None]:
+    """The hook sits in the base class, so that it also catches an `apply` that was looked up earlier."""
+    thread = threading.get_ident()
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        real = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+        return watch.function(cls, real, args, kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
+
+    if "apply" in vars(_SingleLevelFunction):
+        raise RuntimeError("Function.apply is hooked already")
+    _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    """Compiled parts of the user's function run eagerly. If the compiler is not loaded, there are none."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def _name(func: Any) -> str:
+    """For the getter or setter of an attribute, the attribute's name."""
+    return func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
+
+
+def _is_in_place(name: str) -> bool:
+    return name in IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+
+
+def _returning_target(func: Callable[..., Any]) -> Callable[..., Any]:
+    def call(target: Tensor, *args: Any) -> Tensor:
+        func(target, *args)
+        return target
+
+    return call
+
+
+def _results(name: str, result: Any) -> Arrays:
+    """The floating results as tensors, with those that have left torch as constants."""
+    if name == "tolist" or isinstance(result, float | complex):
+        result = torch.from_numpy(np.array(result))
+    return tuple(filter(_is_inexact, tree_leaves(result)))
+
+
+def _is_inexact(value: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    return (value.is_floating_point() or value.is_complex()) and value.layout == torch.strided
