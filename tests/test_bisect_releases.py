@@ -48,7 +48,7 @@ def test_a_fix_is_found_though_a_wrong_second_order_remains(world):
     outcome = world.bisect("--package", "Toy", "--good", "v1.4", "--bad", "1")
     assert outcome.boundary == ("1.0", "1.1")
     assert outcome.saved["change"] == "fix"
-    assert "also changes between toy 1.1 and toy 1.4, from fail (wrong-second-order) to pass" in outcome.out
+    assert "from fail (wrong-second-order) to pass; find where with --old 1.1 --new 1.4" in outcome.out
 
 
 def test_an_exception_at_one_end_is_a_diagnosis_but_a_failed_import_is_not(world):
@@ -57,6 +57,8 @@ def test_an_exception_at_one_end_is_a_diagnosis_but_a_failed_import_is_not(world
     outcome = bisect(world, "1.3")
     assert outcome.boundary == ("1.1", "1.3")
     assert outcome.saved["skipped"] == ["1.2"]
+    assert outcome.saved["change"] == "other"
+    assert "the exception gives way to wrong-gradient" in outcome.out
 
 
 def test_a_crash_is_a_diagnosis_unless_it_comes_on_import(world):
@@ -64,7 +66,7 @@ def test_a_crash_is_a_diagnosis_unless_it_comes_on_import(world):
     world.index.publish_toy(RIGHT, library(on_import=crash), library(on_call=crash))
     outcome = bisect(world, "1.2")
     assert outcome.saved["skipped"] == ["1.1"]
-    assert "first new  toy 1.2: error: the process crashed" in outcome.out
+    assert "new   toy 1.2: error: the process crashed" in outcome.err
 
 
 def test_a_release_that_hangs_has_no_diagnosis(world):
@@ -222,6 +224,12 @@ def test_a_folder_of_wheels_is_enough(world, monkeypatch):
     assert bisect(world, "1.1").boundary == ("1.0", "1.1")
 
 
+def test_a_built_in_case_is_chosen_by_its_id(world):
+    world.index.publish_toy(RIGHT, WRONG)
+    assert "the same diagnosis, pass" in bisect(world, "1.1", path="reference/struct-product").err
+    assert "no built-in case reference/nothing" in bisect(world, "1.1", path="reference/nothing").err
+
+
 def test_one_case_of_several_must_be_chosen(world):
     (world.folder / "case.py").write_text(CASE + CASE.replace("def cube", "def cube_again"))
     world.index.publish_toy(RIGHT, WRONG)
@@ -257,7 +265,6 @@ def test_ends_that_cannot_be_told_apart_are_refused(world, sources, message):
         ("--package toy --old 1.0 --new main", "pass --repo"),
         ("--package toy==1 --old 1.0 --new 1.1", "--package takes a name"),
         ("--package toy --old 1.0 --new 1.1 --build make", "--build goes with --repo"),
-        ("--package toy --old 1.0 --new 1.1 --timeout nan", "positive number"),
         ("--package toy --old 1.0 --new 1.1 --backend tensorflow", "unknown backend"),
         ("--package toy --old 1.0 --new 1.1 --python ./no-python", "no environment can be made"),
         ("--package toy --old 1.0 --new 1.1 --json case.py", "would overwrite"),

@@ -1,9 +1,12 @@
 """The history of a repository, as its commits."""
 
+import os
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from gradconform.bisect.cache import digest_files
 from gradconform.bisect.checkout import Checkout, module_names
 from gradconform.bisect.environment import Environment
 from gradconform.bisect.git import Repository
@@ -11,6 +14,7 @@ from gradconform.bisect.history import History
 from gradconform.bisect.search import Boundary, Judge, Side, find_boundary
 from gradconform.core.errors import UsageError
 
+OUTSIDE_SCRIPT = re.compile(r"(?<![\w.])/[^\s'\"]+\.(?:sh|py)\b")  # the commit's hash does not cover such a file
 SHORT_HASH = 10  # unique in all but the very largest repositories
 
 
@@ -21,12 +25,12 @@ class Commits(History):
     always ends on a commit and an ancestor that were both tested.
     """
 
+    name = "the repository"
     unit = "commit"
 
     def __init__(self, folder: Path, ends: tuple[str, str], build: str | None) -> None:
         self._repository = repository = Repository(folder)
         self._build = build
-        self.name = repository.folder.name
         old, new = map(repository.resolve, ends)
         if old == new:
             raise UsageError(f"both ends are the commit {self.label(old)}, so there is nothing to search")
@@ -39,7 +43,8 @@ class Commits(History):
         self._modules = module_names(repository.files(old)) & module_names(repository.files(new))
 
     def identity(self, version: str) -> object:
-        return [str(self._repository.folder), version, self._build]
+        scripts = filter(os.path.isfile, OUTSIDE_SCRIPT.findall(self._build or ""))
+        return [str(self._repository.folder), version, self._build, digest_files(scripts)]
 
     def install(self, version: str, environment: Environment, others: Sequence[str]) -> datetime | None:
         folder = self._repository.check_out(version, environment.folder / "clone")
@@ -56,8 +61,11 @@ class Commits(History):
         line = list(dict.fromkeys([self.old, *self._repository.path(self._base, self.new)]))
         return self._into_merges(find_boundary(line, judge), judge)
 
-    def label(self, version: str) -> str:
+    def short(self, version: str) -> str:
         return version[:SHORT_HASH]
+
+    def label(self, version: str) -> str:
+        return self.short(version)
 
     def title(self, version: str) -> str:
         return f"{self.label(version)} {self._repository.subject(version)}"

@@ -34,6 +34,10 @@ class History(ABC):
     def label(self, version: str) -> str:
         """The version as it is shown to the user."""
 
+    def short(self, version: str) -> str:
+        """The version as one would type it."""
+        return version
+
     def title(self, version: str) -> str:
         """The label, with whatever else helps to recognise the version."""
         return self.label(version)

@@ -12,7 +12,7 @@ from gradconform.bisect.cache import VerdictCache, digest_sources
 from gradconform.bisect.dating import install_failure
 from gradconform.bisect.environment import Environment, Uv
 from gradconform.bisect.history import History
-from gradconform.bisect.probe import Question
+from gradconform.bisect.probe import Question, is_builtin
 from gradconform.bisect.process import child_environment, redact, run
 from gradconform.bisect.verdict import BuildFailed, Untestable, Verdict
 from gradconform.bisect.workspace import copy_gradconform
@@ -20,6 +20,12 @@ from gradconform.registry import FRAMEWORKS, framework_of
 
 # Up to 0.4.29, jax asks for jaxlib only through this extra.
 FRAMEWORK_REQUIREMENTS = {"jax": "jax[cpu]"}
+
+# What the built-in cases import for their special functions and their references.
+SUITE_REQUIREMENTS = {"ops": ("mpmath", "scipy"), "wild": ("mpmath", "scipy")}
+
+# -I keeps the user's own packages off the path, and -B keeps bytecode out of their folders.
+PROBE_ARGUMENTS = ("-I", "-B", "-u", "-Xfaulthandler", "-m", "gradconform.bisect.probe")
 
 # The user or the system stopped the probe, as when memory runs out. That says nothing about the version.
 STOPPED = {-getattr(signal, name) for name in ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM") if hasattr(signal, name)}
@@ -48,7 +54,9 @@ class Lab:
         copy_gradconform(self._own_path)
         framework = framework_of(setup.question.backend)
         frameworks = [FRAMEWORK_REQUIREMENTS.get(framework, framework)] if framework in FRAMEWORKS else []
-        self._requirements = ["numpy", *frameworks, *setup.requirements]
+        path = setup.question.path
+        for_suite = SUITE_REQUIREMENTS.get(path.partition("/")[0], ()) if is_builtin(path) else ()
+        self._requirements = ["numpy", *frameworks, *for_suite, *setup.requirements]
         self._cache = VerdictCache(setup.cache / "verdicts", self._context())
 
     def recall(self, version: str, held: Mapping[str, str]) -> Verdict | None:
@@ -82,8 +90,7 @@ class Lab:
             "reserved": environment.reserved,
         }
         request_file.write_text(json.dumps(request), encoding="utf-8")
-        # -I keeps the user's own packages off the path, and -B keeps bytecode out of their folders.
-        command = (environment.python, "-I", "-B", "-u", "-m", "gradconform.bisect.probe", request_file, reply_file)
+        command = (environment.python, *PROBE_ARGUMENTS, request_file, reply_file)
         try:
             done = run(command, child_environment(PATH=environment.activated["PATH"]), timeout=self._setup.timeout)
         except subprocess.TimeoutExpired:
@@ -95,7 +102,7 @@ class Lab:
             return Verdict.untestable(f"an import fails: {last_line}\n{done.tail}"), []
         reply = json.loads(reply_file.read_text(encoding="utf-8"))
         verdict = Verdict(**reply["verdict"])
-        detail = done.tail if done.code else verdict.detail
+        detail = f"Exit code {done.code}, after this output:\n{done.tail}" if done.code else verdict.detail
         detail = redact(detail).replace(f"{environment.site}{os.sep}", "").replace(f"{environment.folder}{os.sep}", "")
         return replace(verdict, reason=redact(verdict.reason), detail=detail), reply["inputs"]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from textwrap import shorten
 
 from rich.console import Console
 from rich.text import Text
@@ -11,6 +12,7 @@ from gradconform.bisect.history import History
 from gradconform.reports.text import printable
 
 ROLE_STYLES = {"old": "cyan", "new": "magenta", "skip": "yellow"}
+VERDICT_WIDTH = 160  # two terminal lines; the JSON file has the whole reason
 NAMED_PINS = 3  # beyond this, the packages that are held fixed are only counted
 
 
@@ -29,7 +31,7 @@ class TerminalProgress:
 
     def tested(self, probe: Probe, role: str) -> None:
         cost = "cached" if probe.seconds is None else f"{probe.seconds:.0f} s"
-        line = printable(f"{self._subject(probe.version, probe.held)}: {probe.verdict}")
+        line = printable(f"{self._subject(probe.version, probe.held)}: {shorten(str(probe.verdict), VERDICT_WIDTH)}")
         self._console.print(Text.assemble((f"  {role:<4}  ", ROLE_STYLES[role]), line, (f"  [{cost}]", "dim")))
 
     def _subject(self, version: str, held: Mapping[str, str]) -> str:

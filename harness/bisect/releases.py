@@ -1,5 +1,6 @@
 """The history of a package, as its releases on the index."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -42,8 +43,9 @@ class Releases(History):
         return [str(self._requirement), self._releases[version].files]
 
     def install(self, version: str, environment: Environment, others: Sequence[str]) -> datetime | None:
-        pin = f"{self._requirement}=={version}"
-        as_of = install_as_of(environment, [pin, *others], self._releases[version].uploaded)
+        # Left without a version, jax[cpu] would have uv try every release of jax before it gave up on this one.
+        pinned = [f"{text}=={version}" if self._is_own(text) else text for text in (str(self._requirement), *others)]
+        as_of = install_as_of(environment, pinned, self._releases[version].uploaded)
         installed = environment.packages().get(self.name)
         if installed is None or Version(Version(installed).public) != Version(version):
             raise Untestable(f"an override in uv's settings installed {installed or 'another copy'} in its place")
@@ -64,6 +66,11 @@ class Releases(History):
         if self._releases[boundary.first_new].uploaded is None:
             notes.append("The index gives no upload dates, so each release ran with the newest dependencies it allows.")
         return notes
+
+    def _is_own(self, requirement: str) -> bool:
+        """Whether the text is just this package's name, with or without extras."""
+        bare = re.fullmatch(r"([\w.-]+)(\[.*\])?", requirement)
+        return bare is not None and canonicalize_name(bare[1]) == self.name
 
     def _why_left_out(self, version: str) -> str | None:
         release = self._releases[version]

@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import platformdirs
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
 
+from gradconform import toml_files
 from gradconform.core.errors import UsageError
 
 PYPI = "https://pypi.org/simple"
@@ -39,12 +38,7 @@ def configured_sources() -> Sources:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's contents, or nothing if there is no such file."""
-    if not path.is_file():
-        return {}
-    try:
-        return tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
-    except (OSError, UnicodeError, TOMLKitError) as error:
-        raise UsageError(f"{path} cannot be read: {error}") from error
+    return toml_files.parse(toml_files.read_text(path), path) if path.is_file() else {}
 
 
 def _from_uv() -> Sources | None:

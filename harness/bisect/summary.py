@@ -9,14 +9,14 @@ LISTED_CANDIDATES = 20  # a screenful; the JSON file has them all
 
 
 def describe(answer: Answer) -> str:
-    """The boundary, its cause, and the fault as it shows there."""
+    """The boundary, its cause, and the results on its two sides, unless they pass."""
     boundary = answer.boundary
-    faulty = boundary.last_old if answer.fault.faulty_side is Side.OLD else boundary.first_new
+    sides = [answer.verdict(boundary.last_old), answer.verdict(boundary.first_new)]
     sections = [
         _boundary_lines(answer),
         _cause_lines(answer),
         [*answer.history.notes(boundary), *_caveats(answer)],
-        answer.verdict(faulty).detail.splitlines(),
+        *(verdict.detail.splitlines() for verdict in sides if verdict.status != "pass"),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -34,7 +34,7 @@ def as_json(answer: Answer) -> dict[str, Any]:
         "candidates": list(boundary.candidates),
         "skipped": answer.skipped,
         "fault": answer.fault.name,
-        "change": "fix" if answer.fault.faulty_side is Side.OLD else "regression",
+        "change": _change(answer),
         "cause": {
             "kind": cause.kind,
             "dependencies": list(cause.dependencies),
@@ -65,10 +65,12 @@ def _boundary_lines(answer: Answer) -> list[str]:
     history, boundary = answer.history, answer.boundary
     old, new = history.label(boundary.last_old), history.label(boundary.first_new)
     verb = "goes away" if answer.fault.faulty_side is Side.OLD else "appears"
+    if answer.verdict(boundary.last_old).raises and (kinds := answer.verdict(boundary.first_new).kinds):
+        verb = f"gives way to {kinds[0]}"
     where = f"at {new}" if boundary.exact else f"somewhere in the range after {old}, up to {new}"
     lines = [f"{answer.verdict(history.old).case}: {answer.fault.name} {verb} {where}"]
     for role, version in (("last old ", boundary.last_old), ("first new", boundary.first_new)):
-        lines.append(f"  {role}  {history.title(version)}: {answer.verdict(version)}")
+        lines.append(f"  {role}  {history.title(version)}: {answer.verdict(version).diagnosis}")
     if not boundary.exact:
         unjudged = boundary.candidates[:-1]
         lines.append("Because of skips, the change may also be in:")
@@ -86,7 +88,7 @@ def _cause_lines(answer: Answer) -> list[str]:
     if cause.kind == "package":
         verdict = f"The cause is in {name}: the change remains with the other packages held fixed."
     elif cause.kind == "undetermined":
-        verdict = f"The cause is in {name} or in {named}: they do not run apart, so they cannot be told apart."
+        verdict = f"The cause is in {name} or in {named}: neither runs with the other held fixed."
     elif len(cause.dependencies) == 1:
         verdict = f"The cause is a dependency, {named}, and not {name} itself."
     else:
@@ -102,9 +104,19 @@ def _caveats(answer: Answer) -> list[str]:
     caveats = []
     for earlier, later in ((history.old, boundary.last_old), (boundary.first_new, history.new)):
         first, second = answer.verdict(earlier), answer.verdict(later)
-        span = f"between {history.label(earlier)} and {history.label(later)}"
         if first.diagnosis != second.diagnosis:
-            caveats.append(f"The diagnosis also changes {span}, from {first.diagnosis} to {second.diagnosis}.")
+            change = f"The diagnosis also changes from {first.diagnosis} to {second.diagnosis}"
         elif first.raises and first.exception != second.exception:
-            caveats.append(f"The exception also changes {span}, from {first.exception} to {second.exception}.")
+            change = f"The exception also changes from {first.exception} to {second.exception}"
+        else:
+            continue
+        caveats.append(f"{change}; find where with --old {history.short(earlier)} --new {history.short(later)}")
     return caveats
+
+
+def _change(answer: Answer) -> str:
+    """An exception that gives way to a finding is no fix, nor the reverse a regression: it may have hidden that."""
+    old, new = answer.verdict(answer.boundary.last_old), answer.verdict(answer.boundary.first_new)
+    if (old.raises and new.status != "pass") or (new.raises and old.status != "pass"):
+        return "other"
+    return "fix" if answer.fault.faulty_side is Side.OLD else "regression"

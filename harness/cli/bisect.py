@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import math
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gradconform.cli.options import number
 from gradconform.core.errors import UsageError
 from gradconform.discovery import select, suite_names
 from gradconform.registry import backend_target
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
     from gradconform.bisect.bisection import Answer
 
 # The `bisect` extra. These are imported only once the command runs, so that the other commands work without them.
-EXTRA = ("filelock", "packaging", "platformdirs", "psutil", "tomlkit", "unearth", "uv")
+EXTRA = ("filelock", "platformdirs", "psutil", "unearth", "uv")
 DEFAULT_TIMEOUT = 600.0  # seconds for one probe, which imports a framework that has no bytecode yet
 SCHEMA = 1
-INTERRUPTED = 130  # the shell's code for a command that Ctrl-C stopped
 
 
 def add_parser(subparsers: Any) -> None:
@@ -48,11 +47,24 @@ def add_parser(subparsers: Any) -> None:
     add("--new", metavar="B", help="the later one")
     add("--good", metavar="A", help="with --bad, in place of --old and --new: the end that works")
     add("--bad", metavar="B", help="the end that does not, which may be the earlier one")
-    add("--with", dest="requirements", action="append", default=[], metavar="REQUIREMENT", help="also install this")
+    add(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="what else the case needs; repeatable",
+    )
     add("--build", metavar="COMMAND", help="with --repo, run this shell command in each checkout, and do not install")
     add("--python", metavar="VERSION", help="the environments' Python, by version or path (default: this one)")
-    add("--seed", type=int, default=0, metavar="N", help="the seed of every check (default: 0)")
-    add("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="skip a version after this (600)")
+    add("--seed", type=number("seed"), default=0, metavar="N", help="the seed of every check (default: 0)")
+    add(
+        "--timeout",
+        type=number("timeout"),
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="skip a version after this (600)",
+    )
     add("--cache-dir", type=Path, metavar="DIR", help="where verdicts and environments go (default: the user's cache)")
     add("--fresh", action="store_true", help="test every version again, whatever is cached")
     add("--json", type=Path, metavar="FILE", help="save the answer and every probe")
@@ -69,9 +81,7 @@ def handle(args: argparse.Namespace) -> int:
             answer = _search(args)
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes from the verdicts so far.", file=sys.stderr)
-        return INTERRUPTED
-    except UsageError as error:
-        raise UsageError(printable(str(error))) from error
+        raise
     print("\n" + printable(describe(answer)))
     if args.json:
         subject = {"package": answer.history.name} if args.repo is None else {"repo": str(args.repo)}
@@ -121,10 +131,6 @@ def _validate(args: argparse.Namespace) -> None:
         raise UsageError(f"{args.path} is not a file, a folder or the id of a built-in case")
     if args.build is not None and args.repo is None:
         raise UsageError("--build goes with --repo; releases are installed from the index")
-    if not 0 < args.timeout < math.inf:
-        raise UsageError(f"--timeout takes a positive number of seconds, not {args.timeout:g}")
-    if args.seed < 0:
-        raise UsageError(f"--seed takes a whole number from 0 up, not {args.seed}")
     if args.json and args.json.suffix.lower() == ".py":
         raise UsageError(f"--json would overwrite the Python file {args.json}")
     if args.json:
