@@ -1,0 +1,232 @@
+"""Determinants, solvers, factorisations and norms.
+
+A factor that is fixed only up to sign, phase or order is checked through something that does not depend on those.
+"""
+
+from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, op
+from gradconform.cases.ops.points import CUBE, SQUARE, TALL, VECTOR, WIDE, Points, Shape, arrays, dominant
+
+DEFINITE = ("identity", "diagonal", "repeated")
+REGULAR = (*DEFINITE, "triangular", "pivoted")
+ANY_MATRIX = (*REGULAR, "singular", "rank-one", "zero")
+DISTINCT = ("diagonal",)  # no two eigenvalues or singular values tie
+VECTOR_ORDERS = ("1", "3", "0.5", "-1", "np.inf", "-np.inf")
+MATRIX_ORDERS = ("'fro'", "'nuc'", "2", "-2", "1", "np.inf")
+
+
+def matrices(*special: str, **others: Shape) -> Points:
+    """A square matrix `a`, and any further arguments."""
+    return arrays(*special, a=dominant(), **others)
+
+
+def stacked(*forms: str) -> Calls:
+    """The calls on complex matrices, and on a stack of matrices."""
+    return calls(arrays("complex", a=dominant(CUBE)), *forms, on=EAGER)
+
+
+def oblong(*forms: str) -> tuple[Calls, Calls]:
+    """The calls on tall and wide matrices."""
+    return calls(arrays("complex", a=TALL), *forms, on=EAGER), calls(arrays("complex", a=WIDE), *forms, on=EAGER)
+
+
+SYSTEM = matrices("identity", b=SQUARE)
+COMPLEX_SYSTEM = matrices("identity", "complex", b=SQUARE)
+
+OPERATORS = (
+    op(
+        "linalg.det",
+        calls(matrices(*ANY_MATRIX, "complex")),
+        stacked(),
+        calls(arrays("singular", "zero", "identity", a=dominant((2, 2)))),
+        calls(arrays("singular", "rank-one", "identity", a=dominant((4, 4)))),
+    ),
+    op("linalg.slogdet", calls(matrices(*REGULAR, "complex")), stacked()),
+    in_torch("logdet", calls(matrices(*DEFINITE, "complex"))),
+    op("linalg.inv", calls(matrices(*REGULAR)), stacked()),
+    op(
+        "linalg.pinv",
+        calls(matrices(*REGULAR)),
+        *oblong(),
+        calls(matrices("identity"), "hermitian(a), hermitian=True", on=EAGER),
+    ),
+    op(
+        "linalg.solve",
+        calls(matrices(*REGULAR, "others-zero", b=(3,))),
+        calls(matrices("complex", "first-complex", b=SQUARE), on=EAGER),
+        *(calls(arrays(a=dominant(a), b=b), on=EAGER) for a, b in ((CUBE, (2,)), ((2, 2), CUBE), (CUBE, (1, 2, 2)))),
+        calls(COMPLEX_SYSTEM, "a, b, left=False", on=TORCH),
+    ),
+    op(
+        "linalg.lstsq",
+        calls(arrays("identity", a=TALL, b=(3,)), "f(a, b)[0]"),
+        calls(arrays("complex", a=WIDE, b=(2, 2)), "f(a, b)[0]", on=EAGER),
+        calls(arrays(a=TALL, b=TALL), "f(a, b, driver='gelsd')[:2]", on=TORCH),
+    ),
+    op("linalg.tensorinv", calls(arrays(a=dominant((4, 4))), "a.reshape(4, 2, 2), ind=1"), on=EAGER),
+    op("linalg.tensorsolve", calls(arrays(a=dominant((4, 4)), b=VECTOR), "a.reshape(4, 2, 2), b"), on=EAGER),
+    op("linalg.matrix_power", calls(matrices("identity", "singular", "zero"), "a, 3", "a, 0"), stacked("a, -2")),
+    op("linalg.cond", calls(matrices(*DISTINCT)), calls(matrices("identity"), "a, 'fro'", on=TORCH), on=TORCH + JAX),
+    op(
+        "linalg.cholesky",
+        calls(matrices(*DEFINITE, "complex"), "hermitian(a)"),
+        calls(matrices(), "hermitian(a), upper=True"),
+        stacked("hermitian(a)"),
+    ),
+    op(
+        "linalg.qr",
+        calls(matrices("pivoted")),
+        *oblong(),
+        stacked(),
+        calls(arrays(a=WIDE), "a, mode='complete'"),
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.eigh",
+        calls(matrices(*DISTINCT, "repeated"), "f(hermitian(a))[0][-1]", "projector(f(hermitian(a))[1][:, -1])"),
+        calls(matrices("complex"), "spectral(*f(hermitian(a)))"),
+        calls(matrices("complex"), "f(a, UPLO='U')[0]", "f(a, 'L')[0]", on=AUTOGRAD),
+        stacked("f(hermitian(a), UPLO='U')[0]"),
+    ),
+    op(
+        "linalg.eigvalsh",
+        calls(matrices(*DISTINCT), "hermitian(a)"),
+        calls(matrices("repeated"), "f(hermitian(a))[-1]"),
+        stacked("hermitian(a)"),
+    ),
+    op(
+        "linalg.eig",
+        calls(matrices(*DISTINCT, "triangular", "complex"), "spectral(*f(a))", "xp.abs(f(a + 0.1)[1]).sum()", on=EAGER),
+        calls(matrices(), "symmetric_sum(f(a)[0]) + 0j", on=AUTOGRAD),
+    ),
+    op("linalg.eigvals", calls(matrices(*DISTINCT, "triangular"), "symmetric_sum(f(a)) + 0j")),
+    op(
+        "linalg.svd",
+        calls(matrices(*DISTINCT, "complex"), "rebuilt(*f(a, full_matrices=False))"),
+        calls(matrices(*DISTINCT, "repeated"), "projector(f(a, full_matrices=False)[0][:, 0])"),
+        calls(matrices("complex"), "a, compute_uv=False", on=AUTOGRAD),
+        calls(matrices(), "f(hermitian(a), False, hermitian=True)[1]", on=NUMPY_LIKE),
+        *oblong("polar(*f(a, False))", "rebuilt(*f(a))"),
+    ),
+    op(
+        "linalg.svdvals",
+        calls(matrices(*DISTINCT)),
+        calls(matrices("repeated", "rank-one"), "f(a)[0]"),
+        *oblong(),
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.norm",
+        calls(arrays("one-zeroed", "one", "near-zero", "spread", "complex", x=VECTOR)),
+        calls(arrays("one-zeroed", x=VECTOR), "x, 2", "x, 4"),
+        calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS)),
+        calls(arrays("complex", x=VECTOR), "x, 3", "x, 1", "x, 0", on=EAGER),
+        calls(arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0"),
+        calls(arrays("complex", x=SQUARE), *(f"x, {order}" for order in MATRIX_ORDERS), on=EAGER),
+        calls(arrays("identity", x=SQUARE), "x, ord='nuc'"),
+        calls(
+            arrays(x=CUBE),
+            "x, axis=(0, -1)",
+            "x, 'nuc', (-1, 0)",
+            "x, 'nuc', (2, 0)",
+            "x, 'fro', (1, 0), True",
+            on=EAGER,
+        ),
+    ),
+    op(
+        "linalg.vector_norm",
+        calls(arrays("one-zeroed", x=CUBE), "x, axis=(0, -1), keepdims=True", "x, ord=3, axis=-1"),
+        calls(arrays("one-zeroed", x=VECTOR), "x, ord=1.5", "x, ord=2.5", on=TORCH),
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.matrix_norm",
+        calls(arrays("one-zeroed", x=CUBE)),
+        calls(arrays(x=CUBE), "x, ord=-1, keepdims=True"),
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.expm",
+        calls(arrays("zero", "identity", "singular", "triangular", a=SQUARE)),
+        calls(arrays("complex", a=CUBE), on=TORCH),
+        path="linalg.expm",
+        torch="xp.linalg.matrix_exp",
+        on=TORCH + JAX,
+    ),
+    op("linalg.sqrtm", calls(matrices(*DEFINITE, "triangular", "complex")), path="linalg.sqrtm", on=AUTOGRAD),
+    op("linalg.polar", calls(matrices(*DEFINITE), "a, method='svd'"), path="linalg.polar", on=JAX),
+    op(
+        "linalg.lu",
+        calls(matrices("identity", "pivoted"), "f(a)[1:]"),
+        *oblong("f(a)[1:]"),
+        path="linalg.lu",
+        torch="xp.linalg.lu",
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.lu_factor",
+        calls(matrices("identity", "pivoted"), "f(a)[0]"),
+        path="linalg.lu_factor",
+        torch="xp.linalg.lu_factor",
+        on=TORCH + JAX,
+    ),
+    op(
+        "linalg.lu_solve",
+        calls(SYSTEM, "linalg.lu_factor(a), b, trans=1", on=JAX),
+        calls(
+            COMPLEX_SYSTEM,
+            *(
+                f"*xp.linalg.lu_factor(a), b, left={left}, adjoint={flag}"
+                for left in (True, False)
+                for flag in (True, False)
+            ),
+            on=TORCH,
+        ),
+        path="linalg.lu_solve",
+        torch="xp.linalg.lu_solve",
+    ),
+    op(
+        "linalg.solve_triangular",
+        calls(SYSTEM, "a, b", "a, b, trans='T', lower=True", "a, b, unit_diagonal=True", on=NUMPY_LIKE),
+        calls(matrices("complex", b=(3,)), "a, b, trans='C'", "a, b, 1, True", "a, b, trans='N'", on=AUTOGRAD),
+        calls(COMPLEX_SYSTEM, "a, b, upper=True", "a, b, upper=False, left=False, unitriangular=True", on=TORCH),
+        path="linalg.solve_triangular",
+        torch="xp.linalg.solve_triangular",
+    ),
+    op("linalg.cho_solve", calls(SYSTEM, "(a, True), b"), path="linalg.cho_solve", on=JAX),
+    op(
+        "linalg.solve_sylvester",
+        calls(matrices("identity", "complex", q=SQUARE), "a, a @ a, q"),
+        path="linalg.solve_sylvester",
+        on=AUTOGRAD,
+    ),
+    op(
+        "linalg.solve_banded",
+        calls(matrices(b=(3,)), "(1, 1), a, b", "(2, 0), a, b"),
+        path="linalg.solve_banded",
+        on=AUTOGRAD,
+    ),
+    op("linalg.toeplitz", calls(arrays("complex", x=(3,))), path="linalg.toeplitz", on=JAX),
+    in_torch("cholesky_inverse", calls(matrices(*DEFINITE, "complex"), "a.tril()", "a.triu(), upper=True")),
+    in_torch("cholesky_solve", calls(COMPLEX_SYSTEM, "b, a.tril()", "b, a.triu(), upper=True")),
+    in_torch("triangular_solve", calls(COMPLEX_SYSTEM, "f(b, a)[0]", "f(b, a, False, True, True)[0]")),
+    in_torch("linalg.householder_product", calls(arrays("one", "zero", "complex", tau=(2,), a=TALL), "a, tau")),
+    in_torch(
+        "ormqr", calls(arrays("one", "complex", tau=(2,), a=TALL, b=SQUARE), "a, tau, b", "a, tau, b, False, True")
+    ),
+    in_torch("linalg.vander", calls(arrays("one-zeroed", "zero", "complex", x=VECTOR))),
+    in_torch("renorm", calls(arrays("one-zeroed", "zero", "complex", x=SQUARE), "x, 2, 0, 1.5", "x, 3, -1, 1.5")),
+    in_torch("dist", calls(arrays("one-zeroed", x=VECTOR, y=VECTOR), "x, y", "x, y, 3", "x, y, np.inf")),
+    in_torch(
+        "cdist",
+        calls(
+            arrays("one-zeroed", x=WIDE, y=SQUARE),
+            "x, y",
+            "x, y, 1",
+            "x, y, 3",
+            "x, y, 0.5",
+            "x, y, np.inf",
+            "x, y, compute_mode='use_mm_for_euclid_dist'",
+        ),
+    ),
+    in_torch("pdist", calls(arrays("one-zeroed", x=SQUARE), "x", "x, 1", "x, 1.5", "x, 3", "x, np.inf")),
+)

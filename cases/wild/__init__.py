@@ -1,0 +1,9 @@
+"""The wild suite: silently wrong derivatives that released frameworks give today."""
+
+from gradconform.cases.wild import points, sequences
+from gradconform.core.case import Case
+
+
+def cases() -> list[Case]:
+    """Every case of the suite. Listing them imports no framework."""
+    return [*points.CASES, *sequences.cases()]
