@@ -1,0 +1,84 @@
+"""Standalone scripts that show a finding with only NumPy and the framework: something to paste into a bug report."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gradconform.cases.programs import Program, standalone
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError
+from gradconform.core.results import Result
+from gradconform.discovery import load_suite, suite_names
+from gradconform.registry import framework_of, load_backend
+from gradconform.witness import DERIVATIVES, STENCILS, Witness, find_witness
+
+SETUP = {"jax": 'jax.config.update("jax_enable_x64", True)\n\n'}
+
+
+def write_reproducers(results: Iterable[Result], folder: Path) -> tuple[list[Path], list[str]]:
+    """Write a script for each failure of a built-in case. This imports and runs the frameworks.
+
+    Returns:
+        The scripts, and a line on each failure that has none.
+    """
+    failures = [result for result in results if result.findings]
+    cases = built_in_cases(result for result in failures if result.role != "user")
+    written: list[Path] = []
+    left_out = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for result in failures:
+            witness = witness_of(result, cases)
+            if isinstance(witness, str):
+                left_out.append(f"{result.case} on {result.backend}: {witness}")
+                continue
+            written.append(_free_path(folder, result, written))
+            written[-1].write_text(script(result, witness), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{error.filename or folder} cannot be written: {error.strerror}") from error
+    return written, left_out
+
+
+def built_in_cases(results: Iterable[Result]) -> dict[str, Case]:
+    """By id, the cases of every suite that these results come from."""
+    suites = {result.case.partition("/")[0] for result in results} & set(suite_names())
+    return {case.id: case for suite in sorted(suites) for case in load_suite(suite)}
+
+
+def witness_of(result: Result, cases: dict[str, Case]) -> Witness | str:
+    """The witness of the result's first finding, or why it has none."""
+    case, framework = cases.get(result.case), framework_of(result.backend)
+    if case is None or result.role == "user":
+        return "it is not a built-in case"
+    if not isinstance(case.build, Program):
+        return f"it is not a single call; its code is in {case.build.__module__}"
+    if framework not in DERIVATIVES:
+        return f"scripts are written only for {', '.join(DERIVATIVES)}"
+    witness = find_witness(case, result.findings[0], load_backend(framework))
+    return witness or f"no derivative along a single line shows it in plain {framework}"
+
+
+def script(result: Result, witness: Witness) -> str:
+    """The text of a script that prints the observed number and the right one."""
+    order = len(witness.modes)
+    if witness.step is None:
+        right = f'print("right:   ", {witness.right!r})  # from NumPy, SciPy or mpmath'
+    else:
+        right = f'h = {witness.step!r}\nprint("right:   ", float({STENCILS[order]}))'
+    observed = f'print("observed:", float({witness.derivative()}))'
+    setup = SETUP.get(witness.framework, "")
+    what = ("the value", "the slope", "the curvature")[order]
+    by = f", by {'-over-'.join(witness.modes)} mode" if order else ""
+    head = [f"{result.case}: {result.findings[0].kind} in {result.version}.", f"Prints {what} of along(t) at 0{by}."]
+    comments = "".join(f"# {line}\n" for line in (*head, *filter(None, [result.source])))
+    return comments + standalone(f"{setup}{witness.code()}\n\n\n{observed}\n{right}\n", witness.framework)
+
+
+def _free_path(folder: Path, result: Result, taken: list[Path]) -> Path:
+    """A name that no other script of this run has, even where letter case does not count."""
+    stem = re.sub(r"[^a-z0-9=.-]+", "_", f"{result.case}_{result.backend}".lower())
+    path, count = folder / f"{stem}.py", 1
+    while path in taken:
+        count += 1
+        path = folder / f"{stem}_{count}.py"
+    return path

@@ -1,0 +1,224 @@
+"""Reducing a finding to a function of one real variable, whose derivative anyone can check by differences.
+
+The search shares no code with the checks, so a witness is also a second opinion on the finding.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradconform.cases.programs import Program, define
+from gradconform.core.backend import Backend
+from gradconform.core.case import Case
+from gradconform.core.results import Finding
+from gradconform.core.state import preserved
+
+# A derivative of the function `{}` of one variable, by framework and mode.
+DERIVATIVES = {
+    "torch": {"reverse": "torch.func.grad({})", "forward": "forward({})"},
+    "jax": {"reverse": "jax.grad({})", "forward": "jax.jacfwd({})"},
+    "autograd": {"reverse": "autograd.grad({})", "forward": "autograd.deriv({})"},
+}
+# torch.func takes other branches than `backward` does in some rules, so plain reverse mode is taken without it.
+TORCH_EAGER = {
+    ("reverse",): "torch.autograd.functional.jacobian(along, array(0.0))",
+    ("reverse", "reverse"): "torch.autograd.functional.hessian(along, array(0.0))",
+}
+TORCH_FORWARD = "def forward(f):\n    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]"
+# Five-point differences, by the order of the derivative.
+STENCILS = {
+    1: "(8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)",
+    2: "(16 * (along(h) + along(-h)) - (along(2 * h) + along(-2 * h)) - 30 * along(0.0)) / (12 * h**2)",
+}
+STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+MARGIN = 30  # times the change between neighbouring steps: a smaller discrepancy shows nothing
+FINEST = 1e-7  # relative, and about the least discrepancy that the checks report
+ROUNDING = 1e-11  # what differences leave of a derivative that is 0
+MAX_ATTEMPTS = 200  # pairs of a direction and an output
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A fault, as the derivative at 0 of `along(t)`: one real number of the output as the arguments move."""
+
+    program: Program
+    framework: str
+    modes: tuple[str, ...]  # outermost first; none for a wrong value
+    moves: dict[str, Any]  # the direction of each argument that moves
+    readout: str  # that number, as an expression in the output `out`
+    step: float | None = None  # of the differences that give `right`; None if the case's reference gave it
+    observed: float = np.nan
+    right: float = np.nan
+
+    def code(self) -> str:
+        """Definitions of `fn`, its arguments and `along`."""
+        arguments = self.program.arguments
+        values = {**arguments, **{f"d{name}": move for name, move in self.moves.items()}}
+        data = "\n".join(f"{name} = array({np.asarray(value).tolist()})" for name, value in values.items())
+        moved = ", ".join(f"{name} + t * d{name}" if name in self.moves else name for name in arguments)
+        along = f"def along(t):\n    out = fn({moved})\n    return {self.readout}"
+        helpers = [TORCH_FORWARD] if "forward(" in self.derivative() else []
+        return "\n\n\n".join([self.program.code(self.framework), data, along, *helpers])
+
+    def derivative(self) -> str:
+        """The expression for the observed number."""
+        if self.framework == "torch" and self.modes in TORCH_EAGER:
+            return TORCH_EAGER[self.modes]
+        text = "along"
+        for mode in reversed(self.modes):
+            text = DERIVATIVES[self.framework][mode].format(text)
+        return f"{text}({'array(0.0)' if self.framework == 'torch' else '0.0'})"
+
+
+def find_witness(case: Case, finding: Finding, backend: Backend) -> Witness | None:
+    """The simplest witness that shows the finding, if the case is a program and there is one."""
+    if not isinstance(case.build, Program) or backend.name not in DERIVATIVES:
+        return None
+    with preserved(backend), backend.float64():
+        start = Witness(case.build, backend.name, _modes(finding), {}, "out")
+        outputs = _outputs(define(f"{start.code()}\nvalue = along(0.0)", backend.name)["value"], backend)
+        if finding.kind == "wrong-value":
+            return _wrong_value(start, finding, outputs)
+        if finding.expected_by == "reference":
+            return _against_reference(start, case, outputs)
+        return _search(start, finding, outputs)
+
+
+def _modes(finding: Finding) -> tuple[str, ...]:
+    if finding.kind == "wrong-value":
+        return ()
+    if finding.kind == "wrong-second-order":
+        return tuple(finding.observed_by.split("-over-"))
+    return ("forward",) if finding.kind == "wrong-tangent" else ("reverse",)
+
+
+def _outputs(value: Any, backend: Backend, path: str = "out") -> dict[str, Any]:
+    """The floating arrays in a result, by the expression that reads each."""
+    if isinstance(value, tuple | list):
+        parts = [_outputs(item, backend, f"{path}[{i}]") for i, item in enumerate(value)]
+        return {name: array for part in parts for name, array in part.items()}
+    array = backend.to_numpy(value) if backend.owns(value) else np.asarray(value)
+    return {path: array} if array.dtype.kind in "fc" else {}
+
+
+def _entries(outputs: dict[str, Any]) -> dict[str, float]:
+    """Every real number of the result, by the expression that reads it."""
+    entries = {}
+    for path, array in outputs.items():
+        for index in np.ndindex(array.shape):
+            entry = f"{path}{list(index) or ''}"
+            if np.iscomplexobj(array):
+                entries |= {f"xp.real({entry})": array[index].real, f"xp.imag({entry})": array[index].imag}
+            else:
+                entries[entry] = array[index]
+    return entries
+
+
+def _weighted(outputs: dict[str, Any], power: str = "") -> str:
+    """A sum over the whole result, with weights that differ so that no mix-up of entries cancels."""
+    terms = []
+    for path, array in outputs.items():
+        weights = f"array(np.sqrt(np.arange(1.0, {array.size + 1})).reshape{array.shape or '(())'})"
+        part = f"xp.real((1 + 2j) * {path})" if np.iscomplexobj(array) else path
+        terms.append(f"xp.sum({weights} * {part}{power})")
+    return " + ".join(terms)
+
+
+def _single_moves(program: Program) -> Iterator[dict[str, Any]]:
+    """A unit move of each real coordinate."""
+    for name, values in program.arguments.items():
+        for index, unit in itertools.product(np.ndindex(values.shape), (1, 1j) if np.iscomplexobj(values) else (1,)):
+            move = np.zeros_like(values)
+            move[index] = unit
+            yield {name: move}
+
+
+def _joint_move(program: Program) -> dict[str, Any]:
+    """A move of every entry, in proportion to it unless it is about 0."""
+    random, moves = np.random.RandomState(0), {}
+    for name, values in program.arguments.items():
+        sizes = np.where(np.abs(values) > FINEST, 10 ** np.floor(np.log10(np.abs(values))), 1.0)
+        draws = random.randint(2, 10, values.shape) * random.choice([-1, 1], values.shape)
+        moves[name] = np.round(draws * sizes / 10, 12) * (1 + 2j if np.iscomplexobj(values) else 1)
+    return moves
+
+
+def _search(start: Witness, finding: Finding, outputs: dict[str, Any]) -> Witness | None:
+    """Find a direction that shows the fault in a sum over the outputs, and then one output that shows it alone."""
+
+    def is_named(move: dict[str, Any]) -> bool:
+        return finding.argument in move and (finding.index is None or bool(move[finding.argument][finding.index]))
+
+    moves = sorted(_single_moves(start.program), key=lambda move: not is_named(move))
+    named = sum(map(is_named, moves))
+    moves.insert(named, _joint_move(start.program))
+    entries = [entry for entry, value in _entries(outputs).items() if np.isfinite(value)]
+    # Squares are last. They bring in a rule's derivative with respect to its cotangent.
+    candidates = itertools.chain(
+        ((move, _weighted(outputs)) for move in moves),
+        itertools.product(moves[: named + 1], [*entries, _weighted(outputs, " ** 2")]),
+    )
+    found = _first(replace(start, moves=move, readout=readout) for move, readout in candidates)
+    return found and (_first(replace(found, readout=entry) for entry in entries) or found)
+
+
+def _first(candidates: Iterator[Witness]) -> Witness | None:
+    return next(filter(None, map(_measured, itertools.islice(candidates, MAX_ATTEMPTS))), None)
+
+
+def _evaluator(witness: Witness) -> Callable[..., float]:
+    names = define(f"{witness.code()}\nobserve = lambda: {witness.derivative()}", witness.framework)
+    return lambda expression, **more: float(eval(expression, names | more))
+
+
+def _measured(witness: Witness) -> Witness | None:
+    """The witness with its numbers, if they differ by far more than the differences' own error."""
+    evaluate, order = _evaluator(witness), len(witness.modes)
+    estimates = np.array([_or_nan(evaluate, STENCILS[order], h=step) for step in STEPS])
+    rounding = np.finfo(float).eps * abs(evaluate("along(0.0)")) / np.array(STEPS[1:]) ** order
+    errors = np.nan_to_num(np.abs(np.diff(estimates)) + rounding, nan=np.inf, posinf=np.inf)
+    best = int(np.argmin(errors))
+    try:
+        observed = evaluate("observe()")
+    except Exception:
+        return None
+    right, allowed = float(estimates[best + 1]), MARGIN * errors[best] + ROUNDING
+    if not np.isfinite(allowed) or abs(observed - right) <= allowed + FINEST * abs(right):
+        return None
+    return replace(witness, step=STEPS[best + 1], observed=observed, right=right)
+
+
+def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> float:
+    try:
+        return evaluate(expression, **more)
+    except Exception:  # the step left the function's domain
+        return np.nan
+
+
+def _wrong_value(start: Witness, finding: Finding, outputs: dict[str, Any]) -> Witness | None:
+    if finding.expected_by != "reference" or finding.expected is None or finding.observed is None:
+        return None
+    wanted = re.sub(r"^(.*)\.(real|imag)$", r"xp.\2(\1)", (finding.output or "").replace("output", "out"))
+    if wanted not in _entries(outputs):
+        return None
+    return replace(start, readout=wanted, observed=finding.observed, right=finding.expected)
+
+
+def _against_reference(start: Witness, case: Case, outputs: dict[str, Any]) -> Witness | None:
+    """The entry of the Jacobian that is furthest, relatively, from the reference."""
+    exact = getattr(case.options.reference, "jacobian", None)
+    if exact is None:
+        return None
+    jacobian, measured = exact(*start.program.arguments.values()), []
+    for (row, entry), (column, move) in itertools.product(
+        enumerate(_entries(outputs)), enumerate(_single_moves(start.program))
+    ):
+        if np.isfinite(right := float(jacobian[row, column])) and right:
+            witness = replace(start, moves=move, readout=entry, right=right)
+            measured.append(replace(witness, observed=_evaluator(witness)("observe()")))
+    errors = np.nan_to_num([abs(one.observed / one.right - 1) for one in measured], nan=np.inf)
+    return measured[int(np.argmax(errors))] if errors.max(initial=0.0) > FINEST else None
