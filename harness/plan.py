@@ -104,6 +104,11 @@ class Task:
         return Result(status="error", reason=reason, case=case.id, backend=self.backend, seed=settings.seed, **facts)
 
 
+def family_of(case_id: str) -> str:
+    """The SUITE/NAME that the variants of a case share."""
+    return "/".join(case_id.split("/")[:2])
+
+
 def require_backends(backends: Sequence[str]) -> None:
     """Raise UsageError unless each of these backends can run or, if there are none, some default one."""
     for name in backends:

@@ -11,6 +11,7 @@ from gradconform import toml_files
 from gradconform.core.errors import UsageError
 
 DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
+SECONDS_PER_EXAMPLE = 3.0  # added to that default for each searched input, which is about one more trial
 MAX_TIMEOUT = 1e6  # seconds; the system's timers overflow not far above this
 MAX_SEED = 2**32 - 1  # what NumPy's global generator takes
 
@@ -32,6 +33,7 @@ class Range:
 RANGES = {
     "seed": Range(int, 0, MAX_SEED, f"a whole number from 0 to {MAX_SEED}"),
     "jobs": Range(int, 1, math.inf, "a whole number from 1 up"),
+    "examples": Range(int, 1, 10**6, "a whole number from 1 to 1000000"),
     "timeout": Range(float, 0.001, MAX_TIMEOUT, f"a number of seconds from 0.001 to {MAX_TIMEOUT:.0f}"),
 }
 
@@ -45,7 +47,7 @@ class Project:
     backends: tuple[str, ...] = ()
     seed: int = 0
     jobs: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float | None = None
     expect: Path | None = None
     strict: bool = False
 

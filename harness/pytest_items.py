@@ -35,9 +35,11 @@ class Context:
     def __init__(self, config: pytest.Config) -> None:
         project, option = read_project(config.rootpath), config.option
         self.backends = tuple(option.gradconform_backend or project.backends)
-        self.settings = Settings(seed=project.seed if option.gradconform_seed is None else option.gradconform_seed)
-        if not RANGES["seed"].holds(self.settings.seed):
-            raise UsageError(f"the seed must be {RANGES['seed'].description}")
+        numbers = {"seed": option.gradconform_seed, "examples": option.gradconform_examples}
+        given = {name: value for name, value in numbers.items() if value is not None}
+        if wrong := [name for name, value in given.items() if not RANGES[name].holds(value)]:
+            raise UsageError(f"--gradconform-{wrong[0]} must be {RANGES[wrong[0]].description}")
+        self.settings = Settings.from_options({"seed": project.seed} | given)
         for name in self.backends:
             require(name)
         for name in option.gradconform_suite or ():

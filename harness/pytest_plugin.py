@@ -22,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--gradconform-backend", action="append", metavar="NAME", help="run cases on this backend; repeatable")
     option("--gradconform-suite", action="append", metavar="NAME", help="collect this built-in suite too; repeatable")
     option("--gradconform-seed", type=int, metavar="N", help="the seed of every case")
+    option("--gradconform-examples", type=int, metavar="N", help="also search N other inputs of every case")
     option("--gradconform-expect", metavar="FILE", help="a TOML file of known failures")
     option("--gradconform-strict", action="store_true", default=None, help="fail an inconclusive case")
     option("--gradconform-json", metavar="FILE", help="write the run file that `gradconform report` reads")

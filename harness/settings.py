@@ -9,6 +9,9 @@ class Settings:
     """Each field is a keyword of `run_case`, and an option of `gradconform run` with the same name."""
 
     seed: int = 0
+    examples: int = 0
+    check: tuple[str, ...] = ()
+    after_import: tuple[str, ...] = ()
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Settings":

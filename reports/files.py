@@ -40,6 +40,14 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error
 
 
+def check_folder(path: Path) -> None:
+    """Raise UsageError unless the folder is there to write in, or can be made."""
+    try:
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, (path, *path.absolute().parents)))).close()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be used as a folder: {error.strerror}") from error
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Replace the file in one step, so that a reader never sees part of it and a failure leaves the old one."""
     try:

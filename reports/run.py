@@ -116,7 +116,10 @@ class Run:
         """The frameworks, the interpreter and the settings, in one line."""
         environment = self.environment
         parts = [*self.frameworks, environment.python and f"Python {environment.python}", environment.platform]
-        return ", ".join(filter(None, [*parts, *(f"{name} {value}" for name, value in self.settings.items() if value)]))
+        for name, value in self.settings.items():
+            values = value if isinstance(value, list | tuple) else [value] * bool(value)
+            parts += [f"{name.replace('_', '-')} {one}" for one in values]
+        return ", ".join(filter(None, parts))
 
 
 def count_outcomes(records: Iterable[Record]) -> dict[Outcome, int]:

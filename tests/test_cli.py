@@ -41,6 +41,15 @@ def test_replay_command_gives_that_result_alone(capfd):
     assert (saved()["lost"]["findings"], saved()["lost"]["seed"]) == (first["findings"], 7)
 
 
+def test_settings_reach_the_checks_the_replay_command_and_the_run_file(capfd):
+    write_cases("model.py", fine="good")
+    options = ["--seed", "2", "--examples", "3", "--check", "host-read"]
+    assert command(capfd, "run", "model.py", *options, "--json", "run.json").code == 0
+    assert saved()["fine"]["replay"].split()[-len(options) :] == options
+    assert "host-read" in {*saved()["fine"]["checked"], *saved()["fine"]["not_checked"]}
+    assert json.loads(Path("run.json").read_text())["settings"] == {"seed": 2, "examples": 3, "check": ["host-read"]}
+
+
 def test_inconclusive_fails_only_when_strict(capfd):
     write_cases("model.py", corner="kink")
     assert command(capfd, "run", "model.py").code == 0
@@ -101,6 +110,9 @@ def test_a_case_for_a_mode_runs_on_it_by_default(capfd):
         ("model.py --json absent/run.json", "there is no folder absent"),
         ("model.py --html .", "it is a folder"),
         ("model.py --json out --csv out", "would overwrite the file for --json"),
+        ("model.py --reproducers notes.txt", "notes.txt cannot be used as a folder"),
+        ("model.py --check nope", "invalid choice"),
+        ("model.py --after-import nope.rules", "there is no module named 'nope'"),
         ("--json model.py", "names a Python file"),
     ],
 )

@@ -114,6 +114,18 @@ def test_verdicts_do_not_depend_on_jobs_or_order(capfd):
     assert runs[0] == runs[1]
 
 
+def test_variants_of_a_case_share_a_worker(capfd):
+    variants = """
+        def variant(family):
+            return gradconform.case(backends="autograd")(
+                lambda xp: (lambda x: (HERE / f"{family}.{os.getpid()}").touch() or x, X)
+            )
+        first, second = ([variant(family) for _ in range(4)] for family in ("first", "second"))
+    """
+    assert command(capfd, "run", write_cases("model.py", variants), "--jobs", 2).code == 0
+    assert [len(list(Path().glob(f"{family}.*"))) for family in ("first", "second")] == [1, 1]
+
+
 def test_workers_are_reused(capfd):
     write_cases("model.py", "with (HERE / 'imports').open('a') as f: f.write('x')", **dict.fromkeys("abcdef", "good"))
     assert command(capfd, "run", "model.py", "--jobs", 2).code == 0
@@ -131,6 +143,20 @@ def test_interruption_keeps_finished_results_and_leaves_no_process(hanging_run, 
     assert {name: result["status"] for name, result in saved().items()} == {"before": "pass"}
     assert json.loads(Path("run.json").read_text())["unfinished"] == 2
     eventually(lambda: all(map(is_gone, pids)))
+
+
+def test_ctrl_c_while_a_worker_is_starting_is_quiet():
+    Path("slow").mkdir()
+    Path("slow/sitecustomize.py").write_text(
+        "import pathlib, sys, time\n"
+        "if '--multiprocessing-fork' in sys.orig_argv: pathlib.Path('starting').touch(), time.sleep(600)"
+    )
+    arguments = [sys.executable, "-m", "gradconform", "run", write_cases("model.py", fine="good")]
+    environment = os.environ | {"PYTHONPATH": "slow"}
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, env=environment, start_new_session=True) as run:
+        eventually(Path("starting").exists)
+        os.killpg(run.pid, signal.SIGINT)
+        assert (run.communicate(timeout=PATIENCE)[1], run.returncode) == (b"", 130)
 
 
 def test_workers_do_not_outlive_a_killed_run(hanging_run):

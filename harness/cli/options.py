@@ -8,7 +8,7 @@ from typing import Any
 
 from gradconform.discovery import suite_names
 from gradconform.plan import DEFAULT_SUITE
-from gradconform.project import RANGES, read_project
+from gradconform.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
@@ -55,4 +55,6 @@ def apply_defaults(args: argparse.Namespace) -> None:
     for name, value in defaults.items():
         if getattr(args, name, None) in (None, []):
             setattr(args, name, value)
+    if args.timeout is None:
+        args.timeout = min(DEFAULT_TIMEOUT + SECONDS_PER_EXAMPLE * (getattr(args, "examples", 0) or 0), MAX_TIMEOUT)
     args.suites = list(dict.fromkeys(args.suites or ([] if args.paths else [DEFAULT_SUITE])))

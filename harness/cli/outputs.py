@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gradconform.core.errors import UsageError
 from gradconform.reports import junit, markdown, runfile, spreadsheet, webpage
@@ -30,12 +31,13 @@ FORMATS = {
 }
 
 
-def add_output_options(parser: argparse.ArgumentParser) -> None:
-    """Add an option for each format, and one for the terminal."""
+def add_output_options(parser: argparse.ArgumentParser) -> Any:
+    """Add an option for each format, and one for the terminal. Returns their group."""
     group = parser.add_argument_group("output")
     for name, format in FORMATS.items():
         group.add_argument(f"--{name}", type=Path, metavar="FILE", help=format.description)
     group.add_argument("-v", "--verbose", action="store_true", help="show every case, and every finding in full")
+    return group
 
 
 def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path]) -> None:

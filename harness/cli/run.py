@@ -5,7 +5,7 @@ import re
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,17 @@ from gradconform.cli import exit_codes
 from gradconform.cli.options import add_case_options, apply_defaults, number
 from gradconform.cli.outputs import add_output_options, check_outputs, write_outputs
 from gradconform.core.errors import UsageError
+from gradconform.core.options import CHECK_NAMES
 from gradconform.environment import current_environment
 from gradconform.expectations.entries import Entry, read_entries
 from gradconform.expectations.judge import Judge, shipped_entries
 from gradconform.expectations.update import Update
 from gradconform.plan import Listing, Shard, Task, idle_warnings, matching, plan, require_backends
 from gradconform.project import DEFAULT_TIMEOUT
-from gradconform.reports.files import check_writable
+from gradconform.reports.files import check_folder, check_writable
 from gradconform.reports.run import Record, Run, plural
 from gradconform.reports.terminal import make_console, show_run
+from gradconform.reports.text import one_line
 from gradconform.settings import Settings
 from gradconform.workers.pool import Pool, usable_cores
 from gradconform.workers.process import Stopped
@@ -42,8 +44,12 @@ def add_parser(subparsers: Any) -> None:
         epilog="Exit codes: 0, all as expected; 1, something is not; 2, wrong usage, or nothing was checked.",
     )
     add_case_options(parser)
-    option = parser.add_argument_group("running").add_argument
+    option = parser.add_argument_group("checking").add_argument
     option("--seed", type=number("seed"), metavar="N", help="for every random choice (default: 0)")
+    option("--examples", type=number("examples"), metavar="N", help="also search N other inputs and call sequences")
+    option("--check", action="append", choices=CHECK_NAMES, metavar="NAME", help="add a check, such as host-read")
+    option("--after-import", action="append", metavar="MODULE", help="compare runs with and without this import")
+    option = parser.add_argument_group("running").add_argument
     option("--jobs", type=number("jobs"), metavar="N", help="worker processes (default: one for each core)")
     option(
         "--timeout", type=number("timeout"), metavar="SECONDS", help=f"for each result (default: {DEFAULT_TIMEOUT:g})"
@@ -54,7 +60,8 @@ def add_parser(subparsers: Any) -> None:
     option("--update-expect", action="store_true", help="write or update that file so that this run is as expected")
     option("--strict", action=argparse.BooleanOptionalAction, help="let an inconclusive result fail the run")
     option("--git-bisect", action="store_true", help="exit 0 for good, 1 for bad and 125 for untestable")
-    add_output_options(parser)
+    option = add_output_options(parser).add_argument
+    option("--reproducers", type=Path, metavar="DIR", help="a standalone script for each finding in `ops` and `wild`")
     parser.set_defaults(handler=run)
 
 
@@ -63,16 +70,15 @@ def run(args: argparse.Namespace) -> int:
     apply_defaults(args)
     require_backends(args.backends)
     check_outputs(args, [*args.paths, *filter(None, [args.expect])])
+    if args.reproducers:
+        check_folder(args.reproducers)
     entries = _entries(args)
     pool = Pool(Settings.from_options(vars(args)), args.timeout)
-    with _calling_on_signal(pool.stop) as signals:
-        try:
-            with pool:
-                cases = pool.list_cases(args.paths, args.suites)
-                outcome, failure = _execute(args, pool, cases, entries)
-        except Stopped:  # while the cases were being imported
-            return exit_codes.after_signal(signals[0])
+    with _calling_on_signal(pool.stop) as signals, suppress(Stopped), pool:
+        outcome, failure = _execute(args, pool, pool.list_cases(args.paths, args.suites), entries)
         _publish(args, outcome)
+        if args.reproducers:
+            _write_reproducers(pool, outcome, args.reproducers)
     if signals:
         return exit_codes.after_signal(signals[0])
     if failure:
@@ -109,9 +115,7 @@ def _execute(
         for record in _with_progress(pool.run(tasks, judge, args.jobs or usable_cores()), len(tasks)):
             finished[record.key] = record
         if pool.misuses:
-            raise UsageError(
-                "\n".join(text if name in text else f"{name}: {text}" for name, text in pool.misuses.items())
-            )
+            raise _misuse(pool.misuses)
         if args.update_expect and len(finished) == len(tasks):
             judge, finished = _update(args.expect, judge, cases, {task.key: finished[task.key] for task in tasks})
     except UsageError as error:
@@ -129,6 +133,12 @@ def _execute(
         name=args.json.stem if args.json else "run",
     )
     return outcome, failure
+
+
+def _misuse(messages: dict[str, str]) -> UsageError:
+    """One error for all the cases that could not be used, with each distinct message once."""
+    first_cases = {message: case for case, message in reversed(messages.items())}
+    return UsageError("\n".join(text if case in text else f"{case}: {text}" for text, case in first_cases.items()))
 
 
 def _update(
@@ -154,6 +164,13 @@ def _publish(args: argparse.Namespace, outcome: Run) -> None:
         write_outputs(args, [outcome])
     finally:
         show_run(make_console(), outcome, verbose=args.verbose)
+
+
+def _write_reproducers(pool: Pool, outcome: Run, folder: Path) -> None:
+    scripts, gaps = pool.write_reproducers([record.result for record in outcome.records], folder)
+    console = make_console()
+    for line in [*gaps, f"Wrote {plural(len(scripts), 'reproducer')} to {folder}"]:
+        console.print(one_line(line))
 
 
 def _with_progress(records: Iterator[Record], total: int) -> Iterator[Record]:

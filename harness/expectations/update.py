@@ -12,7 +12,7 @@ from gradconform import toml_files
 from gradconform.core.errors import UsageError
 from gradconform.expectations.entries import HEADER, SCHEMA, Entry, Patterns, parse_entries, version_of
 from gradconform.expectations.judge import Judge
-from gradconform.plan import Origin, Task
+from gradconform.plan import Origin, Task, family_of
 from gradconform.reports.files import write_atomically
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import Record
@@ -85,9 +85,8 @@ class Update:
             package = overridden.package if overridden else ""
             versioned = origin.suite or (overridden and overridden.versions)
             version = version_of(result, self.packages, package) if versioned else None
-            family = "/".join(result.case.split("/")[:2])
             pin = f"=={version.public}" if version else ""
-            groups[family, result.backend, pin, package, diagnosis(result)].append(record)
+            groups[family_of(result.case), result.backend, pin, package, diagnosis(result)].append(record)
         return [_table(members, *key[1:]) for key, members in groups.items()]
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,7 +48,8 @@ _state = _State()
 def start(printed_path: str, stacks_path: str) -> None:
     """Detach from the terminal. Results go back on the executor's own pipe, so nothing printed can spoil them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "setsid"):
+    if os.name == "posix":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         os.setsid()  # so that the processes a case starts can be ended with it
     printed = os.open(printed_path, os.O_WRONLY | os.O_APPEND)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -56,6 +59,7 @@ def start(printed_path: str, stacks_path: str) -> None:
             reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
     _state.stacks = os.open(stacks_path, os.O_WRONLY | os.O_APPEND)
     _state.folder = os.getcwd()
+    sys.path.append(_state.folder)
     faulthandler.enable(_state.stacks, all_threads=False)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -72,13 +76,17 @@ def limited(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
             sys.stdout.flush()
 
 
-def list_cases(paths: Sequence[str], suites: Sequence[str], seed: int) -> list[Listing]:
+def list_cases(paths: Sequence[str], suites: Sequence[str], settings: Settings) -> list[Listing]:
     """Import the cases of a run, and describe them."""
-    _seed_globals(seed)
+    _seed_globals(settings.seed)
     for suite in suites:
         _load(Origin(suite=suite))
     for file, cases in cases_by_file(paths).items():
         _state.cases[Origin(path=str(file))] = {case.id: case for case in cases}
+    for module in settings.after_import:  # each case would say so too, but only after starting two interpreters
+        package = module.partition(".")[0]
+        if package.isidentifier() and package not in sys.modules and find_spec(package) is None:
+            raise UsageError(f"--after-import {module}: there is no module named {package!r}")
     return [Listing.of(case, origin) for origin, cases in _state.cases.items() for case in cases.values()]
 
 
@@ -120,6 +128,13 @@ def check(task: Task, settings: Settings) -> Result:
         return task.error(settings, reason, traceback="".join(report.format()))
 
 
+def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list[str]]:
+    """Write standalone scripts for these results."""
+    from gradconform.reproducers import write_reproducers
+
+    return write_reproducers(results, folder)
+
+
 def _load(origin: Origin) -> None:
     cases = load_suite(origin.suite) if origin.suite else next(iter(cases_by_file([origin.path]).values()))
     _state.cases[origin] = {case.id: case for case in cases}
@@ -135,6 +150,6 @@ def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    if hasattr(os, "killpg"):
+    if os.name == "posix":
         os.killpg(0, signal.SIGKILL)
     os._exit(1)

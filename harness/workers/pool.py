@@ -1,19 +1,23 @@
 """Running many tasks on several workers, and confirming each surprise in a fresh process."""
 
+import math
 import os
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from queue import LifoQueue
+from queue import LifoQueue, SimpleQueue
 from threading import Semaphore
 
 from gradconform.core.errors import UsageError, summarise
+from gradconform.core.results import Result
 from gradconform.expectations.judge import Judge
-from gradconform.plan import Listing, Origin, Task
+from gradconform.plan import Listing, Origin, Task, family_of
+from gradconform.project import MAX_TIMEOUT
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import Record
 from gradconform.settings import Settings
@@ -69,9 +73,7 @@ class Pool:
     def list_cases(self, paths: Sequence[str], suites: Sequence[str]) -> list[Listing]:
         """The cases in these files and suites. A worker imports them, since an import can crash or hang too."""
         try:
-            cases = self._first.call(
-                self.timeout + IMPORT_SECONDS, inside.list_cases, paths, suites, self.settings.seed
-            )
+            cases = self._first.call(self.timeout + IMPORT_SECONDS, inside.list_cases, paths, suites, self.settings)
         except Died as death:
             what = ", ".join([*paths, *suites])
             raise UsageError(f"{what} cannot be imported: {death}\n{death.stack or self._first.printed()}") from death
@@ -83,31 +85,43 @@ class Pool:
         jobs = min(jobs, len(tasks))
         for worker in (*(self._cleanup.enter_context(self._worker()) for _ in range(jobs - 1)), self._first):
             self._idle.put(worker)
-        failure = None
+        finished: SimpleQueue[Record | None] = SimpleQueue()  # None marks the end of a batch
         with ThreadPoolExecutor(jobs) as threads:
+            futures = [threads.submit(self._run_batch, batch, judge, finished.put) for batch in _batches(tasks, jobs)]
             try:
-                for future in as_completed([threads.submit(self._on_idle_worker, task, judge) for task in tasks]):
-                    try:
-                        yield future.result()
-                    except Stopped:
-                        continue
-                    except UsageError as error:
-                        failure = failure or error
-                        self.stop()
-            finally:
+                for _ in futures:
+                    yield from iter(finished.get, None)
+            except BaseException:
                 self.stop()
-        if failure:
-            raise failure
+                raise
+        for future in futures:
+            future.result()
+
+    def write_reproducers(self, results: Sequence[Result], folder: Path) -> tuple[list[Path], list[str]]:
+        """The scripts written, and a line on each finding that got none. Writing one runs its framework."""
+        failures = sum(result.status == "fail" for result in results)
+        seconds = min(IMPORT_SECONDS + self.timeout * failures, MAX_TIMEOUT)
+        try:
+            with self._worker() as fresh:
+                return fresh.call(seconds, inside.reproduce, results, folder)
+        except Died as death:
+            raise UsageError(f"the reproducers could not all be written: {death}") from death
 
     def _worker(self) -> Worker:
         return Worker(self._scratch, lambda: self._stopping)
 
-    def _on_idle_worker(self, task: Task, judge: Judge) -> Record:
+    def _run_batch(self, batch: Sequence[Task], judge: Judge, deliver: Callable[[Record | None], None]) -> None:
         worker = self._idle.get()
         try:
-            return self._confirmed(worker, task, judge)
+            with suppress(Stopped):
+                for task in batch:
+                    deliver(self._confirmed(worker, task, judge))
+        except BaseException:
+            self.stop()
+            raise
         finally:
             self._idle.put(worker)
+            deliver(None)
 
     def _confirmed(self, worker: Worker, task: Task, judge: Judge) -> Record:
         """The task's record. Where a fresh process disagrees it counts, so that order cannot change a verdict."""
@@ -115,7 +129,8 @@ class Pool:
         first = self._attempt(worker, task, judge, self._origins)
         undecided = bool(task.case.origin.path) and first.outcome in ("inconclusive", "unsupported")
         was_alone = not history and len(self._origins) == 1
-        if not (first.unexpected or undecided) or (was_alone and first.result.seconds >= self.timeout):
+        settled = task.case.id in self.misuses or (was_alone and first.result.seconds >= self.timeout)
+        if settled or not (first.unexpected or undecided):
             return first
         try:
             with self._worker() as fresh:
@@ -176,6 +191,15 @@ class Pool:
             return worker.call(*arguments)
         except Died as death:
             raise UsageError(f"{task} cannot be loaded: {death}\n{death.stack or worker.printed()}") from death
+
+
+def _batches(tasks: Sequence[Task], jobs: int) -> list[list[Task]]:
+    """The variants of one case on one backend go to one worker, which then compiles their kernels only once."""
+    families: dict[tuple[str, str], list[Task]] = defaultdict(list)
+    for task in tasks:
+        families[family_of(task.case.id), task.backend].append(task)
+    most = math.ceil(len(tasks) / jobs)  # so that one large family still keeps every worker busy
+    return [family[start : start + most] for family in families.values() for start in range(0, len(family), most)]
 
 
 @contextmanager

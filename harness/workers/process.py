@@ -4,10 +4,10 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.context import SpawnContext, SpawnProcess
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,7 +77,8 @@ class Worker:
             self._executor = ProcessPoolExecutor(1, self._spawner, inside.start, paths)
         overran = False
         with suppress(BrokenProcessPool):
-            future = self._executor.submit(inside.limited, seconds, function, *arguments)
+            with _ctrl_c_held():
+                future = self._executor.submit(inside.limited, seconds, function, *arguments)
             if not (overran := not self._await(future, seconds + GRACE_SECONDS)):
                 return future.result()
         raise self._post_mortem(seconds, overran)
@@ -96,7 +97,7 @@ class Worker:
         if executor is None or process is None or process.pid is None:
             return None
         process.kill()
-        if hasattr(os, "killpg"):
+        if os.name == "posix":
             with suppress(ProcessLookupError, PermissionError):  # the group is empty, or holds only the dead
                 os.killpg(process.pid, signal.SIGKILL)
         executor.shutdown()
@@ -130,6 +131,19 @@ class Worker:
         else:
             reason = f"the process exited with code {code}"
         return Died(reason, _own_frames(stack)[:STACK_BYTES], timed_out=timed_out)
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """A process started in here inherits the block, so Ctrl-C cannot make it print a traceback as it starts up."""
+    if os.name != "posix":
+        yield
+        return
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def _signal_name(number: int) -> str:
