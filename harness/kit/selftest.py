@@ -1,0 +1,63 @@
+"""Running the probes of the self-test."""
+
+from gradconform.core.backend import Backend
+from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.state import preserved
+from gradconform.kit import arrays, derivatives, portable
+from gradconform.kit.probe import Broken, Probe
+from gradconform.registry import load_backend
+
+# Every other probe relies on the first group, so after a fault there they would only echo it.
+STAGES = (arrays.PROBES, (*derivatives.PROBES, *portable.PROBES))
+
+
+def self_test(backend: str | Backend) -> dict[str, str]:
+    """Check that an adapter keeps the backend protocol, on problems with known answers.
+
+    Args:
+        backend: A registered name, an import string (`module:Class`) or an instance.
+
+    Returns:
+        The optional features that the adapter lacks, each with its reason.
+
+    Raises:
+        AssertionError: The adapter breaks the protocol. The message lists each fault.
+        UsageError: The adapter cannot be loaded.
+    """
+    __tracebackhide__ = True
+    adapter = load_backend(backend) if isinstance(backend, str) else backend
+    if not isinstance(adapter, Backend):
+        raise UsageError(f"self_test takes a backend's name or an instance of Backend, not {adapter!r}")
+    lacking: dict[str, str] = {}
+    faults = _misnamed(adapter, backend)
+    for probes in STAGES:
+        if not faults:
+            faults = [f"{probe.name}: {fault}" for probe in probes if (fault := _run(probe, adapter, lacking))]
+    if faults:
+        raise AssertionError("\n  ".join([f"{type(adapter).__name__} breaks the backend protocol:", *faults]))
+    return lacking
+
+
+def _misnamed(adapter: Backend, asked_for: str | Backend) -> list[str]:
+    name = getattr(adapter, "name", None)
+    if not (isinstance(name, str) and name):
+        return ["name: it must be FRAMEWORK or FRAMEWORK-MODE"]
+    if isinstance(asked_for, str) and ":" not in asked_for and name != asked_for:
+        return [f"name: it is {name!r}, but the entry point is {asked_for!r}"]
+    return []
+
+
+def _run(probe: Probe, adapter: Backend, lacking: dict[str, str]) -> str:
+    """The probe's fault, or an empty string."""
+    try:
+        with preserved(adapter), adapter.float64():
+            probe.run(adapter)
+    except Broken as broken:
+        return str(broken)
+    except Exception as error:
+        if not (isinstance(error, Unsupported) or adapter.is_gap(error)):
+            return f"raised {summarise(error)}" + " (raise Unsupported for a missing feature)" * probe.optional
+        if not probe.optional:
+            return f"every backend needs this, but: {summarise(error)}"
+        lacking[probe.name] = summarise(error)
+    return ""
