@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from unittest import mock
 
 import hypothesis
@@ -20,7 +20,6 @@ from gradconform.core.results import Finding
 T = TypeVar("T")
 
 DRAWS_PER_EXAMPLE = 20  # a domain that holds less than one draw in this many needs a strategy
-SHRINKS = 100  # candidates judged while shrinking; a count and not a time, so that the result replays
 
 
 @dataclass(frozen=True)
@@ -43,20 +42,28 @@ class Exploration(Generic[T]):
     failure: tuple[T, Finding] | None = None
 
 
+class Budget(NamedTuple):
+    """Counts and not times, so that a result replays."""
+
+    examples: int
+    shrinks: int  # candidates judged while shrinking
+
+
 class _Stop(BaseException):
     """Not an Exception, which Hypothesis would take for a failure to shrink."""
 
 
 def explore(
-    strategy: SearchStrategy[T], judge: Callable[[T], Outcome], key: Callable[[T], Any], count: int, seed: int
+    strategy: SearchStrategy[T], judge: Callable[[T], Outcome], key: Callable[[T], Any], budget: Budget, seed: int
 ) -> Exploration[T]:
-    """Judge `count` different examples, and shrink the first that fails to a simpler one with the same kind of fault.
+    """Judge different examples, and shrink the first that fails to a simpler one with the same kind of fault.
 
     Examples with the same `key` are judged once, so a function with a memory cannot look flaky to Hypothesis.
     """
-    tally: Exploration[T] = Exploration(count)
+    tally: Exploration[T] = Exploration(budget.examples)
     outcomes: dict[Any, Outcome] = {}
-    draws, shrinks = iter(range(DRAWS_PER_EXAMPLE * count)), iter(range(SHRINKS))
+    most_draws = DRAWS_PER_EXAMPLE * budget.examples
+    draws, shrinks = iter(range(most_draws)), iter(range(budget.shrinks))
 
     def fails(example: T) -> bool:
         name = key(example)
@@ -77,7 +84,7 @@ def explore(
 
     try:
         with _isolated(), suppress(NoSuchExample, Unsatisfiable):
-            hypothesis.find(strategy, fails, settings=_settings(DRAWS_PER_EXAMPLE * count), random=Random(seed))
+            hypothesis.find(strategy, fails, settings=_settings(most_draws), random=Random(seed))
     except _Stop as stop:
         if stop.__cause__:
             raise stop.__cause__ from None
@@ -121,6 +128,10 @@ def _settings(draws: int) -> hypothesis.settings:
     )
 
 
+def _no_constant(*_: Any, **__: Any) -> None:
+    return None
+
+
 @contextmanager
 def _isolated() -> Iterator[None]:
     """Hides the search from a Hypothesis test that is running, and from Hypothesis's pytest plugin.
@@ -132,6 +143,6 @@ def _isolated() -> Iterator[None]:
         control._current_build_context.with_value(None),
         statistics.collector.with_value(None),
         reporting.with_reporter(lambda _: None),
-        mock.patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None, create=True),
+        mock.patch.object(HypothesisProvider, "_maybe_draw_constant", _no_constant, create=True),
     ):
         yield

@@ -19,10 +19,11 @@ from gradconform.core.trial import Trial
 from gradconform.search.display import show_arguments, show_point
 from gradconform.search.domain import Domain
 from gradconform.search.example import Example, Recordings, first_finding, judge, moved
-from gradconform.search.explorer import Exploration, Outcome, explore
+from gradconform.search.explorer import Budget, Exploration, Outcome, explore
 from gradconform.search.points import points
 from gradconform.search.simplify import simplify
 
+SHRINKS = 100  # each costs two trials; the default strategy seldom needs half as many
 OUTSIDE = Outcome(doubt="It is outside the domain.", outside=True)
 ADVICE = "If the function is not meant for such an input, say so with domain=."
 
@@ -37,7 +38,7 @@ class GeneratedInputs:
     def search(self) -> Exploration[Any]:
         given = self._given
         strategy = points(given.function.inputs, given.point, self._domain)
-        tally = explore(strategy, self._judge, _digest, given.options.examples, given.seed)
+        tally = explore(strategy, self._judge, _digest, Budget(given.options.examples, SHRINKS), given.seed)
         if tally.failure:
             point, finding = self._simplest(*tally.failure)
             binding = moved(given.binding, point)
@@ -77,7 +78,7 @@ class DrawnInputs:
     def search(self) -> Exploration[Any]:
         given = self._given
         with given.backend.float64():  # NumPy's float64 must not be narrowed on its way into the framework
-            tally = explore(self._strategy, self._judge, self._key, given.options.examples, given.seed)
+            tally = explore(self._strategy, self._judge, self._key, Budget(given.options.examples, SHRINKS), given.seed)
             if tally.failure:
                 args, finding = self._arguments(tally.failure[0]), tally.failure[1]
                 binding = self._bind(args)

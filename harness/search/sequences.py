@@ -18,10 +18,11 @@ from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 from gradconform.search.domain import Domain
 from gradconform.search.example import moved
-from gradconform.search.explorer import Exploration, Outcome, explore
+from gradconform.search.explorer import Budget, Exploration, Outcome, explore
 
 NAMES = "ABCDEF"  # of the inputs: more than a small cache holds
-LONGEST = 24  # calls in a sequence
+MOST_RUNS, LONGEST_RUN = 5, 6  # a sequence is up to 30 calls
+SHRINKS = 500  # a sequence costs a small part of a trial
 COTANGENTS = "uv"
 ADVICE = "Look for state outside the rule's own context or residuals: a global, an attribute, a shared buffer."
 FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice": ADVICE}
@@ -157,11 +158,10 @@ class Sequences:
         actions: list[Action] = ["evaluate", "forward", "pull", "forward", "pull"]
         actions += ["update"] if self._can_update() else []
         steps = st.builds(Step, st.sampled_from(actions), st.integers(0, len(NAMES) - 1), st.booleans())
-        # Lists are short on average, and a deep history needs long ones. The short kind is there to shrink to.
-        sequences = st.integers(0, 2).flatmap(
-            lambda n: st.lists(steps, min_size=1 + n * LONGEST // 4, max_size=LONGEST)
-        )
-        return explore(sequences, self._judge, tuple, count, self._given.seed)
+        # A list of lists, since one list is mostly too short for a deep history.
+        runs = st.lists(st.lists(steps, min_size=1, max_size=LONGEST_RUN), min_size=1, max_size=MOST_RUNS)
+        sequences = runs.map(lambda runs: [step for run in runs for step in run])
+        return explore(sequences, self._judge, tuple, Budget(count, SHRINKS), self._given.seed)
 
     def _judge(self, steps: list[Step]) -> Outcome:
         try:
