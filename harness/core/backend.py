@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.errors import Unsupported
+from gradconform.core.meter import Meter
 
 if TYPE_CHECKING:
     from gradconform.core.location.protocol import Locator
@@ -99,6 +100,10 @@ class Backend(ABC):
     def locator(self) -> "Locator | None":
         """What traces a fault to its source line, if the adapter has that."""
         return None
+
+    def meter(self) -> Meter:
+        """The instruments of the resource checks and of import interference."""
+        raise Unsupported(f"{self.name} has no instruments for memory, work or rules")
 
     def float64(self) -> AbstractContextManager[Any]:
         """A context in which float64 arrays can be made."""

@@ -1,17 +1,19 @@
 """A case: a builder of a function and its arguments, and what is known about them."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gradconform.core.errors import UsageError
-from gradconform.core.options import Options
+from gradconform.core.options import CASE_CHECKS, DEFAULT_CHECKS, Options
 from gradconform.core.results import KINDS, Kind, Role
 
 Built = tuple[Callable[..., Any], tuple[Any, ...]]
-Builder = Callable[..., Built]
+Change = Callable[[], object]
+Changing = tuple[Callable[..., Any], tuple[Any, ...], Change]
+Builder = Callable[..., Built | Changing]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,19 +30,53 @@ class Case:
     role: Role = "user"
     summary: str = ""
     rebuilds: bool = True  # false when the builder only hands over a function that exists already, as in `check`
+    size: int | None = None  # which of the declared sizes to build, if not the first
 
     def allows(self, backend: str) -> bool:
         """Whether the case can run on this backend. Naming a framework allows its modes too."""
         return self.backends is None or backend in self.backends or backend.partition("-")[0] in self.backends
 
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """The names of the checks to run."""
+        options = self.options
+        default: tuple[str, ...] = CASE_CHECKS if self.rebuilds else DEFAULT_CHECKS
+        if options.sizes and options.order is None:
+            default += ("cost-blowup",)
+        chosen = ("default",) if options.checks is None else options.checks
+        return tuple(name for item in chosen for name in (default if item == "default" else (item,)))
+
     def __call__(self, xp: Any) -> Built:
         """Build the function and its arguments afresh."""
-        built = self.build(xp) if inspect.signature(self.build).parameters else self.build()
-        if not (isinstance(built, tuple) and len(built) == 2 and callable(built[0])):
+        return self.parts(xp)[:2]
+
+    def parts(self, xp: Any) -> tuple[Callable[..., Any], tuple[Any, ...], Change | None]:
+        """Build the function, its arguments and its change of outside state afresh."""
+        built = self.build(*self._builder_arguments(xp))
+        if not (isinstance(built, tuple) and len(built) in (2, 3) and callable(built[0])):
             raise UsageError(f"case {self.id} must return (function, arguments), not {type(built).__name__}")
-        if not isinstance(built[1], tuple | list):
-            raise UsageError(f"case {self.id} must return its arguments as a tuple: write (x,) for a single one")
-        return built[0], tuple(built[1])
+        fn, args, change = (*built, None)[:3]
+        if self.size is not None and isinstance(self.options.sizes, Mapping):
+            args = self.options.sizes[self.size]
+        if not isinstance(args, tuple | list):
+            raise UsageError(f"{self._name} must give its arguments as a tuple: write (x,) for a single one")
+        if change is not None and not callable(change):
+            raise UsageError(f"{self._name} returns a third item, which must be a function that changes outside state")
+        return fn, tuple(args), change
+
+    @property
+    def _name(self) -> str:
+        return f"case {self.id}" if self.id else "sizes="
+
+    def _builder_arguments(self, xp: Any) -> tuple[Any, ...]:
+        count, sizes = len(inspect.signature(self.build).parameters), self.options.sizes
+        if not isinstance(sizes, tuple):
+            return (xp,) if count else ()
+        if not self.rebuilds:
+            raise UsageError("for check(), sizes= gives the arguments at each size, as in {64: (x64,), 128: (x128,)}")
+        if count < 2:
+            raise UsageError(f"case {self.id} declares sizes, so its builder must take (xp, size)")
+        return xp, self.size or sizes[0]
 
 
 def case(
@@ -55,7 +91,8 @@ def case(
 ) -> Any:
     """Declare a case: `@case()` on a function that takes `xp` and returns `(function, arguments)`.
 
-    The builder is called afresh for every trial. NumPy arguments become the backend's arrays.
+    The builder is called afresh for every trial. NumPy arguments become the backend's arrays. It may return
+    a third item: a function of no arguments that changes outside state, such as an optimiser's step.
 
     Args:
         build: The builder, when the decorator is used without parentheses.
@@ -63,7 +100,13 @@ def case(
         source: The URL that the problem comes from.
         must_find: The kind of a fault planted on purpose. The case is as expected only if that is found first.
         first_at: Other arguments, at which the function is recorded, compiled and called before it is checked.
-        **options: As for `check`.
+        **options: As for `check`, and the following.
+
+            sizes: Problem sizes, smallest first. The builder then takes `(xp, size)`. The numbers are checked at the
+                first, and the growth of the derivative's cost between the last two.
+            order: The gradient is exact only in the limit, as a continuous adjoint's is. The sizes are then step
+                counts, and its error must fall as `size ** -order`.
+            after_import: Modules whose import must not change the derivatives.
     """
     parsed = Options.parse(options)
     if must_find is not None and must_find not in KINDS:

@@ -13,11 +13,16 @@ from gradconform.core.backend import Backend
 from gradconform.core.case import Case
 from gradconform.core.checks import (
     batched,
+    convergence,
+    cost,
     first_pass,
     forward,
     fresh,
     history,
+    host_read,
+    memory,
     nearby,
+    outside,
     precision,
     reference,
     repeat,
@@ -39,12 +44,14 @@ class Step(NamedTuple):
 
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
-STEPS = (
+VALUE_STEPS = (
     Step(repeat.check, None, "repeat"),
     Step(value.check, "value", "value"),
     Step(history.check, "history"),
     Step(fresh.check, "history", "fresh build"),
     Step(reference.check_value, "value"),
+)
+DERIVATIVE_STEPS = (
     Step(reverse.check, None, "reverse"),
     Step(precision.check, None, "reverse"),
     Step(reference.check_derivatives),
@@ -53,6 +60,12 @@ STEPS = (
     Step(second_order.check, "second-order"),
     Step(batched.check, "batched"),
 )
+LIMIT_STEPS = (Step(convergence.check, None, "convergence"),)  # in their place, where a case declares an order
+# A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
+OUTSIDE_STEP = Step(outside.check, "history")
+# These do not depend on the numbers being right, nor on each other.
+RESOURCE_CHECKS = {"memory-leak": memory.check, "cost-blowup": cost.check, "host-read": host_read.check}
+ASKED_FOR = ("cost-blowup", "host-read")  # never run unasked, so a trial that cannot run them is no pass
 
 
 def run(case: Case, backend: Backend, seed: int = 0) -> Result:
@@ -60,6 +73,7 @@ def run(case: Case, backend: Backend, seed: int = 0) -> Result:
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
     start = time.perf_counter()
+    case = replace(case, options=replace(case.options, checks=case.checks))
     with preserved(backend), ExitStack() as cleanup:
         if case.rebuilds:
             cleanup.enter_context(backend.float64())
@@ -90,33 +104,60 @@ def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Resul
             return Result(status="unsupported", reason=summarise(error))
         return Result(status="error", reason=summarise(error), traceback=_users_traceback(error))
 
-    for step in STEPS:
+    for step in (*VALUE_STEPS, *(DERIVATIVE_STEPS if case.options.order is None else LIMIT_STEPS)):
         if findings or trial.halted:
             break
-        if step.group is None or trial.wants(step.group):
-            findings = _take(step, trial)
+        findings = _take(step, trial)
+    if "convergence" in trial.not_checked:
+        trial.doubt = f"The rate of convergence is unknown: {trial.not_checked['convergence']}."
     if "reverse" in trial.not_checked and not trial.doubt:
         trial.doubt = f"Reverse mode ran once and then raised {trial.not_checked['reverse']}"
 
     findings.sort(key=lambda finding: KINDS.index(finding.kind))
     findings = locate(trial, findings) if findings else findings
+    resources, lacking = _resources(trial, findings)
+    if not (findings or trial.halted):
+        findings = _take(OUTSIDE_STEP, trial)
+    findings += resources
     unconfirmed = {*trial.not_checked, *(["reverse"] if trial.doubt else [])}
     return Result(
-        status="fail" if findings else "inconclusive" if trial.doubt else "pass",
+        status="fail" if findings else "inconclusive" if trial.doubt else "unsupported" if lacking else "pass",
         findings=tuple(findings),
-        reason="" if findings else trial.doubt,
+        reason="" if findings else trial.doubt or lacking,
         checked=tuple(probe for probe in trial.checked if probe not in unconfirmed),
         not_checked=trial.not_checked,
     )
 
 
 def _take(step: Step, trial: Trial) -> list[Finding]:
+    if step.group is not None and not trial.wants(step.group):
+        return []
     if step.probe is None:
         return list(step.check(trial))
     findings: list[Finding] = []
     with trial.attempt(step.probe):
         findings.extend(step.check(trial))
     return findings
+
+
+def _resources(trial: Trial, numeric: list[Finding]) -> tuple[list[Finding], str]:
+    """The findings of the resource checks, and why one that was asked for cannot run on this backend."""
+    findings: list[Finding] = []
+    lacking = ""
+    for name, check in RESOURCE_CHECKS.items():
+        if not trial.wants(name):
+            continue
+        if name == "memory-leak" and any(found.kind in ("cache-leak", "stale-value") for found in numeric):
+            trial.skip(name, "what is kept between calls spoils results, which is reported instead")
+            continue
+        with trial.attempt(name):
+            try:
+                taken = {found.location for found in findings if found.location}
+                findings += [found for found in check(trial) if found.location not in taken]
+            except Unsupported as gap:
+                lacking = lacking or (f"The {name} check cannot run: {gap}." if name in ASKED_FOR else "")
+                raise
+    return findings, lacking
 
 
 def _users_traceback(error: Exception) -> str:

@@ -1,14 +1,17 @@
 """What a caller or a case can say about how a function is to be checked."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
 from gradconform.core.errors import UsageError
 
 DEFAULT_CHECKS = ("value", "history", "reverse", "forward", "second-order", "batched")
-CHECK_NAMES = DEFAULT_CHECKS
+CASE_CHECKS = (*DEFAULT_CHECKS, "memory-leak")  # the default of a case
+CHECK_NAMES = (*CASE_CHECKS, "cost-blowup", "host-read", "default")
 
 Selection = int | str | Iterable[int | str]
 
@@ -47,9 +50,12 @@ class Options:
     examples: int = 0
     domain: Any = None
     strategy: Any = None
+    sizes: Any = None
+    order: float | None = None
+    after_import: Any = ()
 
     def __post_init__(self) -> None:
-        for name in ("wrt", "ignore", "checks"):
+        for name in ("wrt", "ignore", "checks", "after_import"):
             if (chosen := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_tuple(name, chosen))
         if unknown := [name for name in self.checks or () if name not in CHECK_NAMES]:
@@ -64,6 +70,27 @@ class Options:
             object.__setattr__(self, "reference", Reference(value=self.reference))
         if not isinstance(self.reference, Reference | None):
             raise UsageError(f"reference must be a function or a Reference, not {type(self.reference).__name__}")
+        self._validate_sizes()
+        for module in self.after_import:
+            if not all(part.isidentifier() for part in str(module).split(".")):
+                raise UsageError(f"{module!r} is not a module name; write it as in an import statement")
+
+    def _validate_sizes(self) -> None:
+        if self.order is not None and not (isinstance(self.order, Real) and 0 < self.order < math.inf):
+            raise UsageError(f"order is the rate at which the gradient's error falls, such as 1, not {self.order!r}")
+        if self.sizes is None:
+            if self.order is not None or "cost-blowup" in (self.checks or ()):
+                needy = "cost-blowup" if self.order is None else "order="
+                raise UsageError(f"{needy} needs sizes= to compare, such as sizes=(64, 128)")
+            return
+        sizes = tuple(self.sizes) if isinstance(self.sizes, Iterable) else ()
+        counts = all(isinstance(size, Integral) and int(size) > 0 for size in sizes)
+        if len(sizes) < 2 or not counts or any(larger < 2 * smaller for smaller, larger in pairwise(sizes)):
+            raise UsageError(
+                f"sizes takes two or more counts, each at least twice the one before, not {sizes or self.sizes!r}"
+            )
+        if not isinstance(self.sizes, Mapping):
+            object.__setattr__(self, "sizes", sizes)
 
     @classmethod
     def parse(cls, keywords: dict[str, Any]) -> "Options":

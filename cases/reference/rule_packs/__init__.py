@@ -1,0 +1,1 @@
+"""Packages of rules for thread E. Importing a `replaces_` module spoils multiplication for the whole process."""

@@ -1,0 +1,172 @@
+"""A declared change of outside state takes effect in later calls, and does not reach back into an earlier one.
+
+Each scenario has a build of its own and runs on the builder's own arrays and modules, since those are what a change
+such as an optimiser's step holds.
+"""
+
+import copy
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.backend import Arrays, Backend, Node
+from gradconform.core.binding import Binding
+from gradconform.core.checks.history import Call, finish
+from gradconform.core.compare import differ, gradient_finding, value_finding
+from gradconform.core.errors import UsageError, summarise
+from gradconform.core.function import Function, Pass
+from gradconform.core.results import Finding
+from gradconform.core.space import Vector
+from gradconform.core.tree import leaves_of
+from gradconform.core.trial import Trial
+
+LATER_CALLS, OPEN_PULLBACK = "outside state: later calls", "outside state: open pullback"
+STALE_ADVICE = "Pass the state as an argument, or clear the cache or recording that keeps it."
+LEAK_ADVICE = "Save a copy of the state in the forward pass, or pass it as an argument."
+
+
+def check(trial: Trial) -> Iterator[Finding]:
+    if not _declares_change(trial):
+        return
+    for probe, script in ((LATER_CALLS, later_calls), (OPEN_PULLBACK, open_pullback)):
+        found = None
+        with trial.attempt(probe):
+            found = next(script(trial), None)
+        if found:
+            yield found
+            return
+
+
+def _declares_change(trial: Trial) -> bool:
+    try:
+        return trial.case.rebuilds and trial.case.parts(trial.backend.xp)[2] is not None
+    except Exception:
+        return False  # a builder that works only once is listed by the check against a fresh build
+
+
+class Scenario:
+    """One build of the case, with its change still to come."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._backend = trial, _keeping_modules(trial.backend)
+        self._seed()
+        self._fn, self._args, self._change = trial.case.parts(trial.backend.xp)
+        self._prepared: Function | None = None
+
+    def change(self) -> None:
+        assert self._change is not None
+        self._seed()
+        try:
+            self._change()
+        except Exception as error:
+            raise UsageError(f"the change of outside state raised {summarise(error)}") from error
+
+    def forward(self) -> Pass:
+        """A plain call and then a forward pass. A backend that records or compiles does so at the first only."""
+        binding = Binding(self._fn, self._args, self._backend, self._trial.options)
+        self._seed()
+        function = binding.function(binding.point)[0]
+        copies = function.inputs.unpack(binding.point)
+        arrays: Arrays = tuple(
+            array if slot.like is None else slot.like for slot, array in zip(function.inputs.slots, copies, strict=True)
+        )
+        if self._prepared is None:
+            flat = self._backend.prepare(function.flat, arrays)
+            self._prepared = None if flat is function.flat else replace(function, flat=flat)
+        return (self._prepared or function).forward(arrays)
+
+    def call(self) -> Call:
+        return finish(self._trial, self.forward())
+
+    def arguments(self) -> Vector:
+        """Every array that the harness can see, with a model's parameters and buffers."""
+        backend, model = self._backend, getattr(self._fn, "__self__", self._fn)
+        leaves = leaves_of([model, *self._args], "", backend, lambda v: backend.owns(v) or isinstance(v, np.ndarray))
+        arrays = [leaf.value if isinstance(leaf.value, np.ndarray) else _values(backend, leaf.value) for leaf in leaves]
+        return np.concatenate([np.zeros(0), *(np.abs(a).ravel() for a in arrays if a.dtype.kind in "fc")])
+
+    def _seed(self) -> None:
+        seed = self._trial.seed % 2**32
+        random.seed(seed)
+        np.random.seed(seed)
+        self._backend.seed(seed)
+
+
+def later_calls(trial: Trial) -> Iterator[Finding]:
+    used = Scenario(trial)
+    before = used.call()
+    used.change()
+    observed, arguments = used.call(), used.arguments()
+    expected, fresh_arguments = _fresh(trial)
+    if differ(arguments, fresh_arguments, trial.tolerance):
+        trial.skip(LATER_CALLS, "calling the function alters its own arrays, so a fresh build is no reference")
+    elif found := _stale(trial, observed, expected, before):
+        if _stale(trial, _fresh(trial)[0], expected, before):
+            trial.skip(LATER_CALLS, "each build of the case, once changed, gives another function")
+        else:
+            yield found
+    elif not _stale(trial, before, expected, before):
+        trial.skip(LATER_CALLS, "the change makes no difference, even to a fresh build")
+
+
+def open_pullback(trial: Trial) -> Iterator[Finding]:
+    scenario = Scenario(trial)
+    expected, forward = scenario.call().gradient, scenario.forward()
+    scenario.change()
+    try:
+        observed = forward.pull(trial.cotangent)
+    except Exception:
+        return  # to refuse is right too
+    if difference := differ(observed, expected, trial.tolerance):
+        yield gradient_finding(
+            "cache-leak",
+            "Outside state changed between a forward pass and its pullback, which neither kept the earlier "
+            "gradient nor raised.",
+            trial.function.inputs,
+            difference,
+            trial.cotangent,
+            observed_by="after the change",
+            expected_by="before it",
+            advice=LEAK_ADVICE,
+        )
+
+
+def _fresh(trial: Trial) -> tuple[Call, Vector]:
+    scenario = Scenario(trial)
+    scenario.change()
+    return scenario.call(), scenario.arguments()
+
+
+def _stale(trial: Trial, observed: Call, expected: Call, before: Call) -> Finding | None:
+    function = trial.function
+    message = "After the change of outside state, the {} differs from that of a fresh build."
+    echo = " It is the earlier call's answer."
+    fields = {"observed_by": "after the change", "expected_by": "fresh build", "advice": STALE_ADVICE}
+    if difference := differ(observed.value, expected.value, trial.tolerance):
+        message = message.format("value") + echo * bool(difference.observed == before.value[difference.coordinate])
+        return value_finding("stale-value", message, function.outputs, difference, **fields)
+    if difference := differ(observed.gradient, expected.gradient, trial.tolerance):
+        same = difference.observed == before.gradient[difference.coordinate]
+        message = message.format("gradient") + echo * bool(same)
+        return gradient_finding("stale-value", message, function.inputs, difference, trial.cotangent, **fields)
+    return None
+
+
+def _values(backend: Backend, array: Any) -> Any:
+    """Nothing for an integer or a random key, which NumPy may have no type for."""
+    return backend.to_numpy(array) if "float" in (kind := backend.dtype(array)) or "complex" in kind else np.zeros(0)
+
+
+def _keeping_modules(backend: Backend) -> Backend:
+    """The same backend, except that it leaves a module's own parameters in it."""
+
+    def expand(value: Any) -> Node | None:
+        node = backend.expand(value)
+        return replace(node, rebuild=lambda _: value, restore=lambda: None) if node and node.restore else node
+
+    other = copy.copy(backend)
+    vars(other)["expand"] = expand
+    return other

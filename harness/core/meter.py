@@ -1,0 +1,122 @@
+"""What a backend supplies so that memory, work and rules can be watched, and the source lines that it reports."""
+
+import dis
+import linecache
+import os
+import sys
+import sysconfig
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gradconform.core.errors import Unsupported
+
+if TYPE_CHECKING:
+    from gradconform.core.backend import Arrays, Flat
+
+CORE = os.path.dirname(__file__) + os.sep
+LIBRARIES = ("torch", "jax", "jaxlib", "autograd", "numpy", "scipy", "gradconform.backends")  # never the place to fix
+
+
+class Place(NamedTuple):
+    """One instruction of the user's code. `p[0] * p[1]` indexes at two places, and a loop over `p[i]` at one."""
+
+    code: CodeType
+    offset: int
+
+    @property
+    def line(self) -> int:
+        lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
+        return next(lines, None) or self.code.co_firstlineno
+
+    @property
+    def unpacks(self) -> bool:
+        """Whether this is `a, b, c = array`, whose length is fixed."""
+        operations = [step.opname for step in dis.get_instructions(self.code) if step.offset <= self.offset]
+        return operations[-1:] == ["UNPACK_SEQUENCE"]
+
+    def fields(self) -> dict[str, Any]:
+        """The fields of a finding at this place."""
+        return located(self.code.co_filename, self.line)
+
+
+@dataclass
+class Work:
+    """The elements that operations touch: for each, the size of the largest array that it reads or writes in full."""
+
+    by_place: Counter[Place | None] = field(default_factory=Counter)
+    hidden: str = ""  # what kept some of the work from being counted
+
+    @property
+    def elements(self) -> int:
+        return sum(self.by_place.values())
+
+
+class Read(NamedTuple):
+    """A pullback has taken values to the host, or picked out one entry of an array."""
+
+    place: Place
+    operation: str
+    entry: Hashable = None  # which entry was picked, or None for a read to the host
+    among: int = 0  # how many entries the array has
+
+
+class Meter:
+    """A framework's instruments. Any method raises Unsupported if the framework lacks the API that it needs."""
+
+    def kept_bytes(self) -> AbstractContextManager[Callable[[], int]]:
+        """A context with a gauge, which rises and falls with the bytes of live arrays other than NumPy's."""
+        return nullcontext(lambda: 0)
+
+    def function_work(self, fn: "Flat", xs: "Arrays") -> Work:
+        """The work of a plain call."""
+        raise Unsupported("this backend cannot count work")
+
+    def derivative_work(self, fn: "Flat", xs: "Arrays", cotangents: "Arrays") -> Work:
+        """The work of a forward pass and its pullback."""
+        raise Unsupported("this backend cannot count work")
+
+    def reads(self, fn: "Flat", xs: "Arrays", cotangents: "Arrays") -> list[Read]:
+        """The reads that the pullback makes."""
+        raise Unsupported("this backend cannot watch a pullback's reads")
+
+    def rules(self) -> dict[str, list[str]]:
+        """For each derivative rule or function that an import could replace, where its code is, as `file:LINE`."""
+        raise Unsupported("this backend does not show its rules")
+
+    def clear_caches(self) -> None:
+        """Forget whatever was traced under earlier rules."""
+
+
+def located(file: str, line: int) -> dict[str, Any]:
+    """The fields of a finding at this line."""
+    return {"location": f"{file}:{line}", "code": linecache.getline(file, line).strip() or None}
+
+
+def users_place(stack: Iterable[tuple[CodeType, int]]) -> Place | None:
+    """The innermost of these calls that is the user's, unless the harness itself made the call."""
+    for code, offset in stack:
+        if code.co_filename.startswith(CORE):
+            return None
+        if not is_library(code.co_filename):
+            return Place(code, offset)
+    return None
+
+
+def calls(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
+    """The stack from this frame outwards."""
+    while frame is not None:
+        yield frame.f_code, frame.f_lasti
+        frame = frame.f_back
+
+
+@cache
+def is_library(file: str) -> bool:
+    """Whether the file belongs to a framework, an adapter or the standard library."""
+    folders = [folder for name in LIBRARIES for folder in getattr(sys.modules.get(name), "__path__", ())]
+    standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    return standard or file.startswith(("<frozen", *(folder + os.sep for folder in folders)))
