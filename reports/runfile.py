@@ -37,7 +37,7 @@ def read_run(path: str | os.PathLike[str]) -> Run:
     if type(schema) is int and schema > SCHEMA:
         raise UsageError(f'{path}: "schema" is {schema}, and this gradconform reads only {SCHEMA}: use a newer one')
     if type(schema) is not int or schema != SCHEMA:
-        raise UsageError(f'{path} is not a gradconform run file: its "schema" is not {SCHEMA}')
+        raise UsageError(f'{path} is not a gradconform run file: its "schema" is not the integer {SCHEMA}')
     try:
         run = decode(Run, document | {"records": None, "name": path.stem})
         results = decode(tuple[dict[str, Any], ...], document.get("results"), "results")

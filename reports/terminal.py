@@ -138,17 +138,23 @@ def _aligned(rows: list[list[Text]]) -> Text:
 
 
 def _show_details(console: Console, records: Sequence[Record], verbose: bool) -> None:
-    def needs_words(record: Record) -> bool:
-        wanted = verbose or len(records) <= FEW_RESULTS
-        undecided = record.outcome in ("inconclusive", "unsupported") and record.result.role == "user"
-        return record.unexpected or bool(record.note) or undecided or (wanted and record.outcome != "pass")
+    """Surprises in full, and the reason for each of the user's own results that has no verdict."""
+    everything = verbose or len(records) <= FEW_RESULTS
 
-    chosen = sorted(filter(needs_words, records), key=lambda record: (not record.note, RANK[record.outcome]))
+    def in_full(record: Record) -> bool:
+        return record.unexpected or bool(record.note) or (everything and record.outcome != "pass")
+
+    def undecided(record: Record) -> bool:
+        return record.outcome in ("inconclusive", "unsupported") and record.result.role == "user"
+
+    chosen = [record for record in records if in_full(record) or undecided(record)]
+    chosen.sort(key=lambda record: (not record.note, RANK[record.outcome]))
     shown = chosen if verbose else chosen[:MAX_DETAILS]
     for record in shown:
         look = LOOKS[record.outcome]
         title = one_line(f"{look.symbol} {look.label}: {record.result.case} on {record.result.backend}")
-        console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", explain(record)))
+        text = explain(record) if in_full(record) else GAP + one_line(record.headline)
+        console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", text))
     if len(shown) < len(chosen):
         console.print(f"\nAnd {len(chosen) - len(shown):,} more: --verbose or --html shows them all.")
 

@@ -108,7 +108,7 @@ def test_entries_that_match_nothing_are_reported():
     [
         ("[[expect]]\ncase = \n", "line 2"),
         ('[[expect]]\ncase = "cut', "line 2"),
-        ("schema = 2", "reads only 1"),
+        ("schema = 2", "reads only schema = 1"),
         ("[expect]\ncase = 'a'", "double brackets"),
         ("[project]\nname = 'a'", "unknown key 'project'"),
         (entry() + "[[expect]]\ncase = 'a'\nkind = 'error'", "known.toml:6: the entry has no reason"),

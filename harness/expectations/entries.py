@@ -83,7 +83,7 @@ def parse_entries(text: str, path: Path) -> list[Entry]:
     document = toml_files.parse(text, path)
     schema = document.get("schema", SCHEMA)
     if type(schema) is not int or schema != SCHEMA:
-        raise UsageError(f"{path}: schema is {schema!r}, and this gradconform reads only {SCHEMA}")
+        raise UsageError(f"{path}: schema is {schema!r}, and this gradconform reads only schema = {SCHEMA}")
     toml_files.refuse_unknown_keys(document, ("schema", "expect"), f"{path}: top level")
     tables = document.get("expect", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
