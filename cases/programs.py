@@ -56,7 +56,10 @@ def standalone(code: str, library: str) -> str:
         code = f"{ARRAY_MAKERS.get(library, 'array = np.array')}\n\n\n{code}"
     code = re.sub(r"\bxp\.", f"{ARRAY_MODULES.get(library, 'xp')}.", code)
     imports = [lines[library] for name, lines in IMPORTS.items() if library in lines and uses(code, name)]
-    return "\n".join(["import numpy as np", *imports, "\n", code])
+    imports.insert(0, "import numpy as np")
+    for line in imports:
+        code = re.sub(rf"^{re.escape(line)}\n+", "", code, flags=re.MULTILINE)
+    return "\n".join([*imports, "\n", code])
 
 
 def define(code: str, library: str, xp: Any = None) -> dict[str, Any]:

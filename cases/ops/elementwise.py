@@ -16,7 +16,7 @@ from gradconform.cases.ops.domains import (
     tail,
 )
 from gradconform.cases.ops.operator import EAGER, JAX, NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, op
-from gradconform.cases.ops.points import VECTOR, arrays
+from gradconform.cases.ops.points import VECTOR, arrays, positive
 
 NOT_WHOLE = Domain(-40.0, 40.0, without=(0.0,), period=1.0)
 ANYWHERE = entrywise(x=MODERATE)
@@ -96,8 +96,9 @@ OPERATORS = (
         MODERATE_POSITIVE,
         MODERATE,
         "x**y",
-        *(calls(ANYWHERE, f"x, {n}", f"x, array({n}.0)", exact=f"x**{n}") for n in (0, 1, 2)),
-        calls(entrywise(x=Domain(1.0, 5.0)), "array(0.0), x", "array(1.0), x"),
+        *(calls(ANYWHERE, f"x, {n}", exact=f"x**{n}") for n in (0, 1, 2)),
+        calls(arrays("zero", "one", x=VECTOR), "x, array(0.0)", "x, array(1.0)", "x, array(2.0)"),
+        calls(arrays(x=positive(VECTOR) + 1), "array(0.0), x", "array(1.0), x"),
         calls(arrays("zero", "complex", x=VECTOR), "2.0, x", "x, 3"),
         torch="xp.pow",
         complex_too=True,
@@ -131,7 +132,7 @@ OPERATORS = (
     in_torch("rsqrt", calls(entrywise(x=POSITIVE, complex_too=True), exact="1 / sqrt(x)")),
     in_torch("frac", calls(entrywise(x=NOT_WHOLE))),
     in_torch("lerp", calls(entrywise(x=REAL, y=REAL, w=REAL, complex_too=True), exact="x + w * (y - x)")),
-    in_torch("polar", calls(entrywise(x=MODERATE, y=MODERATE))),
+    in_torch("polar", calls(entrywise(x=POSITIVE, y=MODERATE))),
     in_torch("complex", calls(broadcasts(x=REAL, y=REAL))),
     in_torch("addcmul", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5")),
     in_torch("addcdiv", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5")),

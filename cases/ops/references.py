@@ -28,11 +28,16 @@ def reference(numpy_code: str | None, exact: str | None, names: Sequence[str], *
         strict: Whether to compare negligible numbers too.
     """
     least = 0.0 if strict else NEGLIGIBLE
-    value: Any = partial(_numpy_value, numpy_code) if numpy_code else None
     if exact is None:
-        return Reference(value=value)
+        return Reference(value=partial(_numpy_value, numpy_code) if numpy_code else None)
     formula = partial(_formula, exact, names)
-    return Reference(value=value or partial(_exact_value, formula, least), jacobian=partial(_jacobian, formula, least))
+    compute = partial(_numpy_value, numpy_code) if numpy_code else partial(_exact_value, formula)
+
+    def value(*arguments: Values) -> Values | None:
+        values = compute(*arguments)
+        return None if values is None else _known(values, least)
+
+    return Reference(value=value, jacobian=partial(_jacobian, formula, least))
 
 
 def _require(package: str) -> Any:
@@ -55,11 +60,10 @@ def _formula(exact: str, names: Sequence[str], *entries: Any) -> Any:
     return mpmath.re(eval(exact, {**vars(mpmath), **dict(zip(names, entries, strict=True))}))
 
 
-def _exact_value(formula: Callable[..., Any], least: float, *arguments: Values) -> Values:
+def _exact_value(formula: Callable[..., Any], *arguments: Values) -> list[float]:
     mpmath = _require("mpmath")
     with mpmath.workdps(DIGITS):
-        values = [float(formula(*map(mpmath.mpf, entries))) for entries in zip(*arguments, strict=True)]
-    return _known(values, least)
+        return [float(formula(*map(mpmath.mpf, entries))) for entries in zip(*arguments, strict=True)]
 
 
 def _jacobian(formula: Callable[..., Any], least: float, *arguments: Values) -> Values:

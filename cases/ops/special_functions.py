@@ -20,6 +20,7 @@ from gradconform.cases.ops.points import VECTOR, arrays, positive
 BETWEEN_POLES = Domain(-6.0, 160.0, without=(0.0, -1.0, -2.0))
 SHAPE = Domain(0.01, 40.0)  # a shape parameter
 BESSEL = Domain(-700.0, 700.0)
+TORCH_BESSELS = {"k0": "modified_bessel_k0", "k1": "modified_bessel_k1", "k0e": "scaled_modified_bessel_k0"}
 
 OPERATORS = (
     real("special.erf", REAL, "erf(x)"),
@@ -54,6 +55,10 @@ OPERATORS = (
     real("special.spence", POSITIVE, "polylog(2, 1 - x)", on=JAX),
     real("special.expi", Domain(-40.0, 40.0, without=(0.0,)), "ei(x)", on=JAX),
     real("special.exp1", Domain(0.01, 40.0), "e1(x)", on=JAX),
+    *(
+        op(f"special.{name}", calls(arrays(x=positive(VECTOR))), torch=f"special.{path}", on=TORCH)
+        for name, path in TORCH_BESSELS.items()
+    ),
     op("special.i0", calls(entrywise(x=BESSEL), exact="besseli(0, x)")),
     op("special.sici", calls(entrywise(x=MODERATE), "f(x)[0]", exact="si(x)"), on=JAX),
     op("special.fresnel", calls(entrywise(x=MODERATE)), on=JAX),

@@ -5,7 +5,7 @@ The search shares no code with the checks, so a witness is also a second opinion
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from gradconform.core.backend import Backend
 from gradconform.core.case import Case
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
+from gradconform.reproducers.witness import Witness
 
 # A derivative of the function `{}` of one variable, by framework and mode.
 DERIVATIVES = {
@@ -34,6 +35,7 @@ STENCILS = {
     1: "(8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)",
     2: "(16 * (along(h) + along(-h)) - (along(2 * h) + along(-2 * h)) - 30 * along(0.0)) / (12 * h**2)",
 }
+QUANTITIES = ("value", "slope", "curvature")
 STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 MARGIN = 30  # times the change between neighbouring steps: a smaller discrepancy shows nothing
 FINEST = 1e-7  # relative, and about the least discrepancy that the checks report
@@ -42,7 +44,7 @@ MAX_ATTEMPTS = 200  # pairs of a direction and an output
 
 
 @dataclass(frozen=True)
-class Witness:
+class _Line:
     """A fault, as the derivative at 0 of `along(t)`: one real number of the output as the arguments move."""
 
     program: Program
@@ -57,12 +59,21 @@ class Witness:
     def code(self) -> str:
         """Definitions of `fn`, its arguments and `along`."""
         arguments = self.program.arguments
-        values = {**arguments, **{f"d{name}": move for name, move in self.moves.items()}}
-        data = "\n".join(f"{name} = array({np.asarray(value).tolist()})" for name, value in values.items())
         moved = ", ".join(f"{name} + t * d{name}" if name in self.moves else name for name in arguments)
         along = f"def along(t):\n    out = fn({moved})\n    return {self.readout}"
+        data = _data({**arguments, **{f"d{name}": move for name, move in self.moves.items()}})
         helpers = [TORCH_FORWARD] if "forward(" in self.derivative() else []
         return "\n\n\n".join([self.program.code(self.framework), data, along, *helpers])
+
+    def witness(self) -> Witness:
+        order, code, right_code = len(self.modes), self.code(), f"{self.right!r}"
+        if self.step is not None:
+            code, right_code = f"{code}\n\n\nh = {self.step!r}", f"float({STENCILS[order]})"
+        by = f", by {'-over-'.join(self.modes)} mode" if order else ""
+        source = "NumPy, SciPy or mpmath" if self.step is None else "differences"
+        subject = f"the {QUANTITIES[order]} of along(t) at 0{by}, against {source}"
+        observed_code = f"float({self.derivative()})"
+        return Witness(self.framework, subject, code, observed_code, right_code, self.observed, self.right)
 
     def derivative(self) -> str:
         """The expression for the observed number."""
@@ -74,18 +85,39 @@ class Witness:
         return f"{text}({'array(0.0)' if self.framework == 'torch' else '0.0'})"
 
 
-def find_witness(case: Case, finding: Finding, backend: Backend) -> Witness | None:
+def find_line(case: Case, finding: Finding, backend: Backend) -> Witness | None:
     """The simplest witness that shows the finding, if the case is a program and there is one."""
-    if not isinstance(case.build, Program) or backend.name not in DERIVATIVES:
+    if not isinstance(case.build, Program):
         return None
     with preserved(backend), backend.float64():
-        start = Witness(case.build, backend.name, _modes(finding), {}, "out")
+        start = _Line(case.build, backend.name, _modes(finding), {}, "out")
         outputs = _outputs(define(f"{start.code()}\nvalue = along(0.0)", backend.name)["value"], backend)
+        if finding.kind == "wrong-gradient" and finding.observed is None and finding.argument:
+            return _wrong_form(start, finding.argument, outputs)
         if finding.kind == "wrong-value":
-            return _wrong_value(start, finding, outputs)
-        if finding.expected_by == "reference":
-            return _against_reference(start, case, outputs)
-        return _search(start, finding, outputs)
+            line = _wrong_value(start, finding, outputs)
+        elif finding.expected_by == "reference":
+            line = _against_reference(start, case, outputs)
+        else:
+            line = _search(start, finding, outputs)
+    return line.witness() if line else None
+
+
+def _data(arrays: Mapping[str, Any]) -> str:
+    return "\n".join(f"{name} = array({np.asarray(values).tolist()})" for name, values in arrays.items())
+
+
+def _wrong_form(start: _Line, argument: str, outputs: dict[str, Any]) -> Witness | None:
+    """A gradient whose shape or type is not its argument's."""
+    program, framework = start.program, start.framework
+    loss = f"def loss({argument}):\n    out = fn({', '.join(program.arguments)})\n    return {_weighted(outputs)}"
+    gradient = f"gradient = {DERIVATIVES[framework]['reverse'].format('loss')}({argument})"
+    code = "\n\n\n".join([program.code(framework), _data(program.arguments), loss, gradient])
+    forms = [f'f"{{{name}.dtype}} {{tuple({name}.shape)}}"' for name in ("gradient", argument)]
+    names = define(code, framework)
+    observed, right = (eval(form, names) for form in forms)
+    subject = f"the type and shape of the gradient, against those of {argument}"
+    return Witness(framework, subject, code, forms[0], forms[1], observed, right) if observed != right else None
 
 
 def _modes(finding: Finding) -> tuple[str, ...]:
@@ -147,7 +179,7 @@ def _joint_move(program: Program) -> dict[str, Any]:
     return moves
 
 
-def _search(start: Witness, finding: Finding, outputs: dict[str, Any]) -> Witness | None:
+def _search(start: _Line, finding: Finding, outputs: dict[str, Any]) -> _Line | None:
     """Find a direction that shows the fault in a sum over the outputs, and then one output that shows it alone."""
 
     def is_named(move: dict[str, Any]) -> bool:
@@ -166,18 +198,18 @@ def _search(start: Witness, finding: Finding, outputs: dict[str, Any]) -> Witnes
     return found and (_first(replace(found, readout=entry) for entry in entries) or found)
 
 
-def _first(candidates: Iterator[Witness]) -> Witness | None:
+def _first(candidates: Iterator[_Line]) -> _Line | None:
     return next(filter(None, map(_measured, itertools.islice(candidates, MAX_ATTEMPTS))), None)
 
 
-def _evaluator(witness: Witness) -> Callable[..., float]:
-    names = define(f"{witness.code()}\nobserve = lambda: {witness.derivative()}", witness.framework)
+def _evaluator(line: _Line) -> Callable[..., float]:
+    names = define(f"{line.code()}\nobserve = lambda: {line.derivative()}", line.framework)
     return lambda expression, **more: float(eval(expression, names | more))
 
 
-def _measured(witness: Witness) -> Witness | None:
-    """The witness with its numbers, if they differ by far more than the differences' own error."""
-    evaluate, order = _evaluator(witness), len(witness.modes)
+def _measured(line: _Line) -> _Line | None:
+    """The line with its numbers, if they differ by far more than the differences' own error."""
+    evaluate, order = _evaluator(line), len(line.modes)
     estimates = np.array([_or_nan(evaluate, STENCILS[order], h=step) for step in STEPS])
     rounding = np.finfo(float).eps * abs(evaluate("along(0.0)")) / np.array(STEPS[1:]) ** order
     errors = np.nan_to_num(np.abs(np.diff(estimates)) + rounding, nan=np.inf, posinf=np.inf)
@@ -189,7 +221,7 @@ def _measured(witness: Witness) -> Witness | None:
     right, allowed = float(estimates[best + 1]), MARGIN * errors[best] + ROUNDING
     if not np.isfinite(allowed) or abs(observed - right) <= allowed + FINEST * abs(right):
         return None
-    return replace(witness, step=STEPS[best + 1], observed=observed, right=right)
+    return replace(line, step=STEPS[best + 1], observed=observed, right=right)
 
 
 def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> float:
@@ -199,7 +231,7 @@ def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> f
         return np.nan
 
 
-def _wrong_value(start: Witness, finding: Finding, outputs: dict[str, Any]) -> Witness | None:
+def _wrong_value(start: _Line, finding: Finding, outputs: dict[str, Any]) -> _Line | None:
     if finding.expected_by != "reference" or finding.expected is None or finding.observed is None:
         return None
     wanted = re.sub(r"^(.*)\.(real|imag)$", r"xp.\2(\1)", (finding.output or "").replace("output", "out"))
@@ -208,7 +240,7 @@ def _wrong_value(start: Witness, finding: Finding, outputs: dict[str, Any]) -> W
     return replace(start, readout=wanted, observed=finding.observed, right=finding.expected)
 
 
-def _against_reference(start: Witness, case: Case, outputs: dict[str, Any]) -> Witness | None:
+def _against_reference(start: _Line, case: Case, outputs: dict[str, Any]) -> _Line | None:
     """The entry of the Jacobian that is furthest, relatively, from the reference."""
     exact = getattr(case.options.reference, "jacobian", None)
     if exact is None:
@@ -218,7 +250,7 @@ def _against_reference(start: Witness, case: Case, outputs: dict[str, Any]) -> W
         enumerate(_entries(outputs)), enumerate(_single_moves(start.program))
     ):
         if np.isfinite(right := float(jacobian[row, column])) and right:
-            witness = replace(start, moves=move, readout=entry, right=right)
-            measured.append(replace(witness, observed=_evaluator(witness)("observe()")))
+            line = replace(start, moves=move, readout=entry, right=right)
+            measured.append(replace(line, observed=_evaluator(line)("observe()")))
     errors = np.nan_to_num([abs(one.observed / one.right - 1) for one in measured], nan=np.inf)
     return measured[int(np.argmax(errors))] if errors.max(initial=0.0) > FINEST else None

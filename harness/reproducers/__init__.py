@@ -10,7 +10,9 @@ from gradconform.core.errors import UsageError
 from gradconform.core.results import Result
 from gradconform.discovery import load_suite, suite_names
 from gradconform.registry import framework_of, load_backend
-from gradconform.witness import DERIVATIVES, STENCILS, Witness, find_witness
+from gradconform.reproducers.histories import find_history
+from gradconform.reproducers.lines import find_line
+from gradconform.reproducers.witness import FRAMEWORKS, Witness
 
 SETUP = {"jax": 'jax.config.update("jax_enable_x64", True)\n\n'}
 
@@ -50,28 +52,19 @@ def witness_of(result: Result, cases: dict[str, Case]) -> Witness | str:
     case, framework = cases.get(result.case), framework_of(result.backend)
     if case is None or result.role == "user":
         return "it is not a built-in case"
-    if not isinstance(case.build, Program):
-        return f"it is not a single call; its code is in {case.build.__module__}"
-    if framework not in DERIVATIVES:
-        return f"scripts are written only for {', '.join(DERIVATIVES)}"
-    witness = find_witness(case, result.findings[0], load_backend(framework))
-    return witness or f"no derivative along a single line shows it in plain {framework}"
+    if framework not in FRAMEWORKS:
+        return f"scripts are written only for {', '.join(FRAMEWORKS)}"
+    find = find_line if isinstance(case.build, Program) else find_history
+    return find(case, result.findings[0], load_backend(framework)) or f"no short script shows it in plain {framework}"
 
 
 def script(result: Result, witness: Witness) -> str:
     """The text of a script that prints the observed number and the right one."""
-    order = len(witness.modes)
-    if witness.step is None:
-        right = f'print("right:   ", {witness.right!r})  # from NumPy, SciPy or mpmath'
-    else:
-        right = f'h = {witness.step!r}\nprint("right:   ", float({STENCILS[order]}))'
-    observed = f'print("observed:", float({witness.derivative()}))'
-    setup = SETUP.get(witness.framework, "")
-    what = ("the value", "the slope", "the curvature")[order]
-    by = f", by {'-over-'.join(witness.modes)} mode" if order else ""
-    head = [f"{result.case}: {result.findings[0].kind} in {result.version}.", f"Prints {what} of along(t) at 0{by}."]
+    head = [f"{result.case}: {result.findings[0].kind} in {result.version}.", f"Prints {witness.subject}."]
     comments = "".join(f"# {line}\n" for line in (*head, *filter(None, [result.source])))
-    return comments + standalone(f"{setup}{witness.code()}\n\n\n{observed}\n{right}\n", witness.framework)
+    prints = f'print("observed:", {witness.observed_code})\nprint("right:   ", {witness.right_code})\n'
+    setup = SETUP.get(witness.framework, "")
+    return comments + standalone(f"{setup}{witness.code}\n\n{prints}", witness.framework)
 
 
 def _free_path(folder: Path, result: Result, taken: list[Path]) -> Path:

@@ -1,0 +1,18 @@
+"""What a reproducer is made from."""
+
+from dataclasses import dataclass
+
+FRAMEWORKS = ("torch", "jax", "autograd")  # those that scripts can be written for
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Code that has been seen to show a fault, and the two answers that it gave."""
+
+    framework: str
+    subject: str  # what the answers are, such as "the slope of along(t) at 0, by reverse mode"
+    code: str  # definitions
+    observed_code: str  # expressions
+    right_code: str
+    observed: float | str
+    right: float | str
