@@ -1,7 +1,7 @@
 """Watching autograd's operations, through one more level of boxes.
 
 Private API: `autograd.tracer`'s `new_box`, `trace_stack` and `notrace_primitives`, the fields of a `Box`, and the
-table of rules in `autograd.core`.
+tables of rules in `autograd.core`.
 """
 
 import inspect
@@ -14,7 +14,7 @@ import numpy as np
 from autograd import core, tracer
 from autograd.tracer import Box, getval, isbox
 
-from gradconform.core.backend import Array, Arrays, Flat
+from gradconform.core.backend import Array, Arrays, Flat, Mode
 from gradconform.core.location.protocol import Operation, Place, Watcher
 from gradconform.core.location.source import Owner, definition, owner
 
@@ -55,7 +55,7 @@ def _level(watcher: Watcher) -> Iterator[int]:
     def read_value(box: Any) -> Any:
         value = VALUE.__get__(box)
         if _is_watched(box) and _is_inexact(value) and (name := _unboxing(inspect.currentframe())):
-            return watcher(Operation(name, (value,), lambda xs: _unbox(xs[0]), lambda x: (_unbox(x),)))
+            return watcher(Operation(name, (value,), lambda xs: _unbox(xs[0]), lambda x: (_unbox(x),), stop=True))
         return value
 
     top = tracer.trace_stack.top
@@ -81,16 +81,14 @@ def _primitive(value: Any, fun: Any, args: Sequence[Any], kwargs: Any, boxed: Se
     switches = tuple(arg for arg in args if isinstance(arg, np.ndarray | np.generic) and arg.dtype == bool)
     own = definition(fun.fun)
     custom = own is not None and owner(own.file) is not Owner.MACHINERY
-    rule = (_rule(fun, boxed[0]) or own) if custom else None
-    return Operation(
-        fun.__name__, inputs, lambda xs: value if xs is inputs else call(*xs), replay, switches, custom, rule
-    )
+    rule = (lambda mode: _rule(fun, mode, boxed[0]) or own) if custom else None
+    return Operation(fun.__name__, inputs, lambda xs: value if xs is inputs else call(*xs), replay, switches, rule=rule)
 
 
-def _rule(fun: Callable[..., Any], position: int) -> Place | None:
-    """The rule that was given to `defvjp` for this argument, if it is the user's own."""
-    rules = core.primitive_vjps.get(fun)
-    rule = inspect.getclosurevars(rules).nonlocals.get("vjps_dict", {}).get(position) if rules else None
+def _rule(fun: Callable[..., Any], mode: Mode, position: int) -> Place | None:
+    """The rule that was given to `defvjp` or `defjvp` for this argument, if it is the user's own."""
+    table, name = (core.primitive_vjps, "vjps_dict") if mode == "reverse" else (core.primitive_jvps, "jvps_dict")
+    rule = inspect.getclosurevars(table[fun]).nonlocals.get(name, {}).get(position) if fun in table else None
     place = rule and definition(rule)
     return place if place and owner(place.file) is not Owner.MACHINERY else None
 

@@ -51,7 +51,8 @@ class _Watch(core.Trace):
         if primitive.ref_primitive or not all(isinstance(jax.typeof(arg), core.ShapedArray) for arg in args):
             with core.set_current_trace(self._below):  # a replay would write to the Ref again
                 return primitive.bind(*args, **params)
-        return self._watch(primitive.name, lambda *xs: primitive.bind(*xs, **params), args)
+        name = primitive.name
+        return self._watch(name, lambda *xs: primitive.bind(*xs, **params), args, stop=name == "stop_gradient")
 
     def process_custom_jvp_call(self, primitive: Any, fun: Any, jvp: Any, args: Sequence[Any], /, **params: Any) -> Any:
         return self._custom(primitive, (fun, jvp), args, params)
@@ -77,8 +78,8 @@ class _Watch(core.Trace):
                 return primitive.bind(*xs, subfuns=parts, **params)
 
         match = DEFINITION.fullmatch(parts[-1].debug_info.func_src_info or "")
-        rule = Place(match[1], int(match[2])) if match else None
-        return self._watch(parts[0].debug_info.func_name, call, args, custom=True, rule=rule)
+        place = Place(match[1], int(match[2])) if match else None
+        return self._watch(parts[0].debug_info.func_name, call, args, rule=lambda mode: place)
 
     def _watch(self, name: str, call: Callable[..., Any], args: Sequence[Any], **details: Any) -> Any:
         positions = [i for i, arg in enumerate(args) if _has_type(arg, jnp.inexact)]

@@ -1,6 +1,7 @@
-"""Watching torch's operations, through a function mode and a hook under `autograd.Function.apply`.
+"""Watching torch's operations, through a function mode and hooks for what such a mode misses.
 
-Private API: `torch.utils._pytree`, `torch.autograd.function._SingleLevelFunction` and `Tensor._base`.
+Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `_are_functorch_transforms_active`, `Tensor._base` and
+`Tensor._make_subclass`.
 """
 
 import sys
@@ -9,19 +10,21 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from gradconform.core.backend import Array, Arrays, Flat
-from gradconform.core.location.protocol import Operation, Watcher
+from gradconform.core.backend import Array, Arrays, Flat, Mode
+from gradconform.core.location.protocol import Operation, Place, Rule, Watcher
 from gradconform.core.location.source import Owner, definition, owner
 
 QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}
 ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no history
+STOPS = {*ALIASES, "item", "tolist", "numpy", "__array__", "__float__", "__complex__", "tensor", "__deepcopy__"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty"}
 IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
 
 
@@ -29,7 +32,8 @@ class Locator:
     def watched(self, fn: Flat, watcher: Watcher) -> Flat:
         def flat(*xs: Array) -> Arrays:
             watch = _Watch(watcher)
-            with _uncompiled(), _functions_through(watch), watch:
+            xs = tuple(map(_tracked, xs))
+            with _uncompiled(), _hooked(watch), watch:
                 return fn(*xs)
 
         return flat
@@ -55,16 +59,25 @@ class _Watch(TorchFunctionMode):
         """The call of an `autograd.Function`."""
         if self._busy:
             return apply(*args, **kwargs)
-        rule = definition(cls.backward)
+
+        def rule(mode: Mode) -> Place | None:
+            return definition(cls.jvp if mode == "forward" else cls.backward if "vjp" not in vars(cls) else cls.vjp)
 
         def apply_watched(*args: Any, **kwargs: Any) -> Any:
             with self._setting(busy=False, rerun=True):
                 return apply(*args, **kwargs)
 
-        users = rule is not None and owner(rule.file) is Owner.USER
+        place = definition(cls.forward)
         with self._setting(busy=True):
-            run = apply if users else apply_watched
-            return self._watch(cls.__name__, run, cls.apply, args, kwargs, custom=True, rule=rule)
+            run = apply if place and owner(place.file) is Owner.USER else apply_watched
+            return self._watch(cls.__name__, run, cls.apply, args, kwargs, rule)
+
+    def parameter(self, data: Tensor) -> Tensor:
+        """What goes into a new `Parameter`, which starts a history of its own."""
+        if self._busy or not _is_inexact(data):
+            return data
+        with self._setting(busy=True):
+            return self._stop("Parameter", data)
 
     def _operation(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         if func is torch.autograd.grad:
@@ -72,20 +85,24 @@ class _Watch(TorchFunctionMode):
             if kwargs.get("create_graph"):
                 return result
             return tree_map_only(Tensor, lambda y: self._stop("autograd.grad without create_graph", y), result)
+        if name in UNINITIALISED:  # leftovers in memory would look like values that move
+            result = func(*args, **kwargs)
+            result.detach().zero_()
+            return result
+        if name == "register_hook":
+            return self._watcher(_hook(*args, **kwargs))
         if func.__name__ == "__set__":
             return self._hidden_write(name, func, args, kwargs, args[0]) if name == "data" else func(*args)
         target = args[0] if args and _is_in_place(name) else kwargs.get("out")
         if _is_inexact(target) and (name == "detach_" or not self._is_tracking() or self._is_alias(target)):
             return self._hidden_write(name, func, args, kwargs, target)
-        custom = getattr(func, "namespace", "aten") != "aten"
-        result = self._watch(name, func, _returning_target(func) if name in IN_PLACE else func, args, kwargs, custom)
+        rule = None if getattr(func, "namespace", "aten") == "aten" else lambda mode: None  # a custom operator
+        result = self._watch(name, func, _returning_target(func) if name in IN_PLACE else func, args, kwargs, rule)
         if name in ALIASES:
             self._aliases[id(result)] = result
         return result
 
-    def _watch(
-        self, name: str, func: Any, pure: Any, args: Any, kwargs: Any, custom: bool = False, rule: Any = None
-    ) -> Any:
+    def _watch(self, name: str, func: Any, pure: Any, args: Any, kwargs: Any, rule: Rule | None) -> Any:
         leaves, layout = tree_flatten((args, kwargs))
         positions = [i for i, leaf in enumerate(leaves) if _is_inexact(leaf)]
         if not positions:
@@ -98,16 +115,13 @@ class _Watch(TorchFunctionMode):
             return func(*args, **kwargs)
 
         def replay(*xs: Tensor) -> Arrays:
-            copies = tuple(x.clone() for x in xs)
-            with torch.set_grad_enabled(tracking):
-                return _results(name, call(pure, copies))
+            return tuple(filter(_is_inexact, tree_leaves(call(pure, tuple(x.clone() for x in xs)))))
 
         inputs = tuple(leaves[i] for i in positions)
         switches = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype == torch.bool)
         label = name if tracking else f"{name} with gradients off"
-        if name in ("numpy", "__array__"):  # these refuse a tensor that has a gradient to lose
-            pure = Tensor.detach if len(args) == 1 and not kwargs else lambda x, *_, **__: x.detach()
-        return self._watcher(Operation(label, inputs, lambda xs: call(func, xs), replay, switches, custom, rule))
+        stop = name in STOPS or not tracking
+        return self._watcher(Operation(label, inputs, lambda xs: call(func, xs), replay, switches, stop, rule))
 
     def _hidden_write(self, name: str, func: Any, args: Any, kwargs: Any, target: Tensor) -> Any:
         """A write that autograd does not record. It carries on as if a constant had been added to the target."""
@@ -124,7 +138,7 @@ class _Watch(TorchFunctionMode):
         return result
 
     def _stop(self, name: str, value: Tensor) -> Tensor:
-        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),)))
+        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), stop=True))
 
     def _is_tracking(self) -> bool:
         return self._rerun or torch.is_grad_enabled()
@@ -143,21 +157,55 @@ class _Watch(TorchFunctionMode):
 
 
 @contextmanager
-def _functions_through(watch: _Watch) -> Iterator[None]:
-    """The hook sits in the base class, so that it also catches an `apply` that was looked up earlier."""
-    thread = threading.get_ident()
+def _hooked(watch: _Watch) -> Iterator[None]:
+    """The hook for Functions sits in their base class, so that it also catches an `apply` looked up earlier."""
+    thread, make_subclass = threading.get_ident(), Tensor._make_subclass
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         real = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
         return watch.function(cls, real, args, kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
 
-    if "apply" in vars(_SingleLevelFunction):
-        raise RuntimeError("Function.apply is hooked already")
-    _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
+    def subclass(cls: Any, data: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return make_subclass(cls, watch.parameter(data) if threading.get_ident() == thread else data, *args, **kwargs)
+
+    with (
+        _overriding(_SingleLevelFunction, "apply", classmethod(apply)),
+        _overriding(Tensor, "_make_subclass", staticmethod(subclass)),
+    ):
+        yield
+
+
+@contextmanager
+def _overriding(cls: type, name: str, method: Any) -> Iterator[None]:
+    if name in vars(cls):
+        raise RuntimeError(f"{cls.__name__}.{name} is overridden already")
+    setattr(cls, name, method)
     try:
         yield
     finally:
-        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+        delattr(cls, name)
+
+
+def _hook(tensor: Tensor, hook: Any) -> Operation:
+    """A hook is the rule of an identity. Put on another tensor than the user's, it has no effect."""
+
+    def replay(x: Tensor) -> Arrays:
+        y = x.clone()
+        if y.requires_grad:
+            y.register_hook(hook)
+        return (y,)
+
+    def run(xs: Arrays) -> Any:
+        return (tensor if xs[0] is tensor else xs[0].requires_grad_()).register_hook(hook)
+
+    return Operation("register_hook", (tensor,), run, replay)
+
+
+def _tracked(x: Tensor) -> Tensor:
+    """The function must take the path that it takes under autograd, even where only its value is wanted."""
+    if x.requires_grad or torch._C._are_functorch_transforms_active() or unpack_dual(x).tangent is not None:
+        return x
+    return x.detach().requires_grad_()
 
 
 def _uncompiled() -> AbstractContextManager[Any]:
@@ -180,13 +228,6 @@ def _returning_target(func: Callable[..., Any]) -> Callable[..., Any]:
         return target
 
     return call
-
-
-def _results(name: str, result: Any) -> Arrays:
-    """The floating results as tensors, with those that have left torch as constants."""
-    if name == "tolist" or isinstance(result, float | complex):
-        result = torch.from_numpy(np.array(result))
-    return tuple(filter(_is_inexact, tree_leaves(result)))
 
 
 def _is_inexact(value: Any) -> bool:

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+from gradconform.core.backend import Mode
 from gradconform.core.location import source
 from gradconform.core.location.blame import Search
 from gradconform.core.location.budget import Budget, Exhausted
+from gradconform.core.location.gauge import Order
 from gradconform.core.location.symptom import Symptom, order_of
 from gradconform.core.location.tape import Call, Tape
 from gradconform.core.oracle.line import Site
@@ -26,15 +28,15 @@ def locate(trial: Trial, findings: list[Finding]) -> list[Finding]:
     with suppress(Exhausted):
         for i, finding in enumerate(findings):
             with suppress(Exception):  # a location is a courtesy, and nothing that goes wrong here may cost the verdict
-                if culprit := _culprit(trial, finding, budget):
-                    located[i] = _blamed(finding, culprit)
+                order = order_of(finding)
+                if order and (culprit := _culprit(trial, finding, order, budget)):
+                    located[i] = _blamed(finding, culprit, order.inner or order.outer)
     return located
 
 
-def _culprit(trial: Trial, finding: Finding, budget: Budget) -> Call | None:
-    order = order_of(finding)
+def _culprit(trial: Trial, finding: Finding, order: Order, budget: Budget) -> Call | None:
     # With a surrogate the function differs from its reference on purpose, at an operation that nothing marks.
-    if order is None or finding.location or trial.options.surrogate or not (locator := trial.backend.locator()):
+    if trial.options.surrogate or not (locator := trial.backend.locator()):
         return None
     for wide in _precisions(trial):
         budget.check()
@@ -58,8 +60,8 @@ def _unrecorded_site(trial: Trial, *, wide: bool) -> Site:
     return Site(function, function, trial.point, value, tolerance, trial.rng("location"))
 
 
-def _blamed(finding: Finding, call: Call) -> Finding:
-    name, rule = call.operation.name, call.operation.rule
+def _blamed(finding: Finding, call: Call, mode: Mode) -> Finding:
+    name, rule = call.operation.name, call.operation.rule(mode) if call.operation.rule else None
     rule = source.past_decorators(rule) if rule and source.owner(rule.file) is not source.Owner.MACHINERY else None
     place = call.site.place or rule
     if rule and rule != place:

@@ -26,6 +26,9 @@ class Search:
         self._alone: dict[tuple[Statement, Charge], Response | None] = {}
 
     def culprit(self) -> Call | None:
+        self._examine([(statement, calls[0]) for statement, calls in self._calls.items() if calls[0].operation.stop])
+        if guilty := self._guilty_alone(Charge.STOP):
+            return self._calls[guilty][0]
         for batch in self._batches():
             self._examine(batch)
             if guilty := self._guilty_alone(Charge.STOP, Charge.NONFINITE, Charge.WRONG):

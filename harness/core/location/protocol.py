@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gradconform.core.backend import Arrays, Flat
+from gradconform.core.backend import Arrays, Flat, Mode
 
 Frame = tuple[str, int, str]  # file, line and function name
 
@@ -12,6 +12,9 @@ Frame = tuple[str, int, str]  # file, line and function name
 class Place(NamedTuple):
     file: str
     line: int
+
+
+Rule = Callable[[Mode], Place | None]  # where a custom rule's derivative in that mode is defined
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,8 @@ class Operation:
     run: Callable[[Arrays], Any]  # makes the call with these in their stead, and returns what the caller should get
     replay: Flat  # the call as a function from such inputs to its floating results, for use after the run
     switches: Arrays = ()  # its Boolean arguments
-    custom: bool = False  # it has a rule of its own, and what it does inside is not watched
-    rule: Place | None = None  # where that rule is defined
+    stop: bool = False  # it is known to pass on no derivative
+    rule: Rule | None = None  # given if it has a rule of its own, so that what it does inside may go unseen
     stack: Iterable[Frame] | None = None  # innermost first, if the call was traced earlier and is only now run
 
 

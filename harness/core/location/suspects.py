@@ -51,12 +51,14 @@ class Suspect:
 
 def charge(call: Call, symptom: Symptom) -> Charge | None:
     """None if the call's derivative is right, or cannot be judged on its own."""
+    if call.operation.stop:
+        return None if symptom.cell is None else Charge.STOP
     with suppress(Exception):
         site = _site(call, symptom)
         if symptom.cell is None:
-            return None if not site.value.size or _gauge(call, site, symptom.order).is_finite else Charge.NONFINITE
+            return None if not site.value.size or _gauge(site, symptom.order).is_finite else Charge.NONFINITE
         if not site.value.size:
-            return Charge.STOP if call.operation.custom else None
+            return Charge.STOP if call.operation.rule else None
         first = _judge(call, site, Order(symptom.order.inner or symptom.order.outer))
         if symptom.order.inner and first in (None, Charge.WRITE):
             return _judge(call, site, symptom.order) or first
@@ -65,7 +67,7 @@ def charge(call: Call, symptom: Symptom) -> Charge | None:
 
 
 def _judge(call: Call, site: Site, order: Order) -> Charge | None:
-    gauge = _gauge(call, site, order)
+    gauge = _gauge(site, order, site.function.inputs.pack(tuple(call.moves[i] for i in _positions(call))))
     cell = gauge.glance()
     if cell.lenient_verdict is not Verdict.SHARP:
         cell = gauge.climb()
@@ -73,7 +75,7 @@ def _judge(call: Call, site: Site, order: Order) -> Charge | None:
         return Charge.STOP if gauge.slope == 0 and order.inner is None else Charge.WRONG
     if call.switched or cell.estimate.kinked:
         return Charge.KINK
-    if call.operation.custom and order.inner is None:
+    if call.operation.rule and order.inner is None:
         return Charge.STOP if gauge.slope == 0 else Charge.WRITE
     return None
 
@@ -94,14 +96,12 @@ def _site(call: Call, symptom: Symptom) -> Site:
     return Site(function, function, point, function.outputs.pack(results), tolerance, symptom.base.rng)
 
 
-def _gauge(call: Call, base: Site, order: Order) -> Gauge:
+def _gauge(base: Site, order: Order, move: Vector | None = None) -> Gauge:
+    """An operator may be right only along the moves that its inputs can make, as on symmetric matrices."""
     site = site_for(order, base)
     direction = scatter(site.rng, len(site.point)) * site.typical
-    if call.moves:
-        # An operator may be right only along the moves that its inputs can make, as on symmetric matrices.
-        move = base.function.inputs.pack(tuple(call.moves[i] for i in _positions(call)))
-        move /= np.abs(move / base.typical).max()
-        direction[: len(move)] = move if np.isfinite(site.value).all() else np.where(move, move, base.typical)
+    if move is not None:
+        direction[: len(move)] = move / np.abs(move / base.typical).max()
     return Gauge(site, order, whitened(site.function.outputs, site.value, site.rng), direction)
 
 

@@ -20,6 +20,7 @@ from gradconform.core.space import Space, Vector
 REVERSE_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient")
 MODES: dict[str, Mode] = {"reverse": "reverse", "forward": "forward"}
 RESIDUE = 0.02  # the share of the discrepancy that a cure may leave, as an approximate solver does
+CLEAR = RESIDUE / 10  # a bound this narrow, beside the discrepancy, does not blur that share
 RESOLUTION = 1 / 3  # a bound wider than this share of the discrepancy cannot show that it has gone
 
 
@@ -53,7 +54,10 @@ class Symptom:
             gauge = Gauge(site, order, row, direction)
             if not gauge.is_finite:
                 return cls(base, order, gauge, None)
-            if (cell := gauge.climb()).verdict is Verdict.SUSPECT:
+            cell = gauge.glance()  # the fault is established already, so a clear sight of it will do
+            if not cell.estimate.bound < CLEAR * cell.error:
+                cell = gauge.climb()
+            if cell.verdict is Verdict.SUSPECT:
                 return cls(base, order, gauge, cell)
         return None
 
