@@ -100,6 +100,7 @@ CORRECT = {
     "complex": (lambda z: anp.exp(z) * anp.conj(z), X + 0.4j),
     "float32": (lambda x: anp.sin(x) * x, X.astype(np.float32)),
     "mask": (lambda x: anp.exp(x), np.array([0.3, -np.inf, 0.2])),
+    "scales of its own": (lambda p: anp.sin(p[0] * p[2]) + p[1] ** 2, np.array([2e-8, 0.7, 0.6e8])),
     "python float": (lambda x: x**3, 0.4),
 }
 
@@ -109,6 +110,23 @@ def test_correct_function_passes(fn, x):
     result = check(fn, x, examples=40)
     assert result.status == "pass", result
     assert any(probe.endswith("searched inputs") for probe in result.checked), result
+
+
+def test_far_tail_raises_no_alarm():
+    def gelu(x):
+        return 0.5 * x * (1 + anp.tanh(0.79788 * (x + 0.044715 * x**3)))
+
+    assert check(gelu, X, examples=10, domain=(-16, -8), **FIRST_ORDER).status == "pass"
+
+
+def test_gradient_that_is_exact_only_in_the_limit_is_not_held_to_differences():
+    @case(sizes=(8, 16), order=1, examples=5)
+    def coarse(xp, size):
+        return sine_wrong_where(lambda x: 1 / size), (X,)
+
+    result = run_case(coarse, "autograd")
+    assert result.status == "pass"
+    assert "only in the limit" in result.not_checked["search"]
 
 
 def test_reference_that_is_data_stays_at_its_own_input_and_a_function_travels():
@@ -248,3 +266,15 @@ def test_parameters_of_a_model_are_searched_and_put_back():
     assert model.gain is gain
     assert torch.equal(gain, torch.tensor([0.5, 0.7]))
     assert gain.grad is None
+
+
+def test_strategy_runs_a_model_with_its_own_parameters():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(2, 1, dtype=torch.float64)
+    weight, seen = model.weight, []
+    model.register_forward_hook(lambda module, args, _: seen.append((len(args[0]), module.weight.detach().clone())))
+    strategy = arrays(float, (3, 2), elements=st.integers(-3, 3))
+    result = check(model, torch.ones(1, 2, dtype=torch.float64), examples=5, strategy=strategy)
+    assert "5 searched inputs" in result.checked
+    assert torch.equal(next(values for rows, values in seen if rows == 3), weight)
+    assert model.weight is weight

@@ -9,7 +9,7 @@ from typing import Any
 from gradconform.core.backend import Backend
 from gradconform.core.case import Case
 from gradconform.core.checks import first_pass, repeat
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.errors import Unsupported, UsageError, summarise
 from gradconform.core.results import Result
 from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
@@ -27,6 +27,7 @@ def search(case: Case, backend: Backend, seed: int, result: Result) -> Result:
     if result.status not in ("pass", "inconclusive"):
         return result
     start = time.perf_counter()
+    case = replace(case, options=replace(case.options, checks=case.checks))
     with preserved(backend), ExitStack() as cleanup:
         if case.rebuilds:
             cleanup.enter_context(backend.float64())
@@ -48,10 +49,12 @@ def _searches(given: Trial) -> Iterator[tuple[str, Exploration[Any]]]:
     list(first_pass.check(given))
     list(repeat.check(given))
     if given.halted:
-        raise RuntimeError(given.doubt)
+        raise Unsupported(given.doubt)
     # Sequences come first: a fault of history would show at other inputs too, under a wrong name.
     if given.wants("history"):
         yield SEQUENCES, Sequences(given, domain).search()
+    if given.options.order is not None:
+        raise Unsupported("other inputs are not tried, since the gradient is declared to be exact only in the limit")
     yield INPUTS, inputs.search()
 
 

@@ -68,6 +68,8 @@ def judge(make: Callable[[int], Example], given: Trial) -> Outcome:
             return Outcome(doubt=trial.doubt)
         if _is_extreme(trial.point, given.point):
             return Outcome(doubt="A discrepancy at an entry this tiny or huge may be underflow or cancellation.")
+        if _is_negligible(finding, given):
+            return Outcome(doubt="A discrepancy is mere rounding beside the slope at the given input.")
         again = first_finding(make(given.seed + 1))
     except Exception as error:
         return Outcome(doubt=f"A derivative raised {summarise(error)}")
@@ -121,6 +123,14 @@ def _is_extreme(point: Vector, given: Vector) -> bool:
     """Hypothesis's own floats are often like 1e-160, where a sound formula and its differences both break down."""
     sizes, usual = (np.abs(vector[np.isfinite(vector) & (vector != 0)]) for vector in (point, given))
     return bool(((sizes < usual.min(initial=1.0) / EXTREME) | (sizes > usual.max(initial=1.0) * EXTREME)).any())
+
+
+def _is_negligible(finding: Finding, given: Trial) -> bool:
+    """Far out in a tail, differences see a flat function and the rule sees a slope like 1e-92. Neither matters."""
+    if finding.bound is None or finding.observed is None or finding.expected is None:
+        return False
+    slope = np.abs(given.gradient[np.isfinite(given.gradient)]).max(initial=0.0) / np.abs(given.cotangent).max()
+    return bool(abs(finding.observed - finding.expected) <= given.tolerance.epsilon * slope)
 
 
 def _anywhere(case: Case) -> Case:

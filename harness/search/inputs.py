@@ -77,6 +77,7 @@ class DrawnInputs:
 
     def search(self) -> Exploration[Any]:
         given = self._given
+        given.binding.release()  # a model must have its own parameters again before it is bound to other arguments
         with given.backend.float64():  # NumPy's float64 must not be narrowed on its way into the framework
             tally = explore(self._strategy, self._judge, self._key, Budget(given.options.examples, SHRINKS), given.seed)
             if tally.failure:

@@ -15,6 +15,7 @@ SPECIAL = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0, 0.1, -0.1, 0.001, -0
 USUAL_REACH, FAR_REACH = 3.0, 30.0  # the product of a usual and a far value is about where float32's exp overflows
 TICKS = 60  # the grid on which other numbers lie: this many steps each way, so that whole numbers are on it
 SPREAD = 2.0  # decades
+ORDINARY_DECADES = 3  # a given entry further from 1 than this has a scale of its own
 MOST_CHANGED = 3  # arrays that get a pattern of their own in one example
 MOST_EDITS = 3  # entries of one array that are set one by one
 SEEDS = st.integers(0, 2**16)
@@ -37,7 +38,7 @@ class Canvas:
 def _identity(canvas: Canvas) -> Vector:
     values = np.zeros_like(canvas.given)
     shape = canvas.slot.shape
-    canvas.slot.view(values)[...] = np.eye(*shape[-2:]) if len(shape) > 1 else 1.0
+    canvas.slot.view(values)[...] = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1.0
     return values
 
 
@@ -60,6 +61,7 @@ def points(space: Space, given: Vector, domain: Domain) -> st.SearchStrategy[Vec
     """Points that shrink towards the given one. Entries that are not finite are masks, and stay."""
     filled = [i for i, slot in enumerate(space.slots) if slot.size]
     intervals = {i: domain.interval(space.slots[i].path) for i in filled}
+    units = {i: _units(given[space.spans[i]], intervals[i]) for i in filled}
 
     @st.composite
     def draw_point(draw: st.DrawFn) -> Vector:
@@ -68,7 +70,9 @@ def points(space: Space, given: Vector, domain: Domain) -> st.SearchStrategy[Vec
         far = draw(st.booleans())  # for the first array only
         for i in chosen:
             reach = _reach(intervals[i], FAR_REACH if far and i == chosen[0] else USUAL_REACH)
-            point[space.spans[i]] = _draw_array(draw, space.slots[i], given[space.spans[i]], reach)
+            old, unit = given[space.spans[i]], units[i]
+            new = _draw_array(draw, space.slots[i], old / unit, reach)
+            point[space.spans[i]] = np.where(new == old / unit, old, new * unit)
         first, last = space.spans[chosen[0]], space.spans[chosen[-1]]
         if first != last and len(point[first]) == len(point[last]) and draw(st.integers(0, 3)) == 3:
             point[last] = point[first]  # equal arguments
@@ -86,6 +90,13 @@ def _draw_array(draw: st.DrawFn, slot: Slot, given: Vector, reach: tuple[float, 
     for coordinate, number in draw(st.lists(edits, max_size=min(MOST_EDITS, slot.size - 1))):
         values[coordinate] = number
     return values
+
+
+def _units(given: Vector, interval: Interval) -> Vector:
+    """An entry given as 2e-8 is searched in units of 1e-8: at 1, a function made for that scale is mere noise."""
+    decades = np.round(np.log10(np.abs(given)))
+    is_scaled = np.isfinite(decades) & (np.abs(decades) > ORDINARY_DECADES) & np.isin(interval, (0, *Interval())).all()
+    return 10.0 ** np.where(is_scaled, decades, 0.0)
 
 
 def _reach(interval: Interval, distance: float) -> tuple[float, float]:
