@@ -5,5 +5,6 @@ from gradconform.core.case import case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Reference
 from gradconform.core.results import Finding, Result
+from gradconform.reports.frames import dataframe
 
-__all__ = ["Finding", "Reference", "Result", "UsageError", "assert_gradients", "case", "check"]
+__all__ = ["Finding", "Reference", "Result", "UsageError", "assert_gradients", "case", "check", "dataframe"]

@@ -45,6 +45,10 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             reference: A `Reference` with independent answers, or just a NumPy function that gives the value.
             checks: The names of the checks to run, in place of the default ones. Reverse mode is always checked.
             all_modes: Also check the two second derivatives whose inner mode is forward.
+            examples: How many other inputs, and how many call sequences, to search for a fault.
+            domain: Where to search: an open interval `(low, high)`, a dict of intervals by path, or a predicate of
+                the arguments as NumPy arrays. The default is wherever the function is finite.
+            strategy: A Hypothesis strategy for the tuple of arguments, or a function that returns one.
 
     Raises:
         UsageError: The request makes no sense. An exception in `fn` is not raised, but is an `error` result.

@@ -26,8 +26,25 @@ class RefBuffer:
         self._ref[index] = jnp.where(True, value, self._ref[index])
 
 
+# Names that old releases lack, in terms of those that jax has always had. Bisection runs cases on such releases.
+OLD_SPELLINGS = {
+    **{f"a{name}": getattr(jnp, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
+    "pow": jnp.power,
+    "concat": jnp.concatenate,
+    "permute_dims": jnp.transpose,
+    "cumulative_sum": jnp.cumsum,
+    "cumulative_prod": jnp.cumprod,
+    "astype": lambda x, dtype: x.astype(dtype),
+    "unstack": lambda x, axis=0: tuple(jnp.moveaxis(x, axis, 0)),
+    "vecdot": lambda a, b, axis=-1: jnp.sum(jnp.conj(a) * b, axis=axis),
+}
+
+
 class JaxNamespace(Namespace):
     buffer = RefBuffer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name, OLD_SPELLINGS[name]) if name in OLD_SPELLINGS else getattr(jnp, name)
 
     def loop(self, step: Step, count: int) -> Step:
         @jax.jit

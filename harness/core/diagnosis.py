@@ -7,7 +7,7 @@ import numpy as np
 from gradconform.core.oracle import excuses
 from gradconform.core.oracle.cell import Cell
 from gradconform.core.oracle.inquiry import Doubt, Fault
-from gradconform.core.oracle.line import scatter
+from gradconform.core.oracle.line import Line, scatter
 from gradconform.core.oracle.survey import Survey
 from gradconform.core.oracle.verdict import Forward, Reverse
 from gradconform.core.patterns import pattern
@@ -15,6 +15,7 @@ from gradconform.core.results import Finding, Kind
 from gradconform.core.space import Vector
 
 LARGE_MOVES = (0.5, -0.5, 4.0, -4.0, 100.0, -100.0)  # in sizes of the argument: enough to wake a saturated unit
+MODEST_MOVE = 0.05  # of an entry: a slope still predicts its effect roughly
 INTENDED = "If the gradient is stopped or replaced on purpose, say so with ignore= or surrogate=."
 APPROXIMATE = "If the rule is an approximation, state its relative error with accuracy=."
 APPROXIMATE_BELOW = 0.05
@@ -68,6 +69,9 @@ def reverse_finding(fault: Fault, survey: Survey, cotangent: Vector, gradient: V
     elif _is_frozen(cell):
         message = "The value ignores this argument, however far it moves, while the gradient reports a slope."
         found = finding(fault, "stale-value", message, "Look for a cache or a recording that keeps an earlier input.")
+    elif _moves_only_in_company(cell):
+        message = "The value ignores a move of this entry, unless other entries move too."
+        found = finding(fault, "stale-value", message, "Look for a cache whose key covers only a part of the input.")
     elif cell.observed == 0 and (message := _zeroed(cell, cotangent, gradient)) and not _misrouted(cell, survey):
         found = finding(fault, "zeroed-gradient", message, INTENDED)
     else:
@@ -110,6 +114,15 @@ def _is_frozen(cell: Cell) -> bool:
     ]
     finite = [value for value in values if np.isfinite(value).all()]
     return bool(finite) and all(np.array_equal(value, site.value[array]) for value in finite)
+
+
+def _moves_only_in_company(cell: Cell) -> bool:
+    if not (cell.estimate.flat and cell.observed) or cell.line(MODEST_MOVE)[0] != 0:
+        return False
+    site = cell.site
+    company = np.sqrt(site.tolerance.epsilon) * scatter(site.rng, len(site.point)) * site.sizes
+    change = Line(site, cell.row[None], MODEST_MOVE * cell.direction + company)(1.0)[0]
+    return bool(abs(change - MODEST_MOVE * cell.observed) < MODEST_MOVE * abs(cell.observed) / 2)
 
 
 def _zeroed(cell: Cell, cotangent: Vector, gradient: Vector) -> str:

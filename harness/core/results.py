@@ -1,5 +1,6 @@
 """What a check returns: a status, and findings with the root cause first."""
 
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -77,3 +78,7 @@ class Result:
         from gradconform.core.text import describe
 
         return describe(self)
+
+    def _repr_html_(self) -> str:
+        # By name, since only a notebook ever asks, and the core must not depend on the reports.
+        return importlib.import_module("gradconform.reports.details").result_html(self)

@@ -101,7 +101,7 @@ class Trial:
             with self.attempt("float64 reference"), self.backend.float64():
                 function, value = self.binding.function(self.point, wide=True)
                 function = self._prepare(function)
-                if _resembles(value, self.value):
+                if _resembles(value, self.value, self.native_site.bulk):
                     self.measured_gradient = function.gradient(self.point, self.cotangent)
                     return self._site(function, function.value(self.point), wide=True)
                 self.skip("float64 reference", "the function gives other values in float64")
@@ -157,10 +157,10 @@ class Trial:
         return Site(function, truth, self.point, value, tolerance, self.rng("differences"))
 
 
-def _resembles(wide: Vector, narrow: Vector) -> bool:
+def _resembles(wide: Vector, narrow: Vector, bulk: float) -> bool:
     finite = np.isfinite(narrow)
     if wide.shape != narrow.shape or not np.array_equal(np.isfinite(wide), finite):
         return False
-    # Values that cancel to zero resemble each other only beside 1.
-    allowed = SAME_FUNCTION * np.abs(wide[finite]).max(initial=0.0) + 8 * EPSILON["float32"]
+    # Values that cancel to zero resemble each other only beside the inputs, or 1.
+    allowed = SAME_FUNCTION * np.abs(wide[finite]).max(initial=0.0) + 8 * EPSILON["float32"] * max(bulk, 1.0)
     return bool((np.abs(wide - narrow)[finite] <= allowed).all())

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.compare import differ, gradient_finding, value_finding
+from gradconform.core.compare import Difference, differ, gradient_finding, value_finding
 from gradconform.core.function import Pass
-from gradconform.core.results import Finding, Kind
+from gradconform.core.oracle.ladder import glance
+from gradconform.core.oracle.line import Line
+from gradconform.core.results import Finding
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 
 MOST_GROUPS = 4  # of arguments that are changed on their own
 TINY_MOVE = 2.0**-22  # within the tolerance of any `allclose`, and far above float64 rounding
 TINY_ULPS = 32  # the same for narrower types
+FLAT_MOVES = (2.0**-26, 2.0**-21, 2.0**-17, 2.0**-13)  # lost by keys rounded to about 7, 6, 4 and 3 digits
+EXACT_STEPS = (0.07, 0.003)  # far enough apart to miss such a cache each time
+CLEAR = 1e3  # times the noise of the values: the change that a lost move must have been due to make
+STUCK = "After a tiny move of the input, the value is still the earlier call's answer."
 ADVICE = "Look for state outside the rule's own context or residuals: a global, an attribute, a shared buffer."
 FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice": ADVICE}
 
@@ -53,8 +60,7 @@ def compare(trial: Trial, observed: Call, expected: Call, earlier: Call, situati
     elif difference := differ(observed.gradient, expected.gradient, tolerance):
         stale = difference.observed == earlier.gradient[difference.coordinate]
         message = f"The gradient is wrong {situation}." + " It is the earlier call's answer." * bool(stale)
-        kind: Kind = "stale-value" if stale else "cache-leak"
-        yield gradient_finding(kind, message, function.inputs, difference, trial.cotangent, **FIELDS)
+        yield gradient_finding("cache-leak", message, function.inputs, difference, trial.cotangent, **FIELDS)
 
 
 def _spoiled(trial: Trial, gradient: Vector, message: str) -> Iterator[Finding]:
@@ -124,8 +130,24 @@ def tiny_move(trial: Trial) -> Iterator[Finding]:
     after_other = function.value(moved)
     exact = replace(trial.tolerance, floor=TINY_MOVE / 16)
     if difference := differ(np.where(frozen, after_same, after_other), after_other, exact):
-        message = "After a tiny move of the input, the value is still the earlier call's answer."
-        yield value_finding("stale-value", message, function.outputs, difference, **FIELDS)
+        yield value_finding("stale-value", STUCK, function.outputs, difference, **FIELDS)
+
+
+def rounded_key(trial: Trial) -> Iterator[Finding]:
+    """A function that rounds its input is rough at every scale. One behind a rounded key is exact, and yet flat."""
+    site = trial.native_site
+    line = Line(site, trial.cotangent[None], site.typical * np.sign(np.nan_to_num(trial.gradient)))
+    flat = list(takewhile(lambda t: line(t)[0] == 0 or line(-t)[0] == 0, FLAT_MOVES))
+    if not flat or not line.direction.any() or site.truth is not trial.function:
+        return
+    for step in EXACT_STEPS:
+        estimate = glance([line], step).at((0, 0))
+        if abs(estimate.slope) * flat[-1] > CLEAR * estimate.bound * step:
+            change = (trial.function.value(site.point + step * line.direction) - site.value) * (flat[-1] / step)
+            i = int(np.argmax(np.abs(np.nan_to_num(change * trial.cotangent))))
+            fields = {"observed_by": "change", "expected_by": "due", "advice": "Look for a cache whose key is rounded."}
+            yield value_finding("stale-value", STUCK, site.function.outputs, Difference(i, 0.0, change[i]), **fields)
+            return
 
 
 def updated_in_place(trial: Trial) -> Iterator[Finding]:
@@ -148,6 +170,7 @@ SCRIPTS = {
     "update in place": updated_in_place,
     "partial change": one_argument_changed,
     "tiny move": tiny_move,
+    "rounded key": rounded_key,
     "pullback reuse": reused_pullback,
     "two live pullbacks": two_live_pullbacks,
 }

@@ -5,19 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.compare import Difference, value_finding
 from gradconform.core.diagnosis import finding
 from gradconform.core.oracle.inquiry import Fault, Inquiry
-from gradconform.core.oracle.ladder import glance
-from gradconform.core.oracle.line import Line, Site
+from gradconform.core.oracle.line import Site
 from gradconform.core.oracle.survey import Survey, relative_direction
 from gradconform.core.oracle.verdict import Reverse
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
-
-SMALL_MOVE = 2.0**-24  # lost by a key that is rounded to seven digits or fewer
-CLEAR = 1e3  # times the noise of the values: the change that such a move must be due to make
 
 
 def check(trial: Trial) -> Iterator[Finding]:
@@ -25,7 +20,6 @@ def check(trial: Trial) -> Iterator[Finding]:
         return
     other = trial.neighbour[0]
     with trial.measuring() as site:
-        yield from _rounded_key(trial, site)
         # A rule that is wrong on one branch fails on one side. A kept derivative fails on both.
         fault = _fault_at(site, other)
         if fault and _fault_at(site, np.where(other == site.point, other, 2 * site.point - other)):
@@ -51,25 +45,3 @@ def _stale(trial: Trial, fault: Fault) -> Iterator[Finding]:
         # At 0 or 1 a wrong rule can be right by luck. That shows as a wrong second derivative instead.
         message = "The gradient is right at the first input and wrong at the ones around it, called later."
         yield finding(fault, "stale-value", message, advice)
-
-
-def _rounded_key(trial: Trial, site: Site) -> Iterator[Finding]:
-    """A function that rounds its input is rough at every scale. A cache that rounds its key is exact, yet flat."""
-    direction = np.where(np.isfinite(site.point), site.point, 0.0) * np.sign(trial.measured_gradient)
-    line = Line(site, trial.cotangent[None], np.nan_to_num(direction))
-    if not line.direction.any() or line(SMALL_MOVE)[0] != 0:
-        return
-    estimate = glance([line]).at((0, 0))
-    if abs(estimate.slope) * SMALL_MOVE > CLEAR * estimate.bound * estimate.step:
-        step = float(estimate.step)
-        change = (site.function.value(site.point + step * line.direction) - site.value) * (SMALL_MOVE / step)
-        i = int(np.argmax(np.abs(np.nan_to_num(change * trial.cotangent))))
-        yield value_finding(
-            "stale-value",
-            "After a tiny move of the input, the value is still the earlier call's answer.",
-            site.function.outputs,
-            Difference(i, 0.0, float(change[i])),
-            observed_by="change",
-            expected_by="expected change",
-            advice="Look for a cache whose key is rounded.",
-        )

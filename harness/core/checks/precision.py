@@ -12,6 +12,7 @@ from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 
 ROUNDING_ULPS = 16
+RESIDUE_ULPS = 64  # of 1: what is left of a gradient that cancels to zero
 CLOSE = 1e-3  # of an array's gradient: a few units of a large network fall on the other side of a kink
 USABLE = 0.05  # with more lost than this, the gradient in float64 says little about the user's
 
@@ -50,6 +51,8 @@ def _share_lost(trial: Trial) -> float:
     site = trial.native_site
     wide = np.nan_to_num(trial.measured_gradient * site.typical, posinf=0.0, neginf=0.0)
     error = np.where(np.isfinite(trial.measured_gradient), trial.gradient * site.typical - wide, 0.0)
+    size = np.abs(trial.gradient)
+    error[(size <= RESIDUE_ULPS * trial.function.epsilon) & (np.abs(trial.measured_gradient) <= CLOSE * size)] = 0.0
     least = np.sqrt(trial.function.epsilon) * max(
         np.abs(wide).max(), np.abs(np.nan_to_num(site.value * trial.cotangent)).max()
     )

@@ -21,10 +21,12 @@ ERRATIC = "has a derivative that changes wildly with the last digits of the inpu
 DECISIVE = 0.03  # the relative bound that can convict; a slope that diverges as slowly as log(step) never gets there
 DECISIVE_AGAINST_ZERO = 0.25  # no rounding makes a slope exactly zero, so less is needed
 NEGLIGIBLE = 0.01  # the share of a discrepancy that an effect must reach to explain it
+FAINTEST_TIE = 1e-6  # among n equal numbers, one moves the median by about 1/n
+STRETCH = 4  # in its own sizes: a move that outruns every other entry of a random direction
 NUDGES = 4
 SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in the backend could cause
 NOISY_ULPS = 1e6  # values this rough are not just rounded
-WIDTHS = (2.0**-2, 2.0**-5, 2.0**-8)  # of the intervals searched for jumps
+WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
 SAMPLES = 41
 FEW_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
 MANY_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
@@ -42,7 +44,8 @@ def weak_reference(cell: Cell) -> Excuse | None:
     estimate, comparison = cell.estimate, cell.comparison
     share = DECISIVE_AGAINST_ZERO if cell.observed == 0 else DECISIVE
     converged = estimate.bound <= max(share * abs(estimate.slope), cell.site.tolerance.widest * comparison.yardstick)
-    return None if converged or estimate.still else Excuse(BLUR)
+    plateau = estimate.flat and estimate.bound <= DECISIVE * cell.error
+    return None if converged or plateau else Excuse(BLUR)
 
 
 def singular_elsewhere(cell: Cell) -> Excuse | None:
@@ -65,7 +68,7 @@ class _Interaction:
 
     def __init__(self, cell: Cell, first: Vector, second: Vector) -> None:
         self._lines = [Line(cell.site, cell.row[None], move) for move in (first + second, first, second)]
-        self.epsilon, self.reach = cell.site.tolerance.epsilon, 1.0
+        self.epsilon, self.bulk, self.reach = cell.site.tolerance.epsilon, cell.site.bulk, 1 / (2 * STRETCH)
         self.magnitude = 3 * self._lines[0].magnitude
 
     def __call__(self, t: float) -> Vector:
@@ -81,19 +84,19 @@ def tie(cell: Cell) -> Excuse | None:
         others += cell.direction * scatter(site.rng, len(others))
     if not others.any():
         return None
-    stretch = 4 * np.min(site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))  # outruns every other entry
-    limit = NEGLIGIBLE * stretch * (cell.error if np.isfinite(cell.error) else 0.0)
+    stretch = STRETCH * np.min(site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))
+    limit = stretch * (cell.error if np.isfinite(cell.error) else 0.0)
     for move in (others, np.abs(others), -np.abs(others)):
         for own in (stretch * cell.direction, -stretch * cell.direction):
             interaction = _Interaction(cell, own, move)
             estimate = glance([interaction], min(float(cell.estimate.step), site.tolerance.epsilon**0.4)).at(0)
-            if np.abs(estimate.slope) + estimate.bound <= limit:
+            if np.abs(estimate.slope) <= estimate.bound <= NEGLIGIBLE * limit:
                 continue
             estimate = Ladder(interaction).estimate()
             if estimate.undefined and not np.isfinite(cell.error):
                 return Excuse(EDGE)
             seen = estimate.kinked | (np.abs(estimate.slope) > 2 * estimate.bound)
-            if seen and np.abs(estimate.slope) + estimate.bound > limit * NEGLIGIBLE:
+            if seen and np.abs(estimate.slope) + estimate.bound > FAINTEST_TIE * limit:
                 return Excuse(KINK)
     return None
 
@@ -104,7 +107,7 @@ def erratic_backend(cell: Cell) -> Excuse | None:
     error = cell.error * comparison.reach
     small = cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
     noise = cell.estimate.bound * cell.estimate.step
-    noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + np.abs(cell.estimate.slope))
+    noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + cell.estimate.variation)
     if not (small or noisy):
         return None
     slopes = []
@@ -122,7 +125,9 @@ def staircase(cell: Cell) -> Excuse | None:
     """A function made of small jumps has one slope between them and another across them. A rule may give the latter."""
     line = cell.line
     nodes = np.linspace(-1, 1, SAMPLES)
-    for width in np.array(WIDTHS) * min(line.reach, 1 / WIDTHS[0]) * 0.97:
+    own = np.min(cell.site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))
+    widths = np.array([WIDTHS[0] * line.reach, *WIDTHS * own]) if line.reach > 8 * own else WIDTHS * own
+    for width in widths[(widths > cell.estimate.step) | (widths >= WIDTHS[1] * own)]:
         values = np.array([line(width * node)[0] for node in nodes])
         if not np.isfinite(values).all() or not (jump := _jump_size(values, line.magnitude[0])):
             continue
@@ -130,7 +135,9 @@ def staircase(cell: Cell) -> Excuse | None:
         bound = JUMP_GAIN * jump / width + abs(fits[0] - fits[1])
         if abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN):
             yardstick = max(abs(fits[1]), cell.comparison.yardstick)
-            return Excuse(STAIRS, confirms=bound <= cell.site.tolerance.widest * yardstick)
+            tolerance = cell.site.tolerance
+            negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * cell.estimate.spread)
+            return Excuse(STAIRS, confirms=bound <= negligible)
     return None
 
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from gradconform.core.space import Vector
 
 RATIO = 2.93  # between steps; not a round number, so that rounding errors do not repeat from step to step
-MOST_STEPS = 72  # past this, for entries below 1e-18, the steps are spread further apart
+TOP = 0.9  # of an entry, so that the largest step leaves its sign alone
+MOST_LARGER = 60  # steps above that: enough to bridge from 1 down to an entry of 1e-28
 FINEST_ULPS = 8  # the last step moves an entry by this many units in its last place
 GAUGES = 2  # the finest windows only measure noise, since nothing finer could vouch for them
 SAFETY = 3.0  # covers convergence as slow as the square root of the step
@@ -28,7 +29,10 @@ FLOAT32_STAIR = 2.0**-20  # a plateau this narrow, or a step this low, is float3
 
 class Sampler(Protocol):
     epsilon: float
-    magnitude: Vector
+    magnitude: Vector  # the size of the outputs
+
+    @property
+    def bulk(self) -> float: ...  # the total size of the inputs
 
     @property
     def reach(self) -> float: ...
@@ -42,10 +46,12 @@ class Estimate(NamedTuple):
     slope: Vector
     bound: Vector
     variation: Vector  # the function's change over the steps used, per unit of step
-    step: Vector  # the largest of those steps
+    spread: Vector  # the same over all the steps, however large
+    step: Vector  # the largest of the steps used
     kinked: NDArray[np.bool_]  # the one-sided slopes differ
     undefined: NDArray[np.bool_]  # there is no finite value on one side, however near
-    still: NDArray[np.bool_]  # no step, however large, moved the value beyond its rounding
+    flat: NDArray[np.bool_]  # none of the steps used moved the value beyond rounding
+    still: NDArray[np.bool_]  # nor did any other step
     coarse_slope: Vector  # of a regime of large steps that contradicts the fine one, as on a staircase; or NaN
     coarse_bound: Vector
 
@@ -68,34 +74,50 @@ def glance(lines: Sequence[Sampler], step: float | None = None) -> Estimate:
     ahead = np.array([[line(h) for line in lines] for h in steps])
     behind = np.array([[line(-h) for line in lines] for h in steps])
     h = steps[:, None, None]
-    fourth_order = _extrapolate((ahead - behind) / (2 * h), RATIO, 2)
-    slope = _extrapolate(fourth_order, RATIO, 4)[0]
-    gap = _extrapolate((ahead + behind) / h, RATIO, 1, 3)[0]
+    fourth_order = _extrapolate((ahead - behind) / (2 * h), 2)
+    slope = _extrapolate(fourth_order, 4)[0]
+    gap = _extrapolate((ahead + behind) / h, 1, 3)[0]
     change = np.maximum(np.abs(ahead), np.abs(behind)).max(axis=0)
     rounding = ROUNDING_ULPS * epsilon * (np.array([line.magnitude for line in lines]) + change + np.abs(slope))
     bound = GLANCE_SAFETY * (np.abs(slope - fourth_order[1]) + np.abs(gap)) + rounding / steps[-1]
     bound[~np.isfinite(bound)] = np.inf
-    flags = [np.zeros(slope.shape, bool) for _ in range(3)]
+    flags = [np.zeros(slope.shape, bool) for _ in range(4)]
     coarse = [np.full(slope.shape, np.nan) for _ in range(2)]
-    return Estimate(slope, bound, change / steps[0], np.full(slope.shape, steps[0]), *flags, *coarse)
+    variation = change / steps[0]
+    return Estimate(slope, bound, variation, variation.copy(), np.full(slope.shape, steps[0]), *flags, *coarse)
 
 
 class Ladder:
-    """Every step from a large move down to a few units in the last place. `shift` gives an independent set."""
+    """Every step from nearly an entry's own size down to a few units in its last place.
+
+    Larger steps change signs, where a solver may never return, so they are taken only when the others are too small
+    to see anything. `shift` gives an independent set of steps.
+    """
 
     def __init__(self, line: Sampler, shift: float = 1.0) -> None:
         self._line = line
-        top, bottom = 0.9 * shift * line.reach, FINEST_ULPS * line.epsilon
-        span = math.log(top) - math.log(bottom)
-        count = int(np.clip(math.ceil(span / math.log(RATIO)), GAUGES + 4, MOST_STEPS))
-        self._ratio = max(RATIO, math.exp(span / count))
-        self.steps = np.exp(math.log(top) - math.log(self._ratio) * np.arange(count))
-        ahead, behind = np.array([line(h) for h in self.steps]), np.array([line(-h) for h in self.steps])
+        top = TOP * shift * min(line.reach, 1.0)
+        count = math.ceil(math.log(top / (FINEST_ULPS * line.epsilon), RATIO))
+        self.steps = np.zeros(0)
+        self._ahead = self._behind = np.zeros((0, len(line.magnitude)))
+        self._extend(top / RATIO ** np.arange(max(count, GAUGES + 4)))
+        estimate = self.estimate()
+        wanting = (estimate.step >= self.steps[1]) & ~(estimate.bound < line.epsilon**0.5 * np.abs(estimate.slope))
+        if wanting.any() and line.reach > RATIO:
+            highest = int(math.log(line.reach, RATIO))
+            self._extend(top * RATIO ** np.arange(highest, 0, -1.0)[:MOST_LARGER], join=highest <= MOST_LARGER)
+
+    def _extend(self, larger: Vector, *, join: bool = True) -> None:
+        """Add steps at the top. If they do not reach down to the others, those saw nothing and are dropped."""
+        kept = slice(None) if join else slice(0)
+        self.steps = np.concatenate([larger, self.steps[kept]])
+        ahead = self._ahead = np.vstack([*(self._line(h) for h in larger), self._ahead[kept]])
+        behind = self._behind = np.vstack([*(self._line(-h) for h in larger), self._behind[kept]])
         self._h = self.steps[:, None]
         self._change = np.maximum(np.abs(ahead), np.abs(behind))
         self.central = (ahead - behind) / (2 * self._h)
-        self._slopes = _extrapolate(self.central, self._ratio, 2, 4)
-        self._gaps = _extrapolate((ahead + behind) / self._h, self._ratio, 1, 3)
+        self._slopes = _extrapolate(self.central, 2, 4)
+        self._gaps = _extrapolate((ahead + behind) / self._h, 1, 3)
 
     def estimate(self) -> Estimate:
         bounds = self._bounds()
@@ -118,15 +140,19 @@ class Ladder:
         gap, bound = np.abs(gaps[best, columns]), bounds[best, columns]
         span = np.maximum(self.steps[best], usual_step(self._line.epsilon))
         change = np.where(np.isfinite(self._change), self._change, 0.0)
+        # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
+        ulps, size = STILL_ULPS * self._line.epsilon, np.maximum(self._line.magnitude, 1.0)
         return Estimate(
             slope=slopes[best, columns],
             bound=np.where(np.isfinite(bound), bound + gap, np.inf),
             variation=np.where(self._h <= span, change, 0.0).max(axis=0) / span,
+            spread=change.max(axis=0) / self.steps[0],
             step=self.steps[best],
             kinked=gap > 2 * bound,
             undefined=~np.isfinite(bound),
-            still=np.isfinite(bound)
-            & (change.max(axis=0) <= STILL_ULPS * self._line.epsilon * np.maximum(self._line.magnitude, 1.0)),
+            flat=np.where(self._h <= self.steps[best], change, 0.0).max(axis=0)
+            <= ulps * np.maximum(size, self._line.bulk),
+            still=np.isfinite(bound) & (change.max(axis=0) <= ulps * size),
             coarse_slope=np.where(has_coarse, slopes[coarse, columns], np.nan),
             coarse_bound=np.where(has_coarse, smooth[coarse, columns], np.nan),
         )
@@ -136,7 +162,7 @@ class Ladder:
         finest = self._h[3:]
         moves = np.maximum(np.abs(np.diff(self._slopes, axis=0)), np.abs(np.diff(self._gaps, axis=0)))
         noise = np.fmax.accumulate(np.where(np.isfinite(moves), moves * finest, np.nan)[::-1], axis=0)[::-1]
-        size = self._line.magnitude + self._change[2:-1] + np.abs(self._slopes[:-1])
+        size = self._line.magnitude + _underflow(self._line.epsilon) + self._change[2:-1] + np.abs(self._slopes[:-1])
         bounds = SAFETY * noise / finest + ROUNDING_ULPS * self._line.epsilon * size / self._h[2:-1]
         return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-GAUGES]
 
@@ -149,8 +175,13 @@ class Ladder:
         return flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
 
 
-def _extrapolate(values: Vector, ratio: float, *powers: int) -> Vector:
+def _underflow(epsilon: float) -> float:
+    """The size below which a value's rounding stops shrinking with it."""
+    return float(np.finfo(np.float64 if epsilon < np.finfo(np.float32).eps else np.float32).tiny) / epsilon
+
+
+def _extrapolate(values: Vector, *powers: int) -> Vector:
     """Cancel the error terms in these powers of the step. Each takes one row off."""
     for power in powers:
-        values = values[1:] + (values[1:] - values[:-1]) / (ratio**power - 1)
+        values = values[1:] + (values[1:] - values[:-1]) / (RATIO**power - 1)
     return values

@@ -35,6 +35,10 @@ class Site:
         sizes[~np.isfinite(sizes)] = 0.0
         return sizes
 
+    @cached_property
+    def bulk(self) -> float:
+        return float(np.abs(self.point[np.isfinite(self.point)]).sum())
+
     def reach(self, direction: Vector) -> float:
         """The multiple of a direction that makes a large move: as large as the entries' neighbours, and at least 1.
 
@@ -55,6 +59,10 @@ class Line:
     @cached_property
     def reach(self) -> float:
         return self.site.reach(self.direction)
+
+    @property
+    def bulk(self) -> float:
+        return self.site.bulk
 
     def __call__(self, t: float) -> Vector:
         moved = self.direction * t

@@ -60,11 +60,16 @@ class Comparison:
         return np.where(estimate.kinked | ~np.isfinite(estimate.bound), Verdict.UNCLEAR, verdict)
 
     def _both_zero(self, tolerance: Tolerance) -> Any:
-        """A constant function has no scale of its own, so the backend's zero is judged beside the value, or 1."""
-        estimate = self.estimate
+        """A flat stretch has no slope to set a scale, so zero is judged beside the value and the changes further off."""
+        estimate, size = self.estimate, np.abs(self.observed)
+        if not np.any(estimate.flat):
+            return False
         unit = np.where((self.magnitude == 0) | (self.error <= estimate.bound), 1.0, np.minimum(self.magnitude, 1.0))
-        tiny = np.abs(self.observed) * self.reach <= np.sqrt(tolerance.epsilon) * unit
-        return estimate.still & (np.abs(estimate.slope) <= estimate.bound) & tiny
+        tiny = size <= np.maximum(np.sqrt(tolerance.epsilon) * unit / self.reach, tolerance.rounding * estimate.spread)
+        sure = estimate.bound <= tolerance.widest * np.maximum(
+            estimate.spread, np.maximum(self.magnitude, 1.0) / self.reach
+        )
+        return estimate.flat & (np.abs(estimate.slope) <= estimate.bound) & tiny & sure
 
 
 class Reverse:

@@ -1,0 +1,328 @@
+"""Correct functions that a fixed step or a fixed tolerance would accuse."""
+
+import numpy as np
+
+from problems.kit import CLEAN, INNOCENT, normal, problem
+
+
+@problem(CLEAN)
+def femtometre_scale(k):
+    return lambda r: k.xp.exp(-r / 1e-15) / r, (1e-15 * (1 + np.abs(normal(4))),)
+
+
+@problem(CLEAN)
+def astronomical_scale(k):
+    return lambda r: 1e50 / k.xp.sqrt(k.xp.sum(r * r)), (1e20 * normal(4),)
+
+
+@problem(CLEAN)
+def extreme_outputs(k):
+    return k.xp.exp, (np.array([-600.0, 600.0, 0.1, -30.0]),)
+
+
+@problem(CLEAN)
+def unit_scale_far_from_the_origin(k):
+    return k.xp.sin, (1e8 + normal(4),)
+
+
+@problem(CLEAN)
+def tiny_entries_of_a_unit_scale_function(k):
+    return lambda x: k.xp.sum(k.xp.exp(x)), (np.array([1e-17, 1e-200, -1e-9, 0.0]),)
+
+
+@problem(CLEAN)
+def many_entries_over_sixteen_decades(k):
+    return lambda x: k.xp.log(x) * k.xp.sqrt(x), (np.logspace(-8, 8, 5000),)
+
+
+@problem(CLEAN)
+def very_high_frequency(k):
+    return lambda x: k.xp.sin(1e8 * x), (normal(4),)
+
+
+@problem(CLEAN)
+def faint_fast_ripple(k):
+    return lambda x: x + 1e-6 * k.xp.sin(1e7 * x), (normal(4),)
+
+
+@problem(CLEAN)
+def narrow_bump(k):
+    return lambda x: k.xp.exp(-(((x - 1) / 1e-6) ** 2)), (1 + 1e-6 * normal(4),)
+
+
+@problem(CLEAN)
+def saturated(k):
+    return k.xp.tanh, (np.array([30.0, -19.0, 12.0, 400.0]),)
+
+
+@problem(CLEAN)
+def flat_between_kinks(k):
+    return lambda x: (k.xp.clip(x, -0.5, 0.8), k.xp.floor(x), k.xp.maximum(x, 0.0 * x)), (
+        np.array([-1.7, -0.3, 1.2, 0.4]),
+    )
+
+
+@problem(CLEAN)
+def tail_that_cancels(k):
+    return lambda x: x * (1 + k.xp.tanh(0.8 * (x + 0.045 * x**3))), (np.array([0.35, -14.0, -7.0, -6.5]),)
+
+
+@problem(CLEAN)
+def value_underflows(k):
+    return lambda x: k.xp.tanh(x) * x, (np.array([1.8e-162, 1e-155, 3e-160, 1.0]),)
+
+
+@problem(CLEAN)
+def flat_minimum(k):
+    return lambda x: k.xp.sum((x - 1) ** 6), (np.ones(4),)
+
+
+@problem(CLEAN)
+def identically_one(k):
+    return lambda x: k.xp.sum(k.xp.exp(x) / k.xp.sum(k.xp.exp(x))), (normal(4),)
+
+
+@problem(CLEAN)
+def identically_zero(k):
+    return lambda x: k.xp.sum(x - k.xp.mean(x)), (normal(5000),)
+
+
+@problem(CLEAN)
+def identically_zero_in_float32(k):
+    return lambda x: k.xp.sum(x - k.xp.mean(x)), (100 * normal(5000).astype(np.float32),)
+
+
+@problem(CLEAN)
+def cancelling_variance(k):
+    return lambda x: k.xp.mean(x * x) - k.xp.mean(x) ** 2, (1e4 + normal(4),)
+
+
+@problem(CLEAN)
+def cancelling_cosine(k):
+    return lambda x: (1 - k.xp.cos(x)) / x, (np.array([1e-3, 1e-4, 0.5, -2e-3]),)
+
+
+@problem(CLEAN)
+def float32_inside(k):
+    return lambda x: k.xp.astype(k.xp.sin(k.xp.astype(x, k.xp.float32)), k.xp.float64) + x, (normal(4),)
+
+
+@problem(INNOCENT)
+def float16_inside(k):
+    def fn(x):
+        return k.xp.astype(k.xp.tanh(k.xp.astype(x, k.xp.float16)), x.dtype) + x
+
+    return fn, (normal(4).astype(np.float32),)
+
+
+@problem(CLEAN)
+def smooth_once_but_not_twice(k):
+    return lambda x: k.xp.where(x > 0, x, k.xp.expm1(x)), (np.array([0.0, 1.0, -1.0, 0.0]),)
+
+
+@problem(CLEAN)
+def squared_hinge_at_its_corner(k):
+    return lambda x: k.xp.sum(k.xp.maximum(x, 0.0 * x) ** 2), (np.array([0.0, 1.0, -1.0, 0.0]),)
+
+
+@problem(CLEAN)
+def a_hair_from_a_jump(k):
+    return lambda x: x * k.xp.floor(x), (np.array([2 + 1e-9, 3 - 1e-8, 0.5, -1.5]),)
+
+
+@problem(CLEAN)
+def a_hair_inside_a_dead_zone(k):
+    return lambda x: k.xp.maximum(x - 1, 0.0 * x), (np.array([1 - 1e-9, 1 + 1e-9, 0.5, 2.0]),)
+
+
+@problem(CLEAN)
+def many_entries_near_kinks(k):
+    return lambda x: k.xp.sum(k.xp.abs(x - 0.3)), (normal(5000),)
+
+
+@problem(CLEAN)
+def edge_of_arcsine(k):
+    return k.xp.asin, (np.array([1 - 1e-9, -1 + 1e-6, 0.0, 0.5]),)
+
+
+@problem(CLEAN)
+def refuses_inputs_outside_its_domain(k):
+    def fn(x):
+        if (k.numpy(x) <= 0.999).any():
+            raise ValueError("too small")
+        return k.xp.log(x)
+
+    return k.elementwise(fn, lambda x: 1 / x), (np.array([1.0, 1.001, 2.0, 3.0]),)
+
+
+@problem(CLEAN)
+def masked_logits(k):
+    mask = k.array([0.0, -np.inf, 0.0, 0.0])
+    return lambda x: x + mask - k.xp.log(k.xp.sum(k.xp.exp(x + mask))), (normal(4),)
+
+
+@problem(CLEAN)
+def mask_among_the_arguments(k):
+    return lambda x, mask: k.xp.exp(x + mask), (normal(4), np.array([0.0, -np.inf, 0.0, 0.0]))
+
+
+def bisection_root(k, tolerance):
+    def root(a):
+        a = k.numpy(a)
+        low, high = np.zeros_like(a), np.full_like(a, 8.0)
+        while (high - low).max() > tolerance:
+            middle = (low + high) / 2
+            low, high = np.where(middle**3 < a, middle, low), np.where(middle**3 < a, high, middle)
+        return k.array(low)
+
+    return k.elementwise(root, lambda a: a ** (-2 / 3) / 3), (np.array([2.0, 3.0, 0.6, 1.4]),)
+
+
+@problem(CLEAN)
+def fine_bisection(k):
+    return bisection_root(k, 1e-10)
+
+
+@problem(CLEAN)
+def coarser_bisection(k):
+    return bisection_root(k, 1e-7)
+
+
+@problem(INNOCENT)
+def crude_bisection(k):
+    return bisection_root(k, 1e-3)
+
+
+def fixed_point(k, tolerance, warm=False):
+    start = [np.zeros(4)]
+
+    def solve(a):
+        a, x = k.numpy(a), start[0]
+        for _ in range(500):
+            x, before = a + 0.6 * np.sin(x), x
+            if np.abs(x - before).max() < tolerance:
+                break
+        start[0] = x if warm else start[0]
+        return k.array(x)
+
+    rule = k.rule(solve, lambda g, a: [g / (1 - 0.6 * k.xp.cos(rule(a)))])
+    return rule, (normal(4),)
+
+
+@problem(CLEAN)
+def fixed_point_iteration(k):
+    return fixed_point(k, 1e-8)
+
+
+@problem(INNOCENT)
+def loose_fixed_point_iteration(k):
+    return fixed_point(k, 1e-6)
+
+
+@problem(CLEAN)
+def warm_started_iteration(k):
+    return fixed_point(k, 1e-10, warm=True)
+
+
+@problem(CLEAN)
+def memo_of_the_last_call(k):
+    last = {}
+
+    def fn(x):
+        key = k.numpy(x).tobytes()
+        if key not in last:
+            last.clear()
+            last[key] = np.sin(k.numpy(x))
+        return k.array(last[key])
+
+    return k.elementwise(fn, k.xp.cos), (normal(4),)
+
+
+@problem(CLEAN)
+def seeded_noise(k):
+    return lambda x: x * k.array(np.random.default_rng(5).random(4)), (normal(4),)
+
+
+@problem(CLEAN)
+def reseeds_the_global_generator(k):
+    def fn(x):
+        np.random.seed(3)
+        return x * k.array(np.random.rand(4))
+
+    return fn, (normal(4),)
+
+
+@problem(CLEAN)
+def legitimate_stop(k):
+    def softmax(x):
+        shifted = k.xp.exp(x - k.stop(k.xp.max(x)))
+        return shifted / k.xp.sum(shifted)
+
+    return softmax, (100 * normal(4),)
+
+
+@problem(CLEAN)
+def identity(k):
+    return lambda x: x, (normal(4),)
+
+
+@problem(CLEAN)
+def complex_in_and_out(k):
+    return lambda z, x: (k.xp.conj(z) * k.xp.exp(z * x), k.xp.abs(z)), (normal(4) + 1j * normal(4, seed=1), normal(4))
+
+
+@problem(CLEAN)
+def complex64(k):
+    return lambda z: z * k.xp.abs(z), ((normal(4) + 1j * normal(4, seed=1)).astype(np.complex64),)
+
+
+@problem(CLEAN)
+def ill_conditioned_solve(k):
+    return k.xp.linalg.solve, (np.vander(np.linspace(1, 2, 7)), normal(7))
+
+
+@problem(CLEAN)
+def float16_polynomial(k):
+    return lambda x: x * (1 + x * x), (normal(4).astype(np.float16),)
+
+
+@problem(CLEAN)
+def float32_only_network(k):
+    first, second = (k.array(normal(30, 30, seed=i) / 5, "float32") for i in (1, 2))
+
+    def fn(x):
+        assert x.dtype == k.xp.float32
+        return k.xp.matmul(second, k.xp.tanh(k.xp.matmul(first, x)))
+
+    return fn, (normal(30).astype(np.float32),)
+
+
+@problem(INNOCENT)
+def float32_only_relu_network(k):
+    first, second = k.array(normal(400, 30) / 5, "float32"), k.array(normal(400), "float32")
+
+    def fn(x):
+        assert x.dtype == k.xp.float32
+        hidden = k.xp.matmul(first, x)
+        return k.xp.sum(second * hidden * (hidden > 0))
+
+    return fn, (normal(30).astype(np.float32),)
+
+
+@problem(INNOCENT)
+def float16_only(k):
+    def fn(x):
+        assert x.dtype == k.xp.float16
+        return k.xp.tanh(x) * x
+
+    return fn, (normal(4).astype(np.float16),)
+
+
+@problem(INNOCENT)
+def tie_that_only_float32_sees(k):
+    return lambda x: k.xp.clip(x, -0.1, 0.1), (np.array([0.1, -0.1, 0.05, 0.3], np.float32),)
+
+
+@problem(INNOCENT)
+def cancellation_in_float32(k):
+    return lambda x: k.xp.sqrt(k.xp.mean(x * x) - k.xp.mean(x) ** 2), ((300 + normal(4)).astype(np.float32),)

@@ -1,0 +1,107 @@
+"""Custom rules and stopped gradients, spelt the same way on every framework."""
+
+from collections import namedtuple
+
+import numpy as np
+
+from gradconform.registry import FRAMEWORKS, load_backend
+
+CLEAN, UNDECIDABLE, INNOCENT = "clean", "undecidable", "innocent"
+Problem = namedtuple("Problem", "name label frameworks build")
+PROBLEMS = []
+
+
+def problem(label, only=FRAMEWORKS):
+    def record(build):
+        PROBLEMS.append(Problem(build.__name__, label, only, build))
+        return build
+
+    return record
+
+
+def is_right(label, result):
+    statuses = {CLEAN: ["pass"], UNDECIDABLE: ["inconclusive"], INNOCENT: ["pass", "inconclusive"]}
+    if label in statuses:
+        return result.status in statuses[label]
+    return result.status == "fail" and result.findings[0].kind == label
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape)
+
+
+class Kit:
+    def __init__(self, framework):
+        self.framework = framework
+        self.backend = load_backend(framework)
+        self.xp = self.backend.xp
+
+    def array(self, values, dtype=None):
+        values = np.asarray(values)
+        return self.backend.from_numpy(values, dtype or values.dtype.name)
+
+    def numpy(self, array):
+        return np.array(self.backend.to_numpy(array))
+
+    def stop(self, x):
+        if self.framework == "torch":
+            return x.detach()
+        if self.framework == "jax":
+            import jax
+
+            return jax.lax.stop_gradient(x)
+        from autograd.tracer import getval
+
+        return getval(x)
+
+    def rule(self, fn, pull, push=None):
+        """`fn(*xs)` with the rules `pull(g, *xs) -> gradients` and `push(tangents, *xs) -> tangent`.
+
+        On jax, which cannot have both, the forward rule is left out.
+        """
+        return getattr(self, f"_{self.framework}_rule")(fn, pull, push)
+
+    def _torch_rule(self, fn, pull, push):
+        import torch
+
+        class Rule(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, *xs):
+                ctx.save_for_backward(*xs)
+                ctx.save_for_forward(*xs)
+                return fn(*xs)
+
+            @staticmethod
+            def backward(ctx, g):
+                return tuple(pull(g, *ctx.saved_tensors))
+
+        if push:
+            Rule.jvp = staticmethod(lambda ctx, *tangents: push(tangents, *ctx.saved_tensors))
+        return Rule.apply
+
+    def _jax_rule(self, fn, pull, push):
+        import jax
+
+        rule = jax.custom_vjp(lambda *xs: fn(*xs))
+        rule.defvjp(lambda *xs: (fn(*xs), xs), lambda xs, g: tuple(pull(g, *xs)))
+        return rule
+
+    def _autograd_rule(self, fn, pull, push):
+        from autograd.core import defjvp_argnums
+        from autograd.extend import defvjp_argnums, primitive
+
+        def pullback(argnums, ans, xs, keywords):
+            return lambda g: [gradient for i, gradient in enumerate(pull(g, *xs)) if i in argnums]
+
+        def pushforward(argnums, tangents, ans, xs, keywords):
+            given = dict(zip(argnums, tangents, strict=True))
+            return push([given.get(i, 0 * x) for i, x in enumerate(xs)], *xs)
+
+        rule = primitive(fn)
+        defvjp_argnums(rule, pullback)
+        if push:
+            defjvp_argnums(rule, pushforward)
+        return rule
+
+    def elementwise(self, fn, slope):
+        return self.rule(fn, lambda g, x: [g * slope(x)], lambda tangents, x: tangents[0] * slope(x))
