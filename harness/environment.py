@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from collections.abc import Iterable
 from importlib import metadata
 
 from packaging.utils import canonicalize_name
@@ -11,12 +12,14 @@ from gradconform.reports.run import Environment
 GIT_SECONDS = 10
 
 
-def current_environment() -> Environment:
-    """This interpreter, its packages, and the commit of the working folder."""
+def current_environment(modules: Iterable[str] = ()) -> Environment:
+    """This interpreter, its packages, those that are named as these modules are, and the working folder's commit."""
+    packages = _packages()
     return Environment(
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
-        packages=_packages(),
+        packages=packages,
+        imported=tuple(sorted(packages.keys() & set(map(canonicalize_name, modules)))),
         commit=_commit(),
     )
 

@@ -17,7 +17,7 @@ class Settings:
     def from_options(cls, options: dict[str, Any]) -> "Settings":
         """The settings among parsed options, where None means not given and a list is a repeated option."""
         given = {field.name: options[field.name] for field in fields(cls) if options.get(field.name) is not None}
-        repeated = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+        repeated: dict[str, Any] = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         return cls(**given | repeated)
 
     def keywords(self) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from gradconform.reports.run import Record, Run
 # From worst to best. A more basic kind is worse, since it hides the later ones.
 SEVERITY = {name: len(KINDS) + 1 - rank for rank, name in enumerate(("error", *KINDS))}
 NOT_PACKAGES = ("python", "platform", "gradconform")  # `bisect` cannot search over these
-NUMERIC_BASE = ("jaxlib", "numpy", "scipy")  # the likeliest causes after the framework itself
+NUMERIC_BASE = ("numpy", "scipy")  # the likeliest causes after the framework and what the cases import
+FRAMEWORK_OF = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
 MAX_SUSPECTS = 3
 
 
@@ -34,6 +35,7 @@ class Comparison:
     removed: list[Record]
     shared: int  # how many results both runs have
     versions: dict[str, list[str]]  # old and new, of what changed
+    imported: tuple[str, ...]  # the packages that the new run's cases import
     commits: tuple[str, str]
 
 
@@ -50,18 +52,21 @@ def compare(old: Run, new: Run) -> Comparison:
         removed=[record for key, record in before.items() if key not in after],
         shared=len(pairs),
         versions=differing_versions([old, new]),
+        imported=new.environment.imported,
         commits=(old.environment.commit, new.environment.commit),
     )
 
 
 def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
-    """Commands that search for the cause of a change, the likeliest first. There are none if nothing was upgraded."""
+    """Commands that search for the cause of a change, the likeliest first."""
     result = change.new.result
     target = [change.new.path, "-k", result.case] if change.new.path else [result.case]
     start = ["gradconform", "bisect", *target, "--backend", result.backend]
     searches = [("--package", name, old, new) for name, (old, new) in _suspects(change, comparison).items()]
     if all(comparison.commits) and len(set(comparison.commits)) > 1:
         searches.append(("--repo", ".", *comparison.commits))
+    if not searches:  # then the code changed, and only its owner knows between which commits
+        searches.append(("--repo", "DIR", "OLD_COMMIT", "NEW_COMMIT"))
     seed = ["--seed", str(result.seed)] if result.seed else []
     return [shlex.join([*start, flag, name, "--old", old, "--new", new, *seed]) for flag, name, old, new in searches]
 
@@ -75,7 +80,8 @@ def _suspects(change: Change, comparison: Comparison) -> dict[str, list[str]]:
     changed = {name: pair for name, pair in releases.items() if all(pair) and pair[0] != pair[1]}
     if framework in changed:
         return {framework: changed[framework]}
-    names = sorted(changed.keys() - NOT_PACKAGES, key=lambda name: (name not in NUMERIC_BASE, name))
+    names = [name for name in changed if name not in NOT_PACKAGES and FRAMEWORK_OF.get(name, framework) == framework]
+    names.sort(key=lambda name: (name not in (*comparison.imported, *FRAMEWORK_OF), name not in NUMERIC_BASE, name))
     return {name: changed[name] for name in names[:MAX_SUSPECTS]}
 
 

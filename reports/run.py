@@ -68,6 +68,7 @@ class Environment:
     python: str = ""
     platform: str = ""
     packages: Mapping[str, str] = field(default_factory=dict)  # every installed distribution's version
+    imported: tuple[str, ...] = ()  # those of them that loading the cases imported
     commit: str = ""  # of the git repository that the run was started in
 
     @property

@@ -174,5 +174,3 @@ def _show_next_steps(console: Console, comparison: Comparison) -> None:
     if commands:
         console.print(Text("To find the cause", "bold"))
         console.print("".join(f"{GAP}{one_line(command)}\n" for command in commands))
-    elif comparison.regressions:
-        console.print("The runs differ in no package release or commit, so there is nothing to bisect over.\n")

@@ -27,6 +27,7 @@ def test_run_reports_every_status_and_writes_every_format(capfd):
     statuses = {name: result["status"] for name, result in saved().items()}
     assert statuses == {"fine": "pass", "lost": "fail", "corner": "inconclusive", "broken": "error"}
     assert "model.py" in saved()["broken"]["traceback"]
+    assert "autograd" in json.loads(Path("run.json").read_text())["environment"]["imported"]
     assert "✗ zeroed-gradient" in run.out
     assert "2 of 4 results not as expected" in run.out
     assert all("model/lost" in Path(path).read_text() for path in files.values())
@@ -48,6 +49,12 @@ def test_settings_reach_the_checks_the_replay_command_and_the_run_file(capfd):
     assert saved()["fine"]["replay"].split()[-len(options) :] == options
     assert "host-read" in {*saved()["fine"]["checked"], *saved()["fine"]["not_checked"]}
     assert json.loads(Path("run.json").read_text())["settings"] == {"seed": 2, "examples": 3, "check": ["host-read"]}
+
+
+def test_reproducers_are_written_after_the_run(capfd):
+    run = command(capfd, "run", "--suite", "wild", "-k", "wild/autograd-sum-where", "--reproducers", "new/scripts")
+    assert "Wrote 1 reproducer to new/scripts" in run.out
+    assert len(list(Path("new/scripts").glob("*.py"))) == 1
 
 
 def test_inconclusive_fails_only_when_strict(capfd):

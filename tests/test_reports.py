@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 
 from gradconform import Finding, UsageError
 from gradconform.reports import files, junit, markdown, runfile, spreadsheet, terminal
-from gradconform.reports.compare import compare
+from gradconform.reports.compare import bisect_commands, compare
 from gradconform.reports.details import result_html
 from gradconform.reports.frames import dataframe, matrix
 from gradconform.reports.merge import merge
@@ -155,6 +155,7 @@ def test_changes_are_sorted(old, new, fields, section):
     [
         ({"packages": {"torch": "2.14.0+cpu", "numpy": "2"}}, "--package torch --old 2.13.0 --new 2.14.0"),
         ({"packages": {"torch": "2.13.0", "numpy": "2"}}, "--package numpy --old 1 --new 2"),
+        ({}, "--repo DIR --old OLD_COMMIT --new NEW_COMMIT"),
         ({"commit": "bbb"}, "--repo . --old aaa --new bbb"),
     ],
 )
@@ -167,6 +168,15 @@ def test_diff_prints_the_bisect_command(capfd, changes, search):
     printed = next(line for line in diff.out.splitlines() if "gradconform bisect" in line)
     assert shlex.split(printed)[2:] == ["my model.py", "-k", "my model/f", "--backend", "torch", *search.split()]
     assert command(capfd, "diff", "new.json", "old.json").code == 0
+
+
+def test_packages_that_the_cases_import_are_suspected_first():
+    names = ("aiohttp", "attrs", "jax", "numpy", "torchdiffeq")
+    old = run_of(result(), packages=dict.fromkeys(names, "1"))
+    new = run_of(result(diagnosis="error"), packages=dict.fromkeys(names, "2"))
+    comparison = compare(old, replace(new, environment=replace(new.environment, imported=("jax", "torchdiffeq"))))
+    commands = bisect_commands(comparison.regressions[0], comparison)
+    assert [line.split()[-5] for line in commands] == ["torchdiffeq", "numpy", "aiohttp"]
 
 
 def test_diff_needs_something_in_common(capfd):

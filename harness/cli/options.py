@@ -29,7 +29,7 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="repeatable (default: those of torch, jax and autograd that are installed, and the modes that cases need)",
     )
-    group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not jit"')
+    group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not stale"')
 
 
 def number(name: str) -> Callable[[str], Any]:

@@ -106,7 +106,7 @@ def _execute(
     """The run, and any error that must wait until its finished results are safe."""
     chosen = matching(cases, args.expression)
     tasks = plan(chosen, args.backends, args.shard)
-    environment = current_environment()
+    environment = current_environment(pool.imported)
     judge = Judge(entries, environment.packages, strict=args.strict)
     finished: dict[tuple[str, str], Record] = {}
     warnings = idle_warnings(chosen, args.backends)

@@ -39,6 +39,7 @@ class _State:
 
     stacks: int = -1  # the descriptor that the stack goes to after a crash or a time-out
     folder: str = ""
+    own_modules: set[str] = field(default_factory=set)
     cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
 
 
@@ -59,6 +60,7 @@ def start(printed_path: str, stacks_path: str) -> None:
             reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
     _state.stacks = os.open(stacks_path, os.O_WRONLY | os.O_APPEND)
     _state.folder = os.getcwd()
+    _state.own_modules = set(sys.modules)
     sys.path.append(_state.folder)
     faulthandler.enable(_state.stacks, all_threads=False)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -88,6 +90,11 @@ def list_cases(paths: Sequence[str], suites: Sequence[str], settings: Settings) 
         if package.isidentifier() and package not in sys.modules and find_spec(package) is None:
             raise UsageError(f"--after-import {module}: there is no module named {package!r}")
     return [Listing.of(case, origin) for origin, cases in _state.cases.items() for case in cases.values()]
+
+
+def imported_modules() -> set[str]:
+    """The top-level modules that have been imported since the worker started."""
+    return {name.partition(".")[0] for name in sys.modules} - _state.own_modules
 
 
 def prepare(origins: Sequence[Origin], backend: str, seed: int, timeout: float) -> str:

@@ -51,6 +51,7 @@ class Pool:
         self.settings = settings
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
+        self.imported: set[str] = set()  # the modules that loading the cases brought in
         self._stopping = False
         self._origins: list[Origin] = []
         self._searches = Semaphore(MAX_SEARCHES)
@@ -74,6 +75,7 @@ class Pool:
         """The cases in these files and suites. A worker imports them, since an import can crash or hang too."""
         try:
             cases = self._first.call(self.timeout + IMPORT_SECONDS, inside.list_cases, paths, suites, self.settings)
+            self.imported = self._first.call(IMPORT_SECONDS, inside.imported_modules)
         except Died as death:
             what = ", ".join([*paths, *suites])
             raise UsageError(f"{what} cannot be imported: {death}\n{death.stack or self._first.printed()}") from death
