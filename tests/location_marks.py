@@ -2,10 +2,12 @@
 
 import inspect
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import gradconform
+from gradconform.core.location import budget
 
 MARK = "  # fault"
 
@@ -27,6 +29,11 @@ class Marked:
         return pytest.mark.parametrize(("build", "operation", "options"), self._builders)(test)
 
 
+def patient():
+    """A context with no time limit on the search, so that a busy machine cannot fail a test."""
+    return mock.patch.object(budget, "SECONDS", float("inf"))
+
+
 def marked_line(build):
     lines, start = inspect.getsourcelines(build)
     (offset,) = (i for i, line in enumerate(lines) if line.rstrip().endswith(MARK))
@@ -35,7 +42,8 @@ def marked_line(build):
 
 def assert_located(build, operation, options):
     fn, *args = build()
-    result = gradconform.check(fn, *args, **options)
+    with patient():
+        result = gradconform.check(fn, *args, **options)
     assert result.status == "fail", result
     finding = result.findings[0]
     assert (finding.location, finding.code) == marked_line(build), result

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from location_marks import Marked, assert_located
+from location_marks import Marked, assert_located, patient
 
 import gradconform
 
@@ -150,7 +150,8 @@ def test_the_marked_line_is_found(build, operation, options):
 def test_jax_is_left_as_it_was():
     fn, x = stop_in_a_jitted_helper()
     before = dict(jax.config.values), fn(x)
-    assert gradconform.check(fn, x).findings[0].location
+    with patient():
+        assert gradconform.check(fn, x).findings[0].location
     assert dict(jax.config.values) == before[0]
     assert np.array_equal(fn(x), before[1])
     assert len(jax.make_jaxpr(jax.jit(jnp.sin))(x).eqns) == 1

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
-from location_marks import Marked, assert_located
+from location_marks import Marked, assert_located, patient
 from torch import nn
 from torch.autograd import Function
 from torch.utils.checkpoint import checkpoint
@@ -232,6 +232,24 @@ def rule_that_also_writes_a_buffer():
     return fn, normal(3)
 
 
+@marked("Scale")
+def rule_that_closes_over_a_tensor():
+    def fn(x, gain):
+        class Scale(Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x * gain
+
+            @staticmethod
+            def backward(ctx, g):
+                return g * gain
+
+        y = Scale.apply(Square.apply(x))  # fault
+        return Square.apply(y)
+
+    return fn, normal(3), normal(3, seed=1)
+
+
 @marked("create_graph")
 def inner_gradient_without_a_graph():
     def fn(w):
@@ -372,7 +390,8 @@ def test_torch_is_left_as_it_was():
     state = {name: value.clone() for name, value in fn.state_dict().items()}
     hooked = Function.__mro__[1], torch.Tensor
     before = [dict(vars(cls)) for cls in hooked]
-    assert gradconform.check(fn, x).findings[0].location
+    with patient():
+        assert gradconform.check(fn, x).findings[0].location
     assert [dict(vars(cls)) for cls in hooked] == before
     assert not torch.overrides.has_torch_function((x,))
     assert all(torch.equal(value, state[name]) for name, value in fn.state_dict().items())

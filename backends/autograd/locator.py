@@ -28,7 +28,7 @@ class Locator:
         def flat(*xs: Array) -> Arrays:
             with _level(watcher) as level:
                 ys = fn(*(new_box(x, level, _Node.new_root()) for x in xs))
-            return tuple(VALUE.__get__(y) if _is_watched(y) else y for y in ys)
+            return tuple(map(_unwatched, ys))
 
         return flat
 
@@ -48,7 +48,7 @@ def _level(watcher: Watcher) -> Iterator[int]:
     def box_result(value: Any, level: int, node: Any) -> Any:
         if not isinstance(node, _Node):
             return new_box(value, level, node)
-        operation = _primitive(value, *node.call)
+        operation = _primitive(value, level, *node.call)
         result = watcher(operation) if operation.inputs else value
         return result if node.call[0] in tracer.notrace_primitives[core.VJPNode] else new_box(result, level, node)
 
@@ -66,23 +66,40 @@ def _level(watcher: Watcher) -> Iterator[int]:
         tracer.trace_stack.top, tracer.new_box, Box._value = top, new_box, VALUE
 
 
-def _primitive(value: Any, fun: Any, args: Sequence[Any], kwargs: Any, boxed: Sequence[int]) -> Operation:
+def _primitive(value: Any, level: int, fun: Any, args: Sequence[Any], kwargs: Any, boxed: Sequence[int]) -> Operation:
     positions = [i for i in boxed if _is_inexact(args[i])]
     inputs = tuple(args[i] for i in positions)
 
-    def call(*xs: Array) -> Any:
-        given = dict(zip(positions, xs, strict=True))
+    own = definition(fun.fun)
+    custom = own is not None and owner(own.file) is not Owner.MACHINERY
+    # A library's rule, such as an adjoint solve, differentiates the user's callback afresh.
+    callbacks = {} if custom else {i: _callback(arg, level) for i, arg in enumerate(args) if inspect.isroutine(arg)}
+
+    def call(xs: Arrays, others: dict[int, Any]) -> Any:
+        given = {**dict(zip(positions, xs, strict=True)), **others}
         return fun(*(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
 
+    def run(xs: Arrays) -> Any:
+        return value if xs is inputs and not callbacks else call(xs, callbacks)
+
     def replay(*xs: Array) -> Arrays:
-        result = call(*xs)
+        result = call(xs, {})
         return tuple(filter(_is_inexact, result if isinstance(getval(result), tuple | list) else [result]))
 
     switches = tuple(arg for arg in args if isinstance(arg, np.ndarray | np.generic) and arg.dtype == bool)
-    own = definition(fun.fun)
-    custom = own is not None and owner(own.file) is not Owner.MACHINERY
     rule = (lambda mode: _rule(fun, mode, boxed[0]) or own) if custom else None
-    return Operation(fun.__name__, inputs, lambda xs: value if xs is inputs else call(*xs), replay, switches, rule=rule)
+    return Operation(fun.__name__, inputs, run, replay, switches, rule=rule)
+
+
+def _callback(fn: Callable[..., Any], level: int) -> Callable[..., Any]:
+    """The function, watched although its caller gives it plain arrays."""
+
+    def watched(*args: Any) -> Any:
+        if any(map(isbox, args)):  # it is being differentiated, at a level above ours
+            return fn(*args)
+        return _unwatched(fn(*(new_box(arg, level, _Node.new_root()) if _is_inexact(arg) else arg for arg in args)))
+
+    return watched
 
 
 def _rule(fun: Callable[..., Any], mode: Mode, position: int) -> Place | None:
@@ -110,6 +127,10 @@ def _unboxing(reader: FrameType | None) -> str | None:
 def _unbox(value: Any) -> Any:
     """Take off the box that the reader would have met without ours."""
     return VALUE.__get__(value) if isbox(value) else value
+
+
+def _unwatched(value: Any) -> Any:
+    return VALUE.__get__(value) if _is_watched(value) else value
 
 
 def _is_watched(value: Any) -> bool:

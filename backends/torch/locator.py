@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 from gradconform.core.backend import Array, Arrays, Flat, Mode
 from gradconform.core.location.protocol import Operation, Place, Rule, Watcher
-from gradconform.core.location.source import Owner, definition, owner
+from gradconform.core.location.source import Owner, definition, is_users_call, owner
 
 QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}
 ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no history
@@ -50,7 +50,7 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _name(func)
-        if self._busy or name in QUERIES:
+        if self._busy or name in QUERIES or (self._rerun and not is_users_call()):
             return func(*args, **kwargs)
         with self._setting(busy=True):
             return self._operation(name, func, args, kwargs)
@@ -70,7 +70,10 @@ class _Watch(TorchFunctionMode):
         place = definition(cls.forward)
         with self._setting(busy=True):
             run = apply if place and owner(place.file) is Owner.USER else apply_watched
-            return self._watch(cls.__name__, run, cls.apply, args, kwargs, rule)
+            result = self._watch(cls.__name__, run, cls.apply, args, kwargs, rule)
+            # A result that moves while no argument does comes from a tensor that the Function closes over.
+            name, given = f"{cls.__name__}, which reads a tensor that is not an argument", _inexact((args, kwargs))
+            return tree_map_only(Tensor, lambda y: self._stop(name, y, given) if _is_inexact(y) else y, result)
 
     def parameter(self, data: Tensor) -> Tensor:
         """What goes into a new `Parameter`, which starts a history of its own."""
@@ -115,7 +118,7 @@ class _Watch(TorchFunctionMode):
             return func(*args, **kwargs)
 
         def replay(*xs: Tensor) -> Arrays:
-            return tuple(filter(_is_inexact, tree_leaves(call(pure, tuple(x.clone() for x in xs)))))
+            return _inexact(call(pure, tuple(x.clone() for x in xs)))
 
         inputs = tuple(leaves[i] for i in positions)
         switches = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype == torch.bool)
@@ -137,8 +140,8 @@ class _Watch(TorchFunctionMode):
             target.data.copy_(before + held)
         return result
 
-    def _stop(self, name: str, value: Tensor) -> Tensor:
-        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), stop=True))
+    def _stop(self, name: str, value: Tensor, excuses: Arrays = ()) -> Tensor:
+        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), excuses, stop=True))
 
     def _is_tracking(self) -> bool:
         return self._rerun or torch.is_grad_enabled()
@@ -228,6 +231,10 @@ def _returning_target(func: Callable[..., Any]) -> Callable[..., Any]:
         return target
 
     return call
+
+
+def _inexact(tree: Any) -> Arrays:
+    return tuple(filter(_is_inexact, tree_leaves(tree)))
 
 
 def _is_inexact(value: Any) -> bool:

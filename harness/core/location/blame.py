@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import combinations
 
 from gradconform.core.location.suspects import Charge, Suspect, charge
 from gradconform.core.location.symptom import RESIDUE, Response, Symptom
 from gradconform.core.location.tape import Call, Hold, Statement, Tape
 
+FAULTS = (Charge.STOP, Charge.NONFINITE, Charge.WRONG)  # the charges that a call's own check has shown
 Batch = list[tuple[Statement, Call]]
 
 
@@ -23,7 +25,7 @@ class Search:
                 self._calls[call.key[0]].append(call)
         self._suspects: dict[Statement, Suspect] = {}
         self._holds: dict[Statement, list[Hold]] = {}
-        self._alone: dict[tuple[Statement, Charge], Response | None] = {}
+        self._responses: dict[frozenset[tuple[Statement, Charge]], Response | None] = {}
 
     def culprit(self) -> Call | None:
         self._examine([(statement, calls[0]) for statement, calls in self._calls.items() if calls[0].operation.stop])
@@ -31,9 +33,9 @@ class Search:
             return self._calls[guilty][0]
         for batch in self._batches():
             self._examine(batch)
-            if guilty := self._guilty_alone(Charge.STOP, Charge.NONFINITE, Charge.WRONG):
+            if guilty := self._guilty_alone(*FAULTS, Charge.WRITE) or self._first_of_several():
                 return self._calls[guilty][0]
-        guilty = self._guilty_alone(Charge.WRITE) or self._first_of_several() or self._guilty_kink()
+        guilty = self._guilty_kink()
         return self._calls[guilty][0] if guilty else None
 
     def _batches(self) -> Iterator[Batch]:
@@ -61,14 +63,14 @@ class Search:
 
     def _guilty_alone(self, *charges: Charge) -> Statement | None:
         for statement in sorted(self._charged(*charges), key=lambda statement: self._suspects[statement].charge):
-            if (response := self._response_alone(statement)) and response.cured:
+            if self._cures([statement]):
                 return statement
         return None
 
     def _first_of_several(self) -> Statement | None:
         """The first of some faults that only together account for the symptom."""
-        possible = self._charged(Charge.STOP, Charge.NONFINITE, Charge.WRONG)
-        responses = {s: response for s in possible if (response := self._response_alone(s))}
+        possible = self._charged(*FAULTS)
+        responses = {s: response for s in possible if (response := self._response([s]))}
         needed = list(responses)
         if len(needed) < 2 or not self._cures(needed):
             return None
@@ -88,23 +90,19 @@ class Search:
         kinks = self._charged(Charge.KINK)
         return kinks[0] if len({statement.place for statement in kinks}) == 1 and self._cures(kinks) else None
 
-    def _response_alone(self, statement: Statement) -> Response | None:
-        key = statement, self._suspects[statement].charge
-        if key not in self._alone:
-            self._alone[key] = self._response([statement])
-        return self._alone[key]
-
     def _cures(self, statements: list[Statement]) -> bool:
         response = self._response(statements)
         return response is not None and response.cured
 
     def _response(self, statements: list[Statement]) -> Response | None:
-        try:
-            variant = self._tape.holding([hold for statement in statements for hold in self._holds_of(statement)])
-            invisible = all(self._suspects[statement].is_invisible for statement in statements)
-            return self._symptom.response(variant, same_slope=invisible)
-        except Exception:  # the function does not run with these inputs held
-            return None
+        key = frozenset((statement, self._suspects[statement].charge) for statement in statements)
+        if key not in self._responses:
+            self._responses[key] = None
+            with suppress(Exception):  # the function may not run with these inputs held
+                variant = self._tape.holding([hold for statement in statements for hold in self._holds_of(statement)])
+                invisible = all(self._suspects[statement].is_invisible for statement in statements)
+                self._responses[key] = self._symptom.response(variant, same_slope=invisible)
+        return self._responses[key]
 
     def _holds_of(self, statement: Statement) -> list[Hold]:
         if statement not in self._holds:

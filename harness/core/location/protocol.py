@@ -25,8 +25,8 @@ class Operation:
     inputs: Arrays  # its floating arguments
     run: Callable[[Arrays], Any]  # makes the call with these in their stead, and returns what the caller should get
     replay: Flat  # the call as a function from such inputs to its floating results, for use after the run
-    switches: Arrays = ()  # its Boolean arguments
-    stop: bool = False  # it is known to pass on no derivative
+    switches: Arrays = ()  # what else decides its result, such as Boolean arguments
+    stop: bool = False  # it is known to pass on no derivative, as long as the switches stay as they are
     rule: Rule | None = None  # given if it has a rule of its own, so that what it does inside may go unseen
     stack: Iterable[Frame] | None = None  # innermost first, if the call was traced earlier and is only now run
 

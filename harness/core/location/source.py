@@ -64,6 +64,12 @@ def call_site(stack: Iterable[Frame] | None) -> CallSite:
     return fallback
 
 
+def is_users_call() -> bool:
+    """Whether the nearest caller outside the frameworks is the user's code, and not a library's."""
+    owners = (owner(file) for file, _, _ in _current_stack())
+    return next((whose for whose in owners if whose is not Owner.MACHINERY), None) is Owner.USER
+
+
 def definition(function: Any) -> Place | None:
     """Where a Python function starts, under its decorators."""
     code = getattr(inspect.unwrap(function), "__code__", None)

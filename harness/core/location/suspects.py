@@ -52,7 +52,7 @@ class Suspect:
 def charge(call: Call, symptom: Symptom) -> Charge | None:
     """None if the call's derivative is right, or cannot be judged on its own."""
     if call.operation.stop:
-        return None if symptom.cell is None else Charge.STOP
+        return None if symptom.cell is None or call.switched else Charge.STOP
     with suppress(Exception):
         site = _site(call, symptom)
         if symptom.cell is None:

@@ -36,7 +36,6 @@ class Call:
     """One operation, as it was at the point."""
 
     key: Key
-    order: int
     site: CallSite
     operation: Operation
     slots: list[Slot]
@@ -44,7 +43,7 @@ class Call:
     switches: list[Values]
     overwritten: set[int] = field(default_factory=set)  # inputs, by position
     moves: dict[int, Values] = field(default_factory=dict)  # of the inputs that move, up to a common factor
-    switched: bool = False  # it takes another branch right beside the point
+    switched: bool = False  # its switches are others right beside the point
 
     def function(self, backend: Backend, positions: list[int]) -> Flat:
         """The call as a function of some of its inputs."""
@@ -123,9 +122,9 @@ class Tape:
                 entries += 0 if repeated else value.size
             self.budget.check(len(calls), entries)
             slots = [self._slot(array) for array in operation.inputs]
-            call = Call(key, len(calls), site, operation, slots, values, list(self._copies(operation.switches)))
-            calls[key] = call
+            call = Call(key, site, operation, slots, values, list(self._copies(operation.switches)))
             result = operation.run(operation.inputs)
+            calls[key] = call  # only now, so that what a solver calls back comes before the solver
             after = map(self.backend.to_numpy, operation.inputs)
             call.overwritten = {i for i, value in enumerate(after) if not _same(value, values[i])}
             return result
