@@ -116,7 +116,7 @@ def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
 
 def _is_same(before: Reply, after: Reply, label: str) -> bool:
     old, new = before.measures[label], after.measures.get(label)
-    return new is not None and old.vector is not None and np.array_equal(old.vector, new.vector)  # type: ignore[arg-type]
+    return new is not None and old.vector is not None and np.array_equal(old.vector, new.vector)
 
 
 def _replaced(before: Reply, after: Reply) -> dict[str, list[str]]:

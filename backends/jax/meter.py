@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
     equation: Any
     times: int
-    nested: bool
+    outer: "Run | None"  # the call or loop that it is part of
 
     @property
     def name(self) -> str:
@@ -66,27 +66,16 @@ class Meter(meter.Meter):
         return _work(lambda arrays, seeds: jax.vjp(fn, *arrays)[1](seeds), xs, cotangents)
 
     def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
-        found = self._reads(fn, xs, cotangents)
-        if any(nested for _, nested in found):  # such a jaxpr may come from a cache, with the places of jax's choice
-            jax.clear_caches()
-            found = self._reads(fn, xs, cotangents)
-        return [read for read, _ in found]
-
-    def _reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[tuple[Read, bool]]:
-        # The residuals are traced with the cotangents, so that a read of either raises.
-        leaves, shape = jax.tree_util.tree_flatten((jax.vjp(fn, *xs)[1], cotangents))
-
-        def pull(arrays: dict[int, Any]) -> Any:
-            pullback, seeds = shape.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
-            return pullback(seeds)
-
         try:
-            jaxpr = _jaxpr(pull, {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)})
+            runs = _pullback_runs(fn, xs, cotangents)
+            if any(run.outer and (run.name in CALLBACKS or _picks_one(run)) for run in runs):
+                jax.clear_caches()  # an inner jaxpr may come from a cache, with the places that jax gave it
+                runs = _pullback_runs(fn, xs, cotangents)
         except NEEDS_VALUES as error:
             if (place := users_place(reversed(list(_calls(error))))) is None:
                 raise
-            return [(Read(place, "float(), a branch or a conversion to NumPy"), False)]
-        return [(read, run.nested) for run in _runs(jaxpr) for read in _reads(run)]
+            return [Read(place, "float(), a branch or a conversion to NumPy")]
+        return [read for run in runs for read in _reads(run)]
 
     def rules(self) -> dict[str, list[str]]:
         try:
@@ -96,12 +85,24 @@ class Meter(meter.Meter):
         found = (
             rules.functions("jax.numpy", jnp) | rules.functions("jax.lax", jax.lax) | rules.functions("jax.nn", jax.nn)
         )
+        tables["linearization of "] = getattr(ad, "primitive_linearizations", {})
         for label, table in tables.items():
             found |= rules.table(label, table)
         return found
 
     def clear_caches(self) -> None:
         jax.clear_caches()
+
+
+def _pullback_runs(fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Run]:
+    """The residuals are traced along with the cotangents, so that a read of either raises."""
+    leaves, shape = jax.tree_util.tree_flatten((jax.vjp(fn, *xs)[1], cotangents))
+
+    def pull(arrays: dict[int, Any]) -> Any:
+        pullback, seeds = jax.tree_util.tree_unflatten(shape, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return pullback(seeds)
+
+    return list(_runs(_jaxpr(pull, {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)})))
 
 
 def _jaxpr(fn: Callable[..., Any], *arguments: Any) -> Any:
@@ -128,30 +129,39 @@ def _work(run: Callable[..., Any], *arguments: Any) -> Work:
         if each.name not in VIEWS and not _inner(each.equation):
             in_place = each.name in UPDATES and each.times > 1
             touched = outputs if each.name in PICKS else inputs[1:] if in_place else [*inputs, *outputs]
-            work.by_place[each.place] += each.times * max(map(_size, touched), default=0)
+            work.by_place[_line_to_blame(each)] += each.times * max(map(_size, touched), default=0)
     return work
+
+
+def _line_to_blame(run: Run) -> Place | None:
+    return run.place or (_line_to_blame(run.outer) if run.outer else None)
+
+
+def _picks_one(run: Run) -> bool:
+    equation = run.equation
+    return run.name in ("slice", "dynamic_slice") and _size(equation.outvars[0]) == 1 < _size(equation.invars[0])
 
 
 def _reads(run: Run) -> list[Read]:
     equation = run.equation
     if run.name in CALLBACKS and run.place:
         return [Read(run.place, run.name)] * run.times
-    if run.name not in ("slice", "dynamic_slice") or _size(equation.outvars[0]) != 1 or not run.place:
+    if not (_picks_one(run) and run.place):
         return []
     among, indices = _size(equation.invars[0]), equation.invars[1:]
     if all(hasattr(index, "val") for index in indices):
         entries: list[Any] = [equation.params.get("start_indices") or tuple(int(index.val) for index in indices)]
     else:  # computed, as a loop's counter is
         entries = [(id(equation), i) for i in range(min(run.times, among))]
-    return [Read(run.place, "indexing", entry, among) for entry in entries if among > 1]
+    return [Read(run.place, "indexing", entry, among) for entry in entries]
 
 
-def _runs(jaxpr: Any, times: int = 1, nested: bool = False) -> Iterator[Run]:
+def _runs(jaxpr: Any, times: int = 1, outer: Run | None = None) -> Iterator[Run]:
     for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
-        yield (run := Run(equation, times, nested))
+        yield (run := Run(equation, times, outer))
         repeats = equation.params["length"] if run.name == "scan" else 1
         for inner in _inner(equation):
-            yield from _runs(inner, times * repeats, nested=True)
+            yield from _runs(inner, times * repeats, run)
 
 
 def _inner(equation: Any) -> list[Any]:

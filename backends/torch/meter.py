@@ -56,17 +56,18 @@ class Meter(meter.Meter):
     def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
         found: list[Read] = []
 
-        def record(operation: str, *entries: Any, among: int = 0) -> None:
+        def record(operation: str, entry: int | None = None, among: int = 0) -> None:
             if place := _rules_place():
-                found.extend(Read(place, operation, entry, among) for entry in entries or [None])
+                found.append(Read(place, operation, entry, among))
 
         def note(operator: Any, arguments: tuple[Any, ...], result: Any) -> None:
             name = _name(operator)
             if name in SCALAR_READS:
                 record(SCALAR_READS[name])
             elif name in ("select", "unbind", "slice") and arguments[0].numel() > 1:
-                if entries := [part.storage_offset() for part in _tensors(result) if part.numel() == 1]:
-                    record("indexing", *entries, among=arguments[0].numel())
+                for part in _tensors(result):
+                    if part.numel() == 1:
+                        record("indexing", part.storage_offset(), arguments[0].numel())
 
         pullback = Torch().vjp(fn, xs)[1]
         with _listening(note), _array_reads(record):

@@ -25,7 +25,7 @@ def on_each(
     def record(build: Builder) -> Builder:
         for framework in frameworks:
             bound = update_wrapper(partial(build, framework), build, ("__module__",))
-            del bound.__wrapped__  # type: ignore[attr-defined]  # so that its signature is the shorter one
+            del bound.__wrapped__  # so that its signature is the shorter one
             case = Reproduction(
                 id=f"reference/{name}/{framework}",
                 build=bound,

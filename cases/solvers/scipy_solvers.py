@@ -38,7 +38,11 @@ def lost_buffer() -> Built:
     """Thread A's whole failure: a primitive hides its writes, so the adjoint solve gives dL/dp = 0."""
     from autograd.extend import defvjp, primitive
 
-    wrapper = primitive(lambda du, u, p, t: rhs(du, u, p, t) or 0.0)
+    @primitive
+    def wrapper(du: Array, u: Array, p: Array, t: Array) -> float:
+        rhs(du, u, p, t)
+        return 0.0
+
     defvjp(wrapper, None, None, None, None)
 
     def wrapped(u: Array, t: Array, p: Array) -> Array:

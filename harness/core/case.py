@@ -55,7 +55,7 @@ class Case:
         built = self.build(*self._builder_arguments(xp))
         if not (isinstance(built, tuple) and len(built) in (2, 3) and callable(built[0])):
             raise UsageError(f"case {self.id} must return (function, arguments), not {type(built).__name__}")
-        fn, args, change = (*built, None)[:3]
+        fn, args, change = built if len(built) == 3 else (*built, None)
         if self.size is not None and isinstance(self.options.sizes, Mapping):
             args = self.options.sizes[self.size]
         if not isinstance(args, tuple | list):

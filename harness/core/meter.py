@@ -69,7 +69,7 @@ class Meter:
     """A framework's instruments. Any method raises Unsupported if the framework lacks the API that it needs."""
 
     def kept_bytes(self) -> AbstractContextManager[Callable[[], int]]:
-        """A context with a gauge, which rises and falls with the bytes of live arrays other than NumPy's."""
+        """A context with a gauge, of the bytes of live arrays that were made in it. NumPy's are counted apart."""
         return nullcontext(lambda: 0)
 
     def function_work(self, fn: "Flat", xs: "Arrays") -> Work:

@@ -3,7 +3,7 @@
 import gc
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -16,9 +16,10 @@ Gauge = Callable[[], int]
 
 FIRST_STRETCH = 2  # calls: all that code which keeps nothing pays for
 # Further calls between readings, until one stretch keeps nothing. Together they outlast a cache of 1,024 entries.
-STRETCHES = (2, 4, 16, 128, 896)
+STRETCHES = (4, 16, 128, 896)
 LAST_STRETCH = 8  # gives the rate that is reported
 PATIENCE_SECONDS, PATIENCE_BYTES = 20.0, 2**30  # of processor time and of kept memory: the most spent on waiting
+YOUNG, ALL = 1, 2  # generations of the collector. Collecting all takes a tenth of a second or more
 ADVICE = "Keep a number or a detached summary instead, or give the cache a limit."
 
 
@@ -28,9 +29,14 @@ def check(trial: Trial) -> Iterator[Finding]:
 
     instruments = (trial.backend.meter().kept_bytes, _numpy_bytes)
     with ExitStack() as stack:
-        first = _rises([stack.enter_context(instrument()) for instrument in instruments], call, FIRST_STRETCH)
+        gauges = [stack.enter_context(instrument()) for instrument in instruments]
+        for _ in range(FIRST_STRETCH):
+            call()
+        if any(gauge() > 0 for gauge in gauges):
+            gc.collect(YOUNG)
+        suspects = [instrument for instrument, gauge in zip(instruments, gauges, strict=True) if gauge() > 0]
     # One at a time, since each slows the call, and since an array can share its memory with NumPy and show on both.
-    for instrument in (instrument for instrument, rise in zip(instruments, first, strict=True) if rise):
+    for instrument in suspects:
         with instrument() as gauge:
             rate, calls = _lasting_rate(gauge, call)
         if rate:
@@ -59,35 +65,33 @@ def _lasting_rate(gauge: Gauge, call: Callable[[], None]) -> tuple[float, int]:
             call()
             calls += 1
 
+    for _ in range(FIRST_STRETCH):  # whatever keeps only the latest call's arrays now keeps counted ones
+        patient_call()
+    gc.collect(YOUNG)
     for count in STRETCHES:
-        rate = _rises([gauge], patient_call, count)[0] / count
+        rate = _rise(gauge, patient_call, count) / count
         if not is_patient():
             break
         if not rate:
             return 0.0, calls
-    return _rises([gauge], call, LAST_STRETCH)[0] / LAST_STRETCH, calls + LAST_STRETCH
+    return _rise(gauge, call, LAST_STRETCH) / LAST_STRETCH, calls + LAST_STRETCH
 
 
-def _rises(gauges: Sequence[Gauge], call: Callable[[], None], count: int) -> list[int]:
-    """What this many calls add to each gauge, garbage aside."""
-    before = [gauge() for gauge in gauges]
+def _rise(gauge: Gauge, call: Callable[[], None], count: int) -> int:
+    """What this many calls add to the gauge, garbage aside."""
+    before = gauge()
     for _ in range(count):
         call()
-
-    def read() -> list[int]:
-        return [max(0, gauge() - start) for gauge, start in zip(gauges, before, strict=True)]
-
-    rises = read()
-    for generation in (1, 2):  # a full collection takes a tenth of a second once a framework is loaded
-        if any(rises):
-            gc.collect(generation)
-            rises = read()
-    return rises
+    for generation in (YOUNG, ALL):
+        if gauge() <= before:
+            return 0
+        gc.collect(generation)
+    return max(0, gauge() - before)
 
 
 @contextmanager
 def _numpy_bytes() -> Iterator[Gauge]:
-    def gauge() -> int:
+    def held() -> int:
         only_arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
         return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([only_arrays]).traces)
 
@@ -95,4 +99,5 @@ def _numpy_bytes() -> Iterator[Gauge]:
         if not tracemalloc.is_tracing():
             tracemalloc.start()
             stack.callback(tracemalloc.stop)
-        yield gauge
+        start = held()
+        yield lambda: held() - start
