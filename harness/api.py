@@ -43,12 +43,14 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             surrogate: The function whose derivative `fn` is meant to have, as for a straight-through estimator.
             accuracy: The relative error that an approximate rule is allowed.
             reference: A `Reference` with independent answers, or just a NumPy function that gives the value.
-            checks: The names of the checks to run, in place of the default ones. Reverse mode is always checked.
+            checks: The names of the checks to run; "default" stands for the usual ones. Reverse mode always runs.
             all_modes: Also check the two second derivatives whose inner mode is forward.
             examples: How many other inputs, and how many call sequences, to search for a fault.
             domain: Where to search: an open interval `(low, high)`, a dict of intervals by path, or a predicate of
                 the arguments as NumPy arrays. The default is wherever the function is finite.
             strategy: A Hypothesis strategy for the tuple of arguments, or a function that returns one.
+            sizes: Arguments by size, such as `{64: (x,), 128: (y,)}`, to compare the derivative's cost at.
+            order: With `sizes`, the rate at which a continuous adjoint's error is to fall.
 
     Raises:
         UsageError: The request makes no sense. An exception in `fn` is not raised, but is an `error` result.

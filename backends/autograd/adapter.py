@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from gradconform.backends.autograd.namespace import AutogradNamespace
 from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.location.protocol import Locator
+from gradconform.core.meter import Meter
 
 
 @primitive
@@ -89,15 +91,15 @@ class Autograd(Backend):
     def assign(self, array: Array, values: NDArray[Any]) -> None:
         array[...] = values
 
-    def locator(self) -> Any:
-        from gradconform.backends.autograd.locator import Locator
+    def locator(self) -> Locator:
+        from gradconform.backends.autograd import locator
 
-        return Locator()
+        return locator.Locator()
 
-    def meter(self) -> Any:
-        from gradconform.backends.autograd.meter import Meter
+    def meter(self) -> Meter:
+        from gradconform.backends.autograd import meter
 
-        return Meter()
+        return meter.Meter()
 
     def expand(self, value: Any) -> Node | None:
         """A container that is traced as a whole, as a primitive with several outputs returns one."""

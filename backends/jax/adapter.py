@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from gradconform.backends.jax.namespace import JaxNamespace
 from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
 from gradconform.core.errors import Unsupported, summarise
+from gradconform.core.location.protocol import Locator
+from gradconform.core.meter import Meter
 
 GAPS = re.compile(
     r"Reverse-mode differentiation does not work|do(es)? not support (JVP|transpose)|can't apply forward-mode"
@@ -53,15 +55,15 @@ class Jax(Backend):
     def vmap(self, fn: Flat) -> Flat:
         return jax.vmap(fn)
 
-    def locator(self) -> Any:
-        from gradconform.backends.jax.locator import Locator
+    def locator(self) -> Locator:
+        from gradconform.backends.jax import locator
 
-        return Locator()
+        return locator.Locator()
 
-    def meter(self) -> Any:
-        from gradconform.backends.jax.meter import Meter
+    def meter(self) -> Meter:
+        from gradconform.backends.jax import meter
 
-        return Meter()
+        return meter.Meter()
 
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, dict | list | tuple) or jax.tree_util.all_leaves([value]):

@@ -16,6 +16,8 @@ from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
 from gradconform.core.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
 from gradconform.core.errors import Unsupported
+from gradconform.core.location.protocol import Locator
+from gradconform.core.meter import Meter
 
 GAPS = re.compile(
     r"derivative for .* is not implemented|does not support (automatic )?differentiation|is not differentiable with"
@@ -37,7 +39,7 @@ class Torch(Backend):
         return str(array.dtype)[len("torch.") :]
 
     def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
-        source, kind = torch.from_numpy(values), getattr(torch, dtype)
+        source, kind = _shared(values), getattr(torch, dtype)
         if like is None:
             return source.to(kind, copy=True)
         if like.layout != torch.strided:
@@ -81,7 +83,7 @@ class Torch(Backend):
 
     def assign(self, array: Array, values: NDArray[Any]) -> None:
         with torch.no_grad():
-            array.copy_(torch.from_numpy(values))
+            array.copy_(_shared(values))
 
     def vmap(self, fn: Flat) -> Flat:
         return torch.func.vmap(fn)
@@ -101,15 +103,15 @@ class Torch(Backend):
             raise Unsupported(f"torch does not nest forward mode through the Function {functions[0].__name__}")
         return self.under_vmap()  # dual tensors do not nest
 
-    def locator(self) -> Any:
-        from gradconform.backends.torch.locator import Locator
+    def locator(self) -> Locator:
+        from gradconform.backends.torch import locator
 
-        return Locator()
+        return locator.Locator()
 
-    def meter(self) -> Any:
-        from gradconform.backends.torch.meter import Meter
+    def meter(self) -> Meter:
+        from gradconform.backends.torch import meter
 
-        return Meter()
+        return meter.Meter()
 
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, torch.nn.Module):
@@ -134,6 +136,12 @@ class Torch(Backend):
     def random_state(self) -> bytes:
         devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         return b"".join(state.numpy().tobytes() for state in (torch.get_rng_state(), *devices))
+
+
+def _shared(values: NDArray[Any]) -> Tensor:
+    """torch crashes on complex data that is aligned only as its parts are, which NumPy allows."""
+    misaligned = values.dtype.kind == "c" and values.ctypes.data % values.itemsize
+    return torch.from_numpy(values.copy() if misaligned else values)
 
 
 def _tracked(x: Tensor) -> Tensor:

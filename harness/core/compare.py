@@ -9,11 +9,13 @@ import numpy as np
 from gradconform.core.oracle.line import scatter
 from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.results import Finding, Kind
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import EPSILON, Space, Vector
 from gradconform.core.trial import Trial
 
-NUDGES, NUDGE_ULPS = 3, 4
-NOISE_MARGIN = 16  # two orders of evaluation may differ by this many times what a nudge of the input does
+NUDGES = 3
+# The size of a nudge in ulps, and how many times its effect two orders of evaluation may differ by. A 16-bit type
+# has too few digits for the usual pair, which would let through an error of a half.
+NUDGE, NUDGE_16_BITS = (4, 16), (1, 2)
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,13 @@ def differ_beyond_noise(
     if differ(observed, expected, trial.tolerance) is None:
         return None
     rng, epsilon = trial.rng("nudges"), trial.tolerance.epsilon
-    results = np.array([evaluate(point * (1 + NUDGE_ULPS * epsilon * scatter(rng, len(point)))) for _ in range(NUDGES)])
+    ulps, margin = NUDGE if epsilon <= EPSILON["float32"] else NUDGE_16_BITS
+    results = np.array([evaluate(point * (1 + ulps * epsilon * scatter(rng, len(point)))) for _ in range(NUDGES)])
     spread = np.nan_to_num(np.ptp(np.vstack([results, evaluate(point)]), axis=0), nan=0.0, posinf=0.0)
     # Three samples can agree by luck, so each entry also gets the spread that is usual among its fellows.
-    noise = NOISE_MARGIN * np.maximum(spread, np.median(spread))
+    noise = margin * np.maximum(spread, np.median(spread))
     # A result that should cancel to zero has no scale to be compared with, other than 1.
-    vanishing = np.maximum(np.abs(observed), np.abs(expected)) <= NOISE_MARGIN * epsilon
+    vanishing = np.maximum(np.abs(observed), np.abs(expected)) <= margin * epsilon
     noise[vanishing & ((observed == 0) | (expected == 0) | (spread > 0.1 * np.abs(expected)))] = np.inf
     return differ(observed, expected, trial.tolerance, noise)
 

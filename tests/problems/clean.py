@@ -36,6 +36,16 @@ def many_entries_over_sixteen_decades(k):
 
 
 @problem(CLEAN)
+def huge_entry_times_an_ordinary_one(k):
+    return lambda p: k.xp.sin(p[0] * p[2]) + p[1] ** 2, (np.array([1.0, 0.7, 6e7]),)
+
+
+@problem(CLEAN)
+def complex_after_an_odd_count_of_reals(k):
+    return lambda x, z: (k.xp.sum(x), k.xp.exp(z) * x[0]), (normal(3), normal(4) + 1j * normal(4, seed=1))
+
+
+@problem(CLEAN)
 def very_high_frequency(k):
     return lambda x: k.xp.sin(1e8 * x), (normal(4),)
 

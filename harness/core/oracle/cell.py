@@ -61,6 +61,11 @@ class Cell:
         return Line(self.site, self.row[None], self.direction)
 
     @property
+    def own_size(self) -> float:
+        """The multiple of the direction that moves some entry by its own size, and none by more."""
+        return float(np.min(self.site.sizes[self.inputs] / np.abs(self.direction[self.inputs])))
+
+    @property
     def input_entry(self) -> Entry:
         return self.site.function.inputs.entry(self.inputs[0])
 

@@ -84,7 +84,7 @@ def tie(cell: Cell) -> Excuse | None:
         others += cell.direction * scatter(site.rng, len(others))
     if not others.any():
         return None
-    stretch = STRETCH * np.min(site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))
+    stretch = STRETCH * cell.own_size
     limit = stretch * (cell.error if np.isfinite(cell.error) else 0.0)
     for move in (others, np.abs(others), -np.abs(others)):
         for own in (stretch * cell.direction, -stretch * cell.direction):
@@ -123,9 +123,9 @@ def erratic_backend(cell: Cell) -> Excuse | None:
 
 def staircase(cell: Cell) -> Excuse | None:
     """A function made of small jumps has one slope between them and another across them. A rule may give the latter."""
-    line = cell.line
+    line, excuse = cell.line, None
     nodes = np.linspace(-1, 1, SAMPLES)
-    own = np.min(cell.site.sizes[cell.inputs] / np.abs(cell.direction[cell.inputs]))
+    own = cell.own_size
     widths = np.array([WIDTHS[0] * line.reach, *WIDTHS * own]) if line.reach > 8 * own else WIDTHS * own
     for width in widths[(widths > cell.estimate.step) | (widths >= WIDTHS[1] * own)]:
         values = np.array([line(width * node)[0] for node in nodes])
@@ -137,8 +137,10 @@ def staircase(cell: Cell) -> Excuse | None:
             yardstick = max(abs(fits[1]), cell.comparison.yardstick)
             tolerance = cell.site.tolerance
             negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * cell.estimate.spread)
-            return Excuse(STAIRS, confirms=bound <= negligible)
-    return None
+            excuse = Excuse(STAIRS, confirms=bound <= negligible)
+            if excuse.confirms:
+                break
+    return excuse
 
 
 def _jump_size(values: Vector, magnitude: float) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from gradconform.core.oracle.cell import Cell, Indices
 from gradconform.core.oracle.excuses import BLUR, EDGE, EXCUSES, KINK
 from gradconform.core.oracle.ladder import Ladder
+from gradconform.core.oracle.line import Line
 from gradconform.core.oracle.verdict import Verdict
 from gradconform.core.space import Entry
 
@@ -77,8 +78,10 @@ class Inquiry:
             return []
         self._hearings -= 1
         narrowed = narrow(cell)
-        ladder = Ladder(narrowed.line, SECOND_OPINION)
-        (accused,) = narrowed.compare(narrowed.line, ladder.estimate())
+        # The steps must go down to the last digits of the entries that are left, however small those are.
+        line = Line(cell.site, narrowed.row[None], narrowed.direction * min(narrowed.own_size, 1.0))
+        ladder = Ladder(line, SECOND_OPINION)
+        (accused,) = narrowed.compare(line, ladder.estimate())
         if accused.lenient_verdict <= Verdict.AGREES:
             return []
         reason = _why_unclear(accused)
@@ -95,7 +98,7 @@ class Inquiry:
         if len(accused.inputs) == len(cell.inputs) or not self._splits:
             return []
         self._splits -= 1
-        return cell.remeasure(cell.row[None], cell.direction - accused.direction)
+        return cell.remeasure(cell.row[None], cell.direction - narrowed.direction)
 
     def _split(self, cell: Cell) -> list[Cell]:
         jumpy = _jumpy(cell) if len(cell.inputs) > 1 else cell.inputs

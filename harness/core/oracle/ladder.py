@@ -20,6 +20,7 @@ MOST_LARGER = 60  # steps above that: enough to bridge from 1 down to an entry o
 FINEST_ULPS = 8  # the last step moves an entry by this many units in its last place
 GAUGES = 2  # the finest windows only measure noise, since nothing finer could vouch for them
 SAFETY = 3.0  # covers convergence as slow as the square root of the step
+OVERRULE = 8.0  # a window must be this many times surer than its difference from a coarser one to overrule it
 GLANCE_SAFETY = 8.0  # a single window has only two samples of the noise
 ROUNDING_ULPS = 4  # of the values, through the extrapolation's weights
 STILL_ULPS = 16  # a function that never moves by more than this is constant
@@ -127,7 +128,7 @@ class Ladder:
         # The derivative is the limit of fine steps, so a window that any finer one contradicts is out.
         apart = np.maximum(np.abs(slopes[:, None] - slopes), np.abs(gaps[:, None] - gaps))
         finer = np.triu(np.ones((len(bounds),) * 2, bool), 1)[..., None]
-        contradicted = ((apart > bounds[:, None] + bounds) & finer).any(axis=1)
+        contradicted = ((apart > bounds[:, None] + OVERRULE * bounds) & finer).any(axis=1)
         best = np.where(contradicted, np.inf, bounds).argmin(axis=0)
 
         smooth = bounds + np.abs(gaps)

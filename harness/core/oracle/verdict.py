@@ -53,14 +53,16 @@ class Comparison:
         yardstick = np.where(on_coarse, np.abs(estimate.coarse_slope), yardstick)
         bound = bound + tolerance.rounding * yardstick
 
-        verdict = np.where(bound < tolerance.widest * yardstick, Verdict.AGREES, Verdict.UNCLEAR)
+        # Far out in a tail, even a loose bound is nothing beside what the function does nearer in.
+        tail = np.sqrt(tolerance.epsilon) * np.minimum(estimate.spread, np.maximum(self.magnitude, 1.0) / self.reach)
+        verdict = np.where(bound < np.maximum(tolerance.widest * yardstick, tail), Verdict.AGREES, Verdict.UNCLEAR)
         verdict = np.where(bound < tolerance.sharp * yardstick, Verdict.SHARP, verdict)
         verdict = np.where(within | on_coarse, verdict, Verdict.SUSPECT)
         verdict = np.where(self._both_zero(tolerance), Verdict.SHARP, verdict)
         return np.where(estimate.kinked | ~np.isfinite(estimate.bound), Verdict.UNCLEAR, verdict)
 
     def _both_zero(self, tolerance: Tolerance) -> Any:
-        """A flat stretch has no slope to set a scale, so zero is judged beside the value and the changes further off."""
+        """A flat stretch has no slope to set a scale, so zero is judged beside the value and the wider changes."""
         estimate, size = self.estimate, np.abs(self.observed)
         if not np.any(estimate.flat):
             return False
