@@ -160,7 +160,10 @@ TORCH_READS = [
 @pytest.mark.parametrize("backward", TORCH_READS)
 def test_each_way_to_the_host_in_torch(backward):
     [finding] = reads("torch", backward).findings
-    assert (finding.kind, finding.location) == ("host-read", f"{__file__}:{backward.__code__.co_firstlineno}")
+    assert (finding.kind, finding.location) == (
+        "host-read",
+        f"test_cost_and_reads.py:{backward.__code__.co_firstlineno}",
+    )
 
 
 def _callback(g, x):

@@ -38,12 +38,12 @@ def run(tmp_path, monkeypatch):
     sys.modules.pop("plugin", None)
 
 
-def test_only_the_derivative_that_changed_is_named_with_its_rule(run, tmp_path):
+def test_only_the_derivative_that_changed_is_named_with_its_rule(run):
     [finding] = run(PREFIX + "defvjp(anp.sin, lambda ans, x: lambda g: g)").findings
     assert (finding.kind, finding.argument, finding.observed) == ("import-interference", "a", 3)
     assert finding.expected == pytest.approx(3 * np.cos(2))
     assert finding.operation.startswith("VJP of sin")
-    assert finding.location == f"{tmp_path / 'plugin.py'}:3"
+    assert finding.location == "plugin.py:3"
     assert "plugin" not in sys.modules
 
 

@@ -17,7 +17,7 @@ from gradconform.backends import rules
 from gradconform.core import meter
 from gradconform.core.backend import Arrays, Flat
 from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.meter import Place, Read, Work, users_place
+from gradconform.core.meter import Instruction, Read, Work, users_place
 
 PICKS = ("slice", "dynamic_slice", "gather", "get")  # they touch only what they return
 UPDATES = ("dynamic_update_slice", "scatter", "scatter-add", "swap", "addupdate")  # in place, once a loop is compiled
@@ -43,7 +43,7 @@ class Run(NamedTuple):
         return self.equation.primitive.name
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> Instruction | None:
         try:
             stack = self.equation.source_info.traceback
             calls = zip(*stack.raw_frames(), strict=True) if stack else ()
@@ -133,7 +133,7 @@ def _work(run: Callable[..., Any], *arguments: Any) -> Work:
     return work
 
 
-def _line_to_blame(run: Run) -> Place | None:
+def _line_to_blame(run: Run) -> Instruction | None:
     return run.place or (_line_to_blame(run.outer) if run.outer else None)
 
 

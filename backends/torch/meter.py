@@ -151,7 +151,7 @@ def _array_reads(listener: Callable[[str], None]) -> AbstractContextManager[Any]
     return stack
 
 
-def _rules_place() -> meter.Place | None:
+def _rules_place() -> meter.Instruction | None:
     """The user's code that is running, unless it has handed over to torch's own backward formulas."""
     stack = []
     for code, offset in calls(sys._getframe()):

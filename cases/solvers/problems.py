@@ -28,7 +28,6 @@ EXACT = Reference(
         [13.15671952676628, -16.81051404353489, 7.702708131414366, -25.63947585968428],
     ),
 )
-ODE: dict[str, Any] = {"source": thread.A, "reference": EXACT, "accuracy": ACCURACY}
 
 # The noise is the straight-line path through the fixed increments, so that any number of steps solves one equation.
 SDE_TIMES = STEP * np.arange(len(INCREMENTS) + 1)
@@ -47,12 +46,24 @@ def loss(states: Array) -> Array:
     return ((states - 2) ** 2).sum() / 2
 
 
+def tight_loss(u0: Array, p: Array) -> float:
+    """The loss by SciPy, to twelve digits. Differences are taken of this, since an adaptive solve is a staircase."""
+    rates, options = np.asarray(p), {"method": "DOP853", "t_eval": TIMES, "rtol": 1e-12, "atol": 1e-12}
+    solve = importlib.import_module("scipy.integrate").solve_ivp
+    return loss(solve(lambda t, u: slope(np, u, rates, t), TIMES[[0, -1]], np.asarray(u0), **options).y)
+
+
+ODE: dict[str, Any] = {"source": thread.A, "reference": EXACT, "accuracy": ACCURACY, "surrogate": tight_loss}
+
+
 def library(name: str) -> ModuleType:
-    """A solver library. Without it the case is unsupported."""
+    """A solver library. Without it, or without SciPy, the case is unsupported."""
     try:
+        importlib.import_module("scipy")
         return importlib.import_module(name)
     except ImportError as error:
-        raise Unsupported(f"{name} is not installed: pip install {name}, or the `solvers` extra") from error
+        missing = (error.name or name).partition(".")[0]
+        raise Unsupported(f"{missing} is not installed: pip install {missing}, or the `solvers` extra") from error
 
 
 def declarer(backend: str, cases: list[Case]) -> Callable[..., Callable[[Builder], Builder]]:

@@ -14,7 +14,7 @@ from gradconform.core.case import Built, Case
 
 CASES: list[Case] = []
 declare = problems.declarer("torch", CASES)
-SETTINGS = {"method": "dopri8", "rtol": TOLERANCE, "atol": TOLERANCE}
+SETTINGS = {"method": "dopri5", "rtol": TOLERANCE, "atol": TOLERANCE}
 
 
 def _ode(xp: Any, solve: Callable[..., Array]) -> Built:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.errors import Unsupported
-from gradconform.core.meter import Meter
 
 if TYPE_CHECKING:
     from gradconform.core.location.protocol import Locator
+    from gradconform.core.meter import Meter
 
 Array = Any  # a framework's own array, or its stand-in while tracing
 Arrays = tuple[Array, ...]
@@ -101,7 +101,7 @@ class Backend(ABC):
         """What traces a fault to its source line, if the adapter has that."""
         return None
 
-    def meter(self) -> Meter:
+    def meter(self) -> "Meter":
         """The instruments of the resource checks and of import interference."""
         raise Unsupported(f"{self.name} has no instruments for memory, work or rules")
 

@@ -1,28 +1,20 @@
 """What a backend supplies so that memory, work and rules can be watched, and the source lines that it reports."""
 
 import dis
-import linecache
-import os
-import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gradconform.core.backend import Arrays, Flat
 from gradconform.core.errors import Unsupported
-
-if TYPE_CHECKING:
-    from gradconform.core.backend import Arrays, Flat
-
-CORE = os.path.dirname(__file__) + os.sep
-LIBRARIES = ("torch", "jax", "jaxlib", "autograd", "numpy", "scipy", "gradconform.backends")  # never the place to fix
+from gradconform.core.location import source
+from gradconform.core.location.protocol import Place
 
 
-class Place(NamedTuple):
+class Instruction(NamedTuple):
     """One instruction of the user's code. `p[0] * p[1]` indexes at two places, and a loop over `p[i]` at one."""
 
     code: CodeType
@@ -48,7 +40,7 @@ class Place(NamedTuple):
 class Work:
     """The elements that operations touch: for each, the size of the largest array that it reads or writes in full."""
 
-    by_place: Counter[Place | None] = field(default_factory=Counter)
+    by_place: Counter[Instruction | None] = field(default_factory=Counter)
     hidden: str = ""  # what kept some of the work from being counted
 
     @property
@@ -59,7 +51,7 @@ class Work:
 class Read(NamedTuple):
     """A pullback has taken values to the host, or picked out one entry of an array."""
 
-    place: Place
+    place: Instruction
     operation: str
     entry: Hashable = None  # which entry was picked, or None for a read to the host
     among: int = 0  # how many entries the array has
@@ -72,15 +64,15 @@ class Meter:
         """A context with a gauge, of the bytes of live arrays that were made in it. NumPy's are counted apart."""
         return nullcontext(lambda: 0)
 
-    def function_work(self, fn: "Flat", xs: "Arrays") -> Work:
+    def function_work(self, fn: Flat, xs: Arrays) -> Work:
         """The work of a plain call."""
         raise Unsupported("this backend cannot count work")
 
-    def derivative_work(self, fn: "Flat", xs: "Arrays", cotangents: "Arrays") -> Work:
+    def derivative_work(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Work:
         """The work of a forward pass and its pullback."""
         raise Unsupported("this backend cannot count work")
 
-    def reads(self, fn: "Flat", xs: "Arrays", cotangents: "Arrays") -> list[Read]:
+    def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
         """The reads that the pullback makes."""
         raise Unsupported("this backend cannot watch a pullback's reads")
 
@@ -94,16 +86,17 @@ class Meter:
 
 def located(file: str, line: int) -> dict[str, Any]:
     """The fields of a finding at this line."""
-    return {"location": f"{file}:{line}", "code": linecache.getline(file, line).strip() or None}
+    place = Place(file, line)
+    return {"location": source.label(place), "code": source.text(place) or None}
 
 
-def users_place(stack: Iterable[tuple[CodeType, int]]) -> Place | None:
+def users_place(stack: Iterable[tuple[CodeType, int]]) -> Instruction | None:
     """The innermost of these calls that is the user's, unless the harness itself made the call."""
     for code, offset in stack:
-        if code.co_filename.startswith(CORE):
+        if source.owner(code.co_filename) is source.Owner.CORE:
             return None
         if not is_library(code.co_filename):
-            return Place(code, offset)
+            return Instruction(code, offset)
     return None
 
 
@@ -114,9 +107,6 @@ def calls(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
         frame = frame.f_back
 
 
-@cache
 def is_library(file: str) -> bool:
-    """Whether the file belongs to a framework, an adapter or the standard library."""
-    folders = [folder for name in LIBRARIES for folder in getattr(sys.modules.get(name), "__path__", ())]
-    standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    return standard or file.startswith(("<frozen", *(folder + os.sep for folder in folders)))
+    """Whether the file belongs to a framework, the harness or the standard library."""
+    return source.owner(file) in (source.Owner.MACHINERY, source.Owner.CORE)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradconform.core.meter import Place, Work
+from gradconform.core.meter import Instruction, Work
 from gradconform.core.results import Finding
 from gradconform.core.sizes import at_sizes, exponent, largest_sizes
 from gradconform.core.trial import Trial
@@ -74,7 +74,7 @@ def growth_of(trial: Trial, small: Counts, large: Counts) -> Growth:
     return Growth(max(function, exponent(trial, small.entries, large.entries)), derivative)
 
 
-def _costliest(small: Work, large: Work) -> Place | None:
+def _costliest(small: Work, large: Work) -> Instruction | None:
     """A place on the line whose work grew most, if the user's code has most of the growth."""
     growth = large.by_place - small.by_place
     by_line: Counter[tuple[str, int]] = Counter()

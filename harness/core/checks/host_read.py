@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gradconform.core.meter import Place, Read
+from gradconform.core.meter import Instruction, Read
 from gradconform.core.results import Finding
 from gradconform.core.sizes import at_sizes
 from gradconform.core.trial import Trial
@@ -13,7 +13,7 @@ MOST_FINDINGS = 5
 HOST_ADVICE = "Keep the value in an array, and branch with where(). A rule that must call out can leave this check off."
 LOOP_ADVICE = "Use operations on whole arrays."
 
-Reads = dict[Place, list[Read]]
+Reads = dict[Instruction, list[Read]]
 
 
 def check(trial: Trial) -> Iterator[Finding]:
@@ -35,7 +35,7 @@ def _watch(trial: Trial) -> Reads:
     return reads
 
 
-def _to_host(place: Place, made: list[Read]) -> Finding | None:
+def _to_host(place: Instruction, made: list[Read]) -> Finding | None:
     reads = [read for read in made if read.entry is None]
     if not reads:
         return None
@@ -44,7 +44,7 @@ def _to_host(place: Place, made: list[Read]) -> Finding | None:
     return Finding(kind="host-read", message=message, advice=HOST_ADVICE, **place.fields())
 
 
-def _entry_by_entry(place: Place, made: list[Read], smaller: Reads | None) -> Finding | None:
+def _entry_by_entry(place: Instruction, made: list[Read], smaller: Reads | None) -> Finding | None:
     """With sizes, the loop must grow with them. Without, it must go through at least half of its array."""
     entries = len({read.entry for read in made})
     if smaller is None:
