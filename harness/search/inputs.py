@@ -23,7 +23,8 @@ from gradconform.search.explorer import Budget, Exploration, Outcome, explore
 from gradconform.search.points import points
 from gradconform.search.simplify import simplify
 
-SHRINKS = 100  # each costs two trials; the default strategy seldom needs half as many
+SHRINKS = 100  # each costs up to two trials
+LARGE, SHRINKS_IF_LARGE = 10_000, 10  # entries; there a failing trial is slow, and `simplify` gains more per trial
 OUTSIDE = Outcome(doubt="It is outside the domain.", outside=True)
 ADVICE = "If the function is not meant for such an input, say so with domain=."
 
@@ -38,7 +39,8 @@ class GeneratedInputs:
     def search(self) -> Exploration[Any]:
         given = self._given
         strategy = points(given.function.inputs, given.point, self._domain)
-        tally = explore(strategy, self._judge, _digest, Budget(given.options.examples, SHRINKS), given.seed)
+        budget = Budget(given.options.examples, SHRINKS if len(given.point) < LARGE else SHRINKS_IF_LARGE)
+        tally = explore(strategy, self._judge, _digest, budget, given.seed)
         if tally.failure:
             point, finding = self._simplest(*tally.failure)
             binding = moved(given.binding, point)
