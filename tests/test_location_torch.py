@@ -293,6 +293,32 @@ def inside_a_checkpoint():
     return lambda x: checkpoint(block, 2 * x, use_reentrant=False), normal(3)
 
 
+@marked("detach")
+def under_vmap_after_an_inner_gradient():
+    def entry(v):
+        return v * v.detach()  # fault
+
+    return lambda x: torch.vmap(entry)(torch.func.grad(lambda y: y.sin().sum())(x)), normal(3)
+
+
+@marked("Clip")
+def rule_that_clips_a_large_cotangent():
+    class Clip(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, g):
+            return g.clamp(-5, 5)
+
+    def fn(x):
+        y = Clip.apply(Square.apply(x))  # fault
+        return 100 * y
+
+    return fn, normal(3)
+
+
 @marked("hook")
 def hook_that_scales_the_gradient():
     def fn(x):

@@ -1,6 +1,6 @@
 """Watching torch's operations, through a function mode and hooks for what such a mode misses.
 
-Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `_are_functorch_transforms_active`, `Tensor._base` and
+Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `torch._C._functorch`, `Tensor._base` and
 `Tensor._make_subclass`.
 """
 
@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
@@ -43,6 +44,7 @@ class _Watch(TorchFunctionMode):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__()
         self._watcher = watcher
+        self._level = _level()
         self._aliases: dict[int, Tensor] = {}
         self._busy = False  # inside an operation
         self._rerun = False  # inside a library's Function, whose backward may differentiate the user's code afresh
@@ -53,11 +55,14 @@ class _Watch(TorchFunctionMode):
         if self._busy or name in QUERIES or (self._rerun and not is_users_call()):
             return func(*args, **kwargs)
         with self._setting(busy=True):
+            if _level() != self._level:  # inside torch.func, whose tensors have no values to record
+                result = func(*args, **kwargs)
+                return self._mapped_stop(name, result) if name in ALIASES else result
             return self._operation(name, func, args, kwargs)
 
     def function(self, cls: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """The call of an `autograd.Function`."""
-        if self._busy:
+        if self._busy or _level() != self._level:
             return apply(*args, **kwargs)
 
         def rule(mode: Mode) -> Place | None:
@@ -143,6 +148,13 @@ class _Watch(TorchFunctionMode):
     def _stop(self, name: str, value: Tensor, excuses: Arrays = ()) -> Tensor:
         return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), excuses, stop=True))
 
+    def _mapped_stop(self, name: str, value: Tensor) -> Tensor:
+        """A stop under `vmap` is a stop of the whole batch."""
+        if not (_functorch.is_batchedtensor(value) and _is_inexact(value) and _level() == self._level + 1):
+            return value
+        batch, axis = _functorch.get_unwrapped(value), _functorch.maybe_get_bdim(value)
+        return _functorch._add_batch_dim(self._stop(name, batch), axis, _level())
+
     def _is_tracking(self) -> bool:
         return self._rerun or torch.is_grad_enabled()
 
@@ -201,12 +213,17 @@ def _hook(tensor: Tensor, hook: Any) -> Operation:
     def run(xs: Arrays) -> Any:
         return (tensor if xs[0] is tensor else xs[0].requires_grad_()).register_hook(hook)
 
-    return Operation("register_hook", (tensor,), run, replay)
+    return Operation("register_hook", (tensor,), run, replay, rule=lambda mode: definition(hook))
+
+
+def _level() -> int:
+    """How many of torch.func's transforms are active."""
+    return _functorch.maybe_current_level() or 0
 
 
 def _tracked(x: Tensor) -> Tensor:
     """The function must take the path that it takes under autograd, even where only its value is wanted."""
-    if x.requires_grad or torch._C._are_functorch_transforms_active() or unpack_dual(x).tangent is not None:
+    if x.requires_grad or _level() or unpack_dual(x).tangent is not None:
         return x
     return x.detach().requires_grad_()
 

@@ -10,13 +10,15 @@ import numpy as np
 from gradconform.core.function import Function
 from gradconform.core.location.gauge import Gauge, Order
 from gradconform.core.location.symptom import Symptom, site_for
-from gradconform.core.location.tape import Call, Hold
+from gradconform.core.location.tape import STEP_POWER, STILL_ULPS, Call, Hold
 from gradconform.core.oracle.excuses import weak_reference
 from gradconform.core.oracle.line import Site, scatter
 from gradconform.core.oracle.survey import whitened
 from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.oracle.verdict import Verdict
 from gradconform.core.space import ShapeMismatch, Slot, Space, Vector
+
+LARGE = 2.0**12  # times the usual cotangent: above any usual clipping threshold, and within float16
 
 
 class Charge(IntEnum):
@@ -26,7 +28,7 @@ class Charge(IntEnum):
     NONFINITE = 1
     WRONG = 2
     WRITE = 3  # its rule is right for what it returns, but it may write elsewhere too
-    KINK = 4  # it has no derivative here, though the whole function has
+    KINK = 4  # it has no derivative here though the whole function has, or its rule is not linear
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,16 @@ def _judge(call: Call, site: Site, order: Order) -> Charge | None:
     if call.switched or cell.estimate.kinked:
         return Charge.KINK
     if call.operation.rule and order.inner is None:
+        if _saturates(gauge, order):
+            return Charge.KINK
         return Charge.STOP if gauge.slope == 0 else Charge.WRITE
     return None
+
+
+def _saturates(gauge: Gauge, order: Order) -> bool:
+    """Whether a large cotangent is treated otherwise, as by clipping. The real one may or may not be large."""
+    large = Gauge(gauge.site, order, LARGE * gauge.row, gauge.direction)
+    return bool(abs(large.slope / LARGE - gauge.slope) > gauge.site.tolerance.widest * gauge.terms)
 
 
 def _positions(call: Call) -> list[int]:
@@ -92,7 +102,8 @@ def _site(call: Call, symptom: Symptom) -> Site:
     slots = [Slot("result", tuple(np.shape(y)), backend.dtype(y), y if backend.owns(y) else None) for y in results]
     function = Function(backend, flat, inputs, Space(slots, backend))
     tolerance = Tolerance.of(function.epsilon, symptom.base.tolerance.accuracy)
-    tolerance = replace(tolerance, floor=max(tolerance.floor, symptom.base.tolerance.floor))
+    blur = STILL_ULPS * function.epsilon ** (1 - STEP_POWER)  # how well the direction of a move is known
+    tolerance = replace(tolerance, floor=max(tolerance.floor, symptom.base.tolerance.floor, blur))
     return Site(function, function, point, function.outputs.pack(results), tolerance, symptom.base.rng)
 
 

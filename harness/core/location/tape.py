@@ -70,10 +70,10 @@ class Hold:
 
     def run(self, operation: Operation, backend: Backend) -> Any:
         inputs = list(operation.inputs)
-        for i, mask in self.entries.items():
-            if i not in self.call.overwritten:
-                still = self.call.constant(backend, i)
-                inputs[i] = still if mask is None else backend.xp.where(backend.xp.asarray(mask), still, inputs[i])
+        # A buffer must stay itself. An input that is all there is to hold gets back to the caller as the result.
+        for i in self.entries.keys() - self.call.overwritten or self.entries:
+            still, mask = self.call.constant(backend, i), self.entries[i]
+            inputs[i] = still if mask is None else backend.xp.where(backend.xp.asarray(mask), still, inputs[i])
         if not self.effects_only:
             return operation.run(tuple(inputs))
         result = operation.run(operation.inputs)
