@@ -60,7 +60,9 @@ def singular_elsewhere(cell: Cell) -> Excuse | None:
     else:
         row, direction = cell.row, scatter(site.rng, len(cell.direction)) * site.sizes
     (whole,) = cell.remeasure(row[None], direction)
-    return Excuse(KINK) if whole.estimate.kinked or whole.estimate.undefined else weak_reference(whole)
+    if whole.estimate.undefined:
+        return Excuse(EDGE)
+    return Excuse(KINK) if whole.estimate.kinked else weak_reference(whole)
 
 
 class _Interaction:
