@@ -191,12 +191,13 @@ def test_downloads_are_dropped_past_their_allowance(world, monkeypatch, spare, k
 
     def watch(*arguments):
         verdict = test(*arguments)
-        ballast.append(any(world.cache.rglob("ballast")))
+        ballast.append(any(world.cache.glob("scratch/*/downloads/**/ballast")))
         return verdict
 
     monkeypatch.setattr(lab.Lab, "test", watch)
     assert bisect(world, "1.2").boundary == ("1.1", "1.2")
     assert ballast[-1] == kept
+    assert not list((world.cache / "scratch").iterdir())
 
 
 def test_a_private_index_from_pip_s_settings_is_used_and_its_password_never_shown(world, monkeypatch):

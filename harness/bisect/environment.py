@@ -3,11 +3,13 @@
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -34,6 +36,7 @@ class Uv:
     def __init__(self, scratch: Path, sources: Sources, python: str | None) -> None:
         self.sources = sources
         self._downloads = scratch / "downloads"
+        self._deleting: Thread | None = None
         self._trial = scratch / "trial"
         self._python = python or sys.executable
         self.variables = child_environment(**sources.uv_variables, UV_CACHE_DIR=str(self._downloads))
@@ -57,7 +60,19 @@ class Uv:
             in_use = size_of(self._trial)
             remove(self._trial)
             if size_of(self._downloads) - in_use > SPARE_DOWNLOAD_BYTES:
-                remove(self._downloads)
+                self._drop_downloads()
+
+    def close(self) -> None:
+        """Wait until the downloads that were dropped are deleted."""
+        if self._deleting:
+            self._deleting.join()
+
+    def _drop_downloads(self) -> None:
+        """Delete them while the next version is tested, since tens of thousands of files can take a minute."""
+        self.close()
+        dropped = self._downloads.rename(tempfile.mkdtemp(dir=self._downloads.parent) + "/dropped")
+        self._deleting = Thread(target=remove, args=(dropped.parent,))
+        self._deleting.start()
 
     def _create(self) -> None:
         done = self("venv", "--quiet", "--no-project", "--python", self._python, self._trial / "venv")

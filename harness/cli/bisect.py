@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -116,8 +116,8 @@ def _search(args: argparse.Namespace) -> "Answer":
     )
     sources, ends = configured_sources(), _ends(args)
     history = Releases(args.package, ends, sources) if args.repo is None else Commits(args.repo, ends, args.build)
-    with scratch_folder(cache) as scratch:
-        lab = Lab(setup, history, Uv(scratch, sources, args.python), scratch)
+    with scratch_folder(cache) as scratch, closing(Uv(scratch, sources, args.python)) as uv:
+        lab = Lab(setup, history, uv, scratch)
         return Bisection(history, lab, TerminalProgress(history)).run()
 
 

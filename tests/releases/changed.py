@@ -7,7 +7,7 @@ import gradconform
 
 @gradconform.case()
 def arccosh(xp):
-    return lambda x: xp.real(xp.arccosh(x + 0.5j)), (np.array([-2.0]),)
+    return lambda x: xp.real(xp.acosh(x + 0.5j)), (np.array([-2.0]),)
 
 
 @gradconform.case()
