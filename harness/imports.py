@@ -19,7 +19,7 @@ from gradconform.core.meter import is_library, located
 from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.results import Finding, Result
 from gradconform.core.space import Slot, Space
-from gradconform.discovery import SUITES_PACKAGE, cases_in, suite_names
+from gradconform.discovery import cases_in, load_suite, suite_names
 from gradconform.imports_probe import VALUE, Measure, Reply, Request
 
 PROBE = "import-interference"
@@ -35,10 +35,11 @@ def run_after_import(case: Case, backend: str | Backend, seed: int) -> Result:
     modules, options = tuple(dict.fromkeys(case.options.after_import)), case.options
     name = backend if isinstance(backend, str) else f"{type(backend).__module__}:{type(backend).__qualname__}"
     request = Request(*_origin(case), name, seed, modules, case.checks)
+    after = _ask(replace(request, imports=True))  # first, since it refuses a module that cannot be imported
     before = _ask(replace(request, judges=True, examples=options.examples))
     if before.result is None:
         raise UsageError(f"{case.id} cannot be run in a fresh interpreter: {before.crash}")
-    result = _compared(before.result, request, before, _ask(replace(request, imports=True)))
+    result = _compared(before.result, request, before, after)
     return replace(result, case=case.id, seconds=time.perf_counter() - start)
 
 
@@ -146,7 +147,8 @@ def _blaming(finding: Finding, rules: dict[str, list[str]]) -> Finding:
 
 def _origin(case: Case) -> tuple[str, str, str]:
     """The suite or else the file that a fresh interpreter loads the case from, and its id there."""
-    if (suite := case.id.partition("/")[0]) in suite_names() and case.build.__module__.startswith(SUITES_PACKAGE):
+    suite = case.id.partition("/")[0]
+    if case.role != "user" and suite in suite_names() and any(other.id == case.id for other in load_suite(suite)):
         return suite, "", case.id
     home = getattr(case.build, "__globals__", {})
     namespaces = [home, *(getattr(module, "__dict__", {}) for module in list(sys.modules.values()))]
@@ -159,6 +161,8 @@ def _origin(case: Case) -> tuple[str, str, str]:
 
 
 def _ask(request: Request) -> Reply:
+    if CHILD in sys.orig_argv:  # or each interpreter would start another, without end
+        raise UsageError("a file of cases must not run them with after_import while it is being imported")
     with tempfile.TemporaryDirectory(prefix="gradconform-") as folder:
         channel = Path(folder, "message")
         channel.write_bytes(pickle.dumps(request))

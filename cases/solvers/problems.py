@@ -10,7 +10,7 @@ import numpy as np
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.diagonal_noise import INCREMENTS, NEURAL_SDE, STEP
-from gradconform.cases.reference.lotka_volterra import INTERVAL, SAMPLES
+from gradconform.cases.reference.lotka_volterra import INTERVAL, SAMPLES, rhs
 from gradconform.core.backend import Array
 from gradconform.core.case import Builder, Case
 from gradconform.core.errors import Unsupported
@@ -20,6 +20,7 @@ from gradconform.core.results import Kind, Role
 TIMES = INTERVAL * np.arange(SAMPLES + 1)
 TOLERANCE = 1e-9  # relative and absolute, for every adaptive solver
 ACCURACY = 1e-6  # what a gradient may be off by at that tolerance, as a share of its largest entry
+TIGHT, MOST_STEPS = 1e-13, 5000  # for the SciPy solve that is differenced; the steps are between two sample times
 # Of the ODE itself, from a 40-digit Taylor integrator with central differences.
 EXACT = Reference(
     value=64.91208950464762,
@@ -47,10 +48,15 @@ def loss(states: Array) -> Array:
 
 
 def tight_loss(u0: Array, p: Array) -> float:
-    """The loss by SciPy, to twelve digits. Differences are taken of this, since an adaptive solve is a staircase."""
-    rates, options = np.asarray(p), {"method": "DOP853", "t_eval": TIMES, "rtol": 1e-12, "atol": 1e-12}
-    solve = importlib.import_module("scipy.integrate").solve_ivp
-    return loss(solve(lambda t, u: slope(np, u, rates, t), TIMES[[0, -1]], np.asarray(u0), **options).y)
+    """The loss by SciPy, to ten digits. Differences are taken of this, since an adaptive solve is a staircase."""
+    rates, du = np.asarray(p).tolist(), [0.0, 0.0]
+
+    def right_side(u: Array, t: float) -> list[float]:
+        rhs(du, u.tolist(), rates, t)
+        return du
+
+    solve = importlib.import_module("scipy.integrate").odeint
+    return loss(solve(right_side, np.asarray(u0), TIMES, rtol=TIGHT, atol=TIGHT, mxstep=MOST_STEPS))
 
 
 ODE: dict[str, Any] = {"source": thread.A, "reference": EXACT, "accuracy": ACCURACY, "surrogate": tight_loss}

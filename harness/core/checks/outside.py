@@ -86,7 +86,8 @@ class Scenario:
         backend, model = self._backend, getattr(self._fn, "__self__", self._fn)
         leaves = leaves_of([model, *self._args], "", backend, lambda v: backend.owns(v) or isinstance(v, np.ndarray))
         arrays = [leaf.value if isinstance(leaf.value, np.ndarray) else _values(backend, leaf.value) for leaf in leaves]
-        return np.concatenate([np.zeros(0), *(np.abs(a).ravel() for a in arrays if a.dtype.kind in "fc")])
+        parts = (array.ravel() for array in arrays if array.dtype.kind in "fc")
+        return np.concatenate([np.zeros(0, complex), *parts]).view(np.float64)
 
     def _seed(self) -> None:
         seed = self._trial.seed % 2**32
