@@ -89,7 +89,11 @@ def test_a_wrong_rule_whose_result_is_unused_is_not_blamed():
     assert gradconform.check(fn, X).findings[0].operation == "getval"
 
 
-def test_a_declared_surrogate_gets_no_location():
+def test_a_stop_that_the_surrogate_does_not_account_for_is_blamed():
+    assert gradconform.check(lossy, X, surrogate=lambda x: np.sin(x) * x).findings[0].operation == "getval"
+
+
+def test_no_stop_is_blamed_where_the_function_departs_from_its_surrogate():
     result = gradconform.check(lossy, X, surrogate=anp.cos)
     assert result.status == "fail"
     assert result == without_places(result)

@@ -35,14 +35,16 @@ def locate(trial: Trial, findings: list[Finding]) -> list[Finding]:
 
 
 def _culprit(trial: Trial, finding: Finding, order: Order, budget: Budget) -> Call | None:
-    # With a surrogate the function differs from its reference on purpose, at an operation that nothing marks.
-    if trial.options.surrogate or not (locator := trial.backend.locator()):
+    if not (locator := trial.backend.locator()):
         return None
     for wide in _precisions(trial):
         budget.check()
         with trial.backend.float64() if wide else nullcontext():
             site = _unrecorded_site(trial, wide=wide)
-            if symptom := Symptom.of(finding, order, site):
+            surrogate = (trial.site if wide else trial.native_site) if trial.options.surrogate else None
+            symptom = Symptom.of(finding, order, site)
+            # Where the function departs from its surrogate, its stops are meant, and nothing says which they are.
+            if symptom and (surrogate is None or symptom.shows_against(surrogate)):
                 return Search(Tape(site.function, locator, budget), symptom).culprit()
     return None
 

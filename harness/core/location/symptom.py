@@ -68,6 +68,14 @@ class Symptom:
             return self.gauge.direction
         return relative_direction(self.base)
 
+    def shows_against(self, surrogate: Site) -> bool:
+        """Whether the surrogate has the function's own slope, so that the discrepancy is the same against either."""
+        if self.cell is None:
+            return True
+        gauge = self.gauge
+        other = Gauge(surrogate, self.order, gauge.row, gauge.direction, (gauge.slope, gauge.terms)).glance()
+        return bool(abs(other.estimate.slope - self.cell.estimate.slope) <= RESIDUE * self.cell.error)
+
     def response(self, variant: Function, *, same_slope: bool) -> Response | None:
         """What becomes of the symptom in a variant of the function. None if its value is another.
 
