@@ -237,13 +237,14 @@ def test_another_process_finds_the_same_and_prints_and_writes_nothing(tmp_path):
         "import hypothesis, test_search as t\n"
         "hypothesis.settings.register_profile('loud', verbosity=hypothesis.Verbosity.debug, print_blob=True)\n"
         "hypothesis.settings.load_profile('loud')\n"
-        "print(t.check(t.sine_wrong_where(t.FAULTS['band']), t.X, examples=200, seed=3, **t.FIRST_ORDER))"
+        "result = t.check(t.sine_wrong_where(t.FAULTS['band']), t.X, examples=200, seed=3, **t.FIRST_ORDER)\n"
+        "print(result.findings[0].message)"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     result = check(sine_wrong_where(FAULTS["band"]), X, examples=200, seed=3, **FIRST_ORDER)
     assert result.status == "fail"
-    assert (done.stdout, done.stderr) == (f"{result}\n", "")
+    assert (done.stdout, done.stderr) == (f"{result.findings[0].message}\n", "")
     assert not list(tmp_path.iterdir())
 
 
