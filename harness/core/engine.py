@@ -107,7 +107,7 @@ def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Resul
     for step in (*VALUE_STEPS, *(DERIVATIVE_STEPS if case.options.order is None else LIMIT_STEPS)):
         if findings or trial.halted:
             break
-        findings = _take(step, trial)
+        findings = repeat.rule_out_chance(trial, _take(step, trial))
     if "convergence" in trial.not_checked:
         trial.doubt = f"The rate of convergence is unknown: {trial.not_checked['convergence']}."
     if "reverse" in trial.not_checked and not trial.doubt:

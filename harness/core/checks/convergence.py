@@ -10,7 +10,7 @@ import numpy as np
 
 from gradconform.core.oracle.ladder import glance
 from gradconform.core.oracle.line import Line, scatter
-from gradconform.core.results import Finding
+from gradconform.core.results import Finding, Kind
 from gradconform.core.sizes import at_sizes, exponent, largest_sizes
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
@@ -78,13 +78,25 @@ def _unusable(path: str, slopes: Slopes) -> Finding | None:
     """Faults that no rate is needed for, and that a small argument could hide in the whole gradient's error."""
     if not (np.abs(slopes.expected) > RESOLVED * slopes.bound).any():
         return None
-    if not np.isfinite(slopes.observed).all():
+    kind: Kind
+    if not (finite := np.isfinite(slopes.observed)).all():
+        kind, i = "nonfinite-gradient", int(np.argmin(finite))
         message = "The derivative is finite here, but the gradient is not."
-        return Finding(kind="nonfinite-gradient", argument=path, message=message)
-    if not slopes.observed.any():
+    elif not slopes.observed.any():
+        kind, i = "zeroed-gradient", int(np.argmax(np.abs(slopes.expected)))
         message = "The output moves with this argument, but no gradient reaches it."
-        return Finding(kind="zeroed-gradient", argument=path, message=message)
-    return None
+    else:
+        return None
+    return Finding(
+        kind=kind,
+        argument=path,
+        message=f"{message} The numbers are for a move in proportion to its entries.",
+        observed=float(slopes.observed[i]),
+        expected=float(slopes.expected[i]),
+        bound=float(slopes.bound[i]),
+        observed_by="reverse mode",
+        expected_by="finite differences",
+    )
 
 
 def _slopes(trial: Trial) -> Slopes:
