@@ -42,7 +42,8 @@ IMPORTS = {
 # `array(...)` makes a constant, in double precision.
 ARRAY_MAKERS = {"torch": "def array(values):\n    return torch.as_tensor(np.array(values))", "jax": "array = jnp.array"}
 # How a plain call says that a library has no such module, function or keyword.
-LACKING = (ImportError, AttributeError, TypeError, NotImplementedError)
+LACKING = (ImportError, NameError, AttributeError, TypeError, NotImplementedError)
+MIXED_TYPES = re.compile(r"same dtype|expected scalar type")  # torch's products do not promote real to complex
 
 
 def uses(code: str, name: str) -> bool:
@@ -89,6 +90,8 @@ class Program:
         try:
             fn = function(self.code(library), library, xp)
             fn(*map(xp.asarray, arguments))
-        except (*LACKING, NameError) as error:
+        except Exception as error:
+            if not (isinstance(error, LACKING) or MIXED_TYPES.search(str(error))):
+                raise
             raise Unsupported(f"{library} does not have this call ({summarise(error)})") from error
         return fn, arguments

@@ -7,6 +7,7 @@ from gradconform.cases.ops.reductions import LOGITS
 
 ORDINARY = arrays(x=VECTOR)
 AND_ZERO = arrays("zero", "spread", x=VECTOR)
+FAR_APART = {"far-apart": arrays("far-apart", x=VECTOR)["far-apart"]}  # second derivatives where exp overflows
 SOFTPLUS = "log1p(exp(x))"
 GELU_TANH = "x * (1 + tanh(sqrt(2 / pi) * (x + mpf('0.044715') * x**3))) / 2"
 SOFTMAX = (
@@ -18,7 +19,9 @@ SOFTMAX = (
 
 def activation(name: str, domain: Domain, exact: str | None, *more: Calls, jax: str = "") -> Operator:
     """An entrywise function of torch's, and of jax's too if its name there is given."""
-    return layer(name, calls(entrywise(x=domain), exact=exact), *more, **({"jax": f"jax.nn.{jax}"} if jax else {}))
+    return layer(
+        name, calls(entrywise(x=domain) | FAR_APART, exact=exact), *more, **({"jax": f"jax.nn.{jax}"} if jax else {})
+    )
 
 
 def of_jax(name: str, domain: Domain, exact: str | None) -> Operator:

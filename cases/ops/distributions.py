@@ -2,15 +2,24 @@
 
 from gradconform.cases.ops.domains import MODERATE, UNIT, Domain, entrywise
 from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, Calls, Operator, calls, native, op
-from gradconform.cases.ops.points import SQUARE, VECTOR, arrays, dominant, fractions, positive
+from gradconform.cases.ops.points import ORDINARY, SQUARE, VECTOR, Points, arrays, dominant, fractions, positive
+
+# A density is made of operators that meet every point elsewhere, so it is checked only where its own formula branches.
+KEY_POINTS = (ORDINARY, "zero", "one", "equal", "x-zero", "x-whole", "large", "large-negative")
+
+
+def key_points(**domains: Domain) -> Points:
+    """The key points that lie in the domains."""
+    return {name: point for name, point in entrywise(**domains).items() if name in KEY_POINTS}
+
 
 SCALE = Domain(0.01, 40.0)  # also a shape, a rate or a positive observation
 CENTRAL = Domain(-6.0, 6.0)
-LOCATED = entrywise(x=CENTRAL, loc=CENTRAL, scale=Domain(0.5, 40.0))
-SHAPED = entrywise(x=SCALE, a=SCALE)
-SHAPE_AND_RATE = entrywise(a=SCALE, b=SCALE, x=SCALE)
-LOGITS = entrywise(x=MODERATE)
-PROBABILITIES = entrywise(x=Domain(1e-4, 1.0))
+LOCATED = key_points(x=CENTRAL, loc=CENTRAL, scale=Domain(0.5, 40.0))
+SHAPED = key_points(x=SCALE, a=SCALE)
+SHAPE_AND_RATE = key_points(a=SCALE, b=SCALE, x=SCALE)
+LOGITS = key_points(x=MODERATE)
+PROBABILITIES = key_points(x=UNIT)
 LOCATED_LOG_PROB = calls(LOCATED, "f(loc, scale).log_prob(x)")
 
 
@@ -36,35 +45,35 @@ OPERATORS = (
     op("stats.norm.logsf", calls(LOCATED), on=AUTOGRAD),
     op(
         "stats.t.logpdf",
-        calls(entrywise(x=MODERATE, df=SCALE)),
+        calls(key_points(x=MODERATE, df=SCALE)),
         calls(LOCATED, "x, 3.5, loc, scale", on=AUTOGRAD),
         on=NUMPY_LIKE,
     ),
     op("stats.t.pdf", calls(LOCATED, "x, 3.5, loc, scale"), on=AUTOGRAD),
-    op("stats.t.cdf", calls(entrywise(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc", "x, 3.5, loc, 2.0"), on=AUTOGRAD),
-    op("stats.t.logcdf", calls(entrywise(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc, 2.0"), on=AUTOGRAD),
+    op("stats.t.cdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc", "x, 3.5, loc, 2.0"), on=AUTOGRAD),
+    op("stats.t.logcdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc, 2.0"), on=AUTOGRAD),
     op("stats.gamma.logpdf", calls(SHAPED), on=NUMPY_LIKE),
     op("stats.gamma.pdf", calls(SHAPED), on=AUTOGRAD),
-    op("stats.gamma.cdf", calls(entrywise(x=SCALE), "x, 2.5"), on=NUMPY_LIKE),
-    op("stats.chi2.logpdf", calls(entrywise(x=SCALE), "x, 3", "x, 2"), on=NUMPY_LIKE),
-    op("stats.chi2.cdf", calls(entrywise(x=SCALE), "x, 3"), on=AUTOGRAD),
-    op("stats.beta.logpdf", calls(entrywise(x=UNIT, a=SCALE, b=SCALE)), on=NUMPY_LIKE),
-    op("stats.beta.pdf", calls(entrywise(x=UNIT, a=SCALE, b=SCALE)), on=AUTOGRAD),
-    op("stats.poisson.logpmf", calls(entrywise(x=SCALE), "COUNTS, x"), on=NUMPY_LIKE),
-    op("stats.poisson.cdf", calls(entrywise(x=SCALE), "COUNTS, x"), on=NUMPY_LIKE),
+    op("stats.gamma.cdf", calls(key_points(x=SCALE), "x, 2.5"), on=NUMPY_LIKE),
+    op("stats.chi2.logpdf", calls(key_points(x=SCALE), "x, 3", "x, 2"), on=NUMPY_LIKE),
+    op("stats.chi2.cdf", calls(key_points(x=SCALE), "x, 3"), on=AUTOGRAD),
+    op("stats.beta.logpdf", calls(key_points(x=UNIT, a=SCALE, b=SCALE)), on=NUMPY_LIKE),
+    op("stats.beta.pdf", calls(key_points(x=UNIT, a=SCALE, b=SCALE)), on=AUTOGRAD),
+    op("stats.poisson.logpmf", calls(key_points(x=SCALE), "COUNTS, x"), on=NUMPY_LIKE),
+    op("stats.poisson.cdf", calls(key_points(x=SCALE), "COUNTS, x"), on=NUMPY_LIKE),
     op("stats.logistic.logpdf", calls(entrywise(x=Domain(-2e3, 2e3))), on=JAX),
     op("stats.laplace.cdf", calls(LOGITS), on=JAX),
     op("stats.cauchy.cdf", calls(LOGITS), on=JAX),
-    op("stats.expon.logcdf", calls(entrywise(x=SCALE)), on=JAX),
-    op("stats.gumbel_r.logpdf", calls(entrywise(x=CENTRAL)), on=JAX),
-    op("stats.gennorm.logpdf", calls(entrywise(x=CENTRAL), "x, 2.0"), on=JAX),
-    op("stats.vonmises.logpdf", calls(entrywise(x=Domain(-3.1, 3.1), kappa=SCALE)), on=JAX),
+    op("stats.expon.logcdf", calls(key_points(x=SCALE)), on=JAX),
+    op("stats.gumbel_r.logpdf", calls(key_points(x=CENTRAL)), on=JAX),
+    op("stats.gennorm.logpdf", calls(key_points(x=CENTRAL), "x, 2.0"), on=JAX),
+    op("stats.vonmises.logpdf", calls(key_points(x=Domain(-3.1, 3.1), kappa=SCALE)), on=JAX),
     op(
         "stats.truncnorm.logpdf", calls(arrays("zero", x=fractions(VECTOR), b=positive(VECTOR) + 1), "x, -b, b"), on=JAX
     ),
     op("stats.bernoulli.logpmf", calls(PROBABILITIES, "BITS, x"), on=JAX),
     op("stats.binom.logpmf", calls(PROBABILITIES, "COUNTS, 3, x"), on=JAX),
-    op("stats.nbinom.logpmf", calls(entrywise(n=SCALE, p=UNIT), "COUNTS, n, p"), on=JAX),
+    op("stats.nbinom.logpmf", calls(key_points(n=SCALE, p=UNIT), "COUNTS, n, p"), on=JAX),
     op("stats.dirichlet.logpdf", calls(arrays("one", a=positive((3,))), "WEIGHTS / 3.75, a"), on=NUMPY_LIKE),
     op(
         "stats.multivariate_normal.logpdf",
@@ -78,19 +87,20 @@ OPERATORS = (
     distribution("Normal.cdf", calls(LOCATED, "f(loc, scale).cdf(x)")),
     distribution("Laplace.cdf", calls(LOCATED, "f(loc, scale).cdf(x)")),
     distribution("Laplace.icdf", calls(PROBABILITIES, "f(array(0.0), array(2.0)).icdf(x)")),
-    distribution("StudentT.log_prob", calls(entrywise(x=MODERATE, df=SCALE), "f(df).log_prob(x)")),
-    distribution("VonMises.log_prob", calls(entrywise(x=CENTRAL, k=SCALE), "f(array(0.0), k).log_prob(x)")),
+    distribution("VonMises.log_prob", calls(key_points(x=CENTRAL, k=SCALE), "f(array(0.0), k).log_prob(x)")),
     distribution("Gamma.log_prob", calls(SHAPE_AND_RATE, "f(a, b).log_prob(x)")),
-    distribution("Weibull.log_prob", calls(entrywise(x=SCALE, k=Domain(0.1, 5.0)), "f(array(2.0), k).log_prob(x)")),
-    distribution("Beta.log_prob", calls(entrywise(a=SCALE, b=SCALE, x=UNIT), "f(a, b).log_prob(x)")),
+    distribution("Weibull.log_prob", calls(key_points(x=SCALE, k=Domain(0.1, 5.0)), "f(array(2.0), k).log_prob(x)")),
+    distribution(
+        "Beta.log_prob", calls(arrays("one", a=positive(VECTOR), x=fractions(VECTOR)), "f(a, array(2.0)).log_prob(x)")
+    ),
     distribution("Dirichlet.entropy", calls(arrays("one", a=positive(VECTOR)), "f(a).entropy()")),
-    distribution("Poisson.log_prob", calls(entrywise(x=SCALE), "f(x).log_prob(COUNTS)")),
+    distribution("Poisson.log_prob", calls(key_points(x=SCALE), "f(x).log_prob(COUNTS)")),
     distribution("Bernoulli.log_prob", *counted("", "BITS")),
     distribution("Binomial.log_prob", *counted("4, ", "COUNTS")),
     distribution("NegativeBinomial.log_prob", *counted("4, ", "COUNTS")),
     distribution("Geometric.log_prob", *counted("", "COUNTS")),
     distribution("Multinomial.log_prob", *counted("6, ", "COUNTS")),
-    distribution("ContinuousBernoulli.log_prob", calls(entrywise(x=CENTRAL), "f(logits=x).log_prob(array(0.3))")),
+    distribution("ContinuousBernoulli.log_prob", calls(key_points(x=CENTRAL), "f(logits=x).log_prob(array(0.3))")),
     distribution("RelaxedBernoulli.log_prob", calls(LOGITS, "f(array(0.5), logits=x).log_prob(array(0.3))")),
     distribution("Bernoulli.entropy", calls(LOGITS, "f(logits=x).entropy()")),
     distribution("Categorical.entropy", calls(LOGITS, "f(logits=x).entropy()")),

@@ -1,6 +1,6 @@
 """Fourier transforms: every length, axis and scaling, by keyword and by position."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, Operator, calls, in_torch, op
+from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, Operator, calls, in_torch, linear, op
 from gradconform.cases.ops.points import VECTOR, arrays
 
 NORMS = ("backward", "ortho", "forward")
@@ -32,7 +32,7 @@ def transform_of_axes(name: str, *special: str) -> Operator:
 
 SHIFTS = calls(arrays("complex", x=(3, 3)), "x", "x, -1")
 
-OPERATORS = (
+OPERATORS = linear(
     *(transform(name, "complex") for name in ("fft", "ifft", "irfft", "hfft")),
     *(transform(name) for name in ("rfft", "ihfft")),
     *(transform_of_axes(name, "complex") for name in ("fft2", "ifft2", "irfft2", "fftn", "ifftn", "irfftn")),

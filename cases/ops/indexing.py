@@ -9,7 +9,7 @@ TARGET_AND_SOURCE = arrays(x=SQUARE, y=SQUARE)
 ZEROED_SOURCE = arrays("one-zeroed", "two-zeroed", "zero", "others-zero", y=(3,), x=(3,))
 UPDATE = arrays(y=(3,), x=(3,))
 REDUCTIONS = ("mean", "amax", "amin")
-INDICES = ("-1, ::-1", "REPEATS", "[0, 0, 1]", "REPEATS, BACKWARDS", "..., None, BACKWARDS", "SQUARE_MASK", "1:, ORDER")
+INDICES = ("-1, ::2", "REPEATS", "[0, 0, 1]", "REPEATS, BACKWARDS", "..., None, BACKWARDS", "SQUARE_MASK", "1:, ORDER")
 
 OPERATORS = (
     op("getitem", calls(ON_SQUARE, *(f"x, np.s_[{index}]" for index in INDICES)), path="(lambda a, index: a[index])"),

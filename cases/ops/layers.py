@@ -16,7 +16,7 @@ GRID_SAMPLINGS = [
     for padding in ("zeros", "border", "reflection")
     for corners in (False, True)
 ]
-CONVOLUTIONS = ("x, w, b", "x, w, b, stride=2, padding=1", "x, w, padding=2, dilation=2")
+CONVOLUTIONS = ("x, w, b", "x, w, b, stride=2, padding=1", "x, w, padding=1, dilation=2")
 ATTENTION = arrays("zero", "equal", q=(1, 1, 3, 2), k=(1, 1, 3, 2), v=(1, 1, 3, 2))
 CELL = "x, {state}, xp.tile(w, ({gates}, 1)), xp.tile(w.T, ({gates}, 1))"
 
@@ -147,7 +147,7 @@ OPERATORS = (
     layer("unfold", calls(IMAGES[2], "x, 2", "x, 2, 2, 1, 2")),
     layer("fold", calls(arrays(x=(1, 4, 4)), "x, 3, 2")),
     layer("pixel_shuffle", calls(arrays(x=(1, 4, 1, 2)), "x, 2")),
-    layer("embedding", calls(arrays(w=TALL), "BAGS, w", "ORDER[::2], w, padding_idx=0")),
+    layer("embedding", calls(arrays(w=TALL), "BAGS, w", "BAGS, w, padding_idx=0")),
     layer(
         "embedding_bag",
         calls(

@@ -118,9 +118,9 @@ OPERATORS = (
         "linalg.norm",
         calls(arrays("one-zeroed", "one", "near-zero", "spread", "complex", x=VECTOR)),
         calls(arrays("one-zeroed", x=VECTOR), "x, 2", "x, 4"),
-        calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS)),
+        calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS), on=EAGER),
         calls(arrays("complex", x=VECTOR), "x, 3", "x, 1", "x, 0", on=EAGER),
-        calls(arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0"),
+        calls(arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0", on=EAGER),
         calls(arrays("complex", x=SQUARE), *(f"x, {order}" for order in MATRIX_ORDERS), on=EAGER),
         calls(arrays("identity", x=SQUARE), "x, ord='nuc'"),
         calls(

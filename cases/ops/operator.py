@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,8 @@ NUMPY_LIKE = JAX + AUTOGRAD
 EAGER = TORCH + AUTOGRAD
 SCIPY_MODULES = ("special.", "stats.", "signal.", "ndimage.", "Rotation.")
 CHECKS = ("value", "forward", "second-order")  # an operator has no state for the history checks to find
+# These points look for lost digits and overflow. Second differences are slow there, and a nearer point takes them.
+FIRST_ORDER_ONLY = re.compile(r"small|tail|round|complex-outer|\w+-spread|(threshold|huge)(-negative)?")
 ANY_LIBRARY = "*"
 FUNCTION = re.compile(r"(?<![\w.])f(?=[(.])")
 
@@ -97,7 +99,9 @@ class Operator:
             id=f"ops/{self.name}/{variant}",
             build=Program(code, point),
             backends=on,
-            options=Options(all_modes=True, checks=CHECKS, reference=answers),
+            options=Options(
+                all_modes=True, checks=CHECKS[:-1] if FIRST_ORDER_ONLY.fullmatch(label) else CHECKS, reference=answers
+            ),
             role="conformance",
             summary=self.expression(form, on[0] if on and len(on) == 1 else NUMPY),
         )
@@ -130,6 +134,21 @@ def in_torch(name: str, *groups: Calls) -> Operator:
 def layer(name: str, *groups: Calls, **paths: str) -> Operator:
     """An operator of `torch.nn.functional`, and of any other framework whose path is given."""
     return native(name, *groups, torch=f"F.{name}", **paths)
+
+
+def linear(*operators: Operator) -> tuple[Operator, ...]:
+    """The operators, with only the first call of each left on jax unless no other framework has them.
+
+    jax transposes a linear operator itself, where the others have a rule written out for each argument.
+    """
+
+    def thinned(operator: Operator) -> Operator:
+        first, *rest = operator.calls
+        others = [replace(first, forms=first.forms[1:]), *rest]
+        eager = [replace(one, on=tuple(name for name in one.on or EAGER if name in EAGER)) for one in others]
+        return replace(operator, calls=(replace(first, forms=first.forms[:1]), *eager))
+
+    return tuple(one if one.on == JAX else thinned(one) for one in operators)
 
 
 def _plain(point: Point) -> str:

@@ -53,8 +53,15 @@ def _with(x: Values, places: Any, value: Any) -> Values:
     return changed
 
 
+def _first_row(x: Values) -> Values:
+    """With a power of two for its pivot, so that elimination leaves an exact 0 of any multiple of it."""
+    row = x[..., :1, :].copy()
+    row[..., 0] = 2.0
+    return row
+
+
 def _singular(x: Values) -> Values:
-    return np.concatenate([x[..., :-1, :], 2 * x[..., :1, :]], axis=-2)
+    return np.concatenate([_first_row(x), x[..., 1:-1, :], 2 * _first_row(x)], axis=-2)
 
 
 def _repeated(x: Values) -> Values:
@@ -80,7 +87,7 @@ SPECIAL: dict[str, Callable[[Values], Values]] = {
     "triangular": np.triu,
     "pivoted": lambda x: x[..., ::-1, :].copy(),
     "singular": _singular,
-    "rank-one": lambda x: x[..., :1, :] * 2.0 ** np.arange(x.shape[-2])[:, None],
+    "rank-one": lambda x: _first_row(x) * 2.0 ** np.arange(x.shape[-2])[:, None],
 }
 
 

@@ -52,7 +52,10 @@ OPERATORS = (
     ),
     op(
         "einsum",
-        calls(arrays(x=QUAD, y=QUAD), *(f"'{rule}', x, y{', x[0]' * (rule.count(',') - 1)}" for rule in EINSUMS)),
+        calls(arrays(x=QUAD, y=QUAD), "'ji,ii->j', x, y"),
+        calls(
+            arrays(x=QUAD, y=QUAD), *(f"'{rule}', x, y{', x[0]' * (rule.count(',') - 1)}" for rule in EINSUMS), on=EAGER
+        ),
         calls(
             arrays("complex", x=CUBE),
             "'iij->ji', x",

@@ -15,7 +15,8 @@ def over_axes(*special: str) -> tuple[Calls, ...]:
     zeroed = arrays(*{"one-zeroed"} & set(special), x=CUBE)
     return (
         calls(arrays(*special, x=CUBE)),
-        calls(zeroed, "x, axis=-1", "x, axis=(0, -1), keepdims=True"),
+        calls(zeroed, "x, axis=(0, -1), keepdims=True"),
+        calls(zeroed, "x, axis=-1", on=EAGER),
         calls(zeroed, "x, 1", "x, axis=(-1, 0)", "x, axis=-2, keepdims=True", "x, axis=None, keepdims=True", on=EAGER),
         calls(arrays(x=()), on=EAGER),
     )

@@ -1,6 +1,6 @@
 """Operators that make, move, join and repeat entries. They are linear, so their faults lie in their arguments."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, calls, in_torch, native, op
+from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, calls, in_torch, linear, native, op
 from gradconform.cases.ops.points import BOX, CUBE, SQUARE, TALL, VECTOR, WIDE, arrays
 
 ON_VECTOR, ON_SQUARE, ON_CUBE = arrays(x=VECTOR), arrays(x=SQUARE), arrays(x=CUBE)
@@ -13,7 +13,7 @@ TRIANGLE = (
     calls(ON_VECTOR, "x", "x, k=1", on=AUTOGRAD),
 )
 
-OPERATORS = (
+OPERATORS = linear(
     op(
         "reshape",
         calls(ON_CUBE, "x, (4, -1)"),

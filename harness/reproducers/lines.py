@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.cases.programs import Program, define
+from gradconform.cases.programs import Program, define, uses
 from gradconform.core.backend import Backend
 from gradconform.core.case import Case
 from gradconform.core.results import Finding
@@ -28,8 +28,16 @@ DERIVATIVES = {
 TORCH_EAGER = {
     ("reverse",): "torch.autograd.functional.jacobian(along, array(0.0))",
     ("reverse", "reverse"): "torch.autograd.functional.hessian(along, array(0.0))",
+    ("forward", "reverse"): "forward_over_reverse(along)",
 }
-TORCH_FORWARD = "def forward(f):\n    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]"
+HELPERS = {
+    "forward": "def forward(f):\n    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]",
+    "forward_over_reverse": """def forward_over_reverse(f):
+    dual = torch.autograd.forward_ad
+    with dual.dual_level():
+        t = dual.make_dual(array(0.0).requires_grad_(), array(1.0))
+        return dual.unpack_dual(torch.autograd.grad(f(t), t)[0]).tangent or 0.0""",
+}
 # Five-point differences, by the order of the derivative.
 STENCILS = {
     1: "(8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)",
@@ -62,7 +70,7 @@ class _Line:
         moved = ", ".join(f"{name} + t * d{name}" if name in self.moves else name for name in arguments)
         along = f"def along(t):\n    out = fn({moved})\n    return {self.readout}"
         data = _data({**arguments, **{f"d{name}": move for name, move in self.moves.items()}})
-        helpers = [TORCH_FORWARD] if "forward(" in self.derivative() else []
+        helpers = [code for name, code in HELPERS.items() if uses(self.derivative(), name)]
         return "\n\n\n".join([self.program.code(self.framework), data, along, *helpers])
 
     def witness(self) -> Witness:
