@@ -32,6 +32,7 @@ def test_the_two_independent_references_agree():
     assert problems.tight_loss(U0, P) == pytest.approx(problems.EXACT.value, rel=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:Output seems independent")
 @pytest.mark.parametrize(("name", "library"), [("torchdiffeq-adjoint", "torchdiffeq"), ("autograd-odeint", "scipy")])
 def test_the_lost_buffer_has_the_signature_of_the_thread(name, library):
     """With no pullback the adjoint is only the sum of its jumps, which is what the thread's log shows."""

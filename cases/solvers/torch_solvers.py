@@ -14,6 +14,7 @@ from gradconform.core.case import Built, Case
 
 CASES: list[Case] = []
 declare = problems.declarer("torch", CASES)
+TRAP: dict[str, Any] = {"role": "documented-trap", "must_find": "zeroed-gradient"}
 SETTINGS = {"method": "dopri5", "rtol": TOLERANCE, "atol": TOLERANCE}
 
 
@@ -65,7 +66,9 @@ def lost_buffer(xp: Any) -> Built:
     return _adjoint(xp, wrapped)
 
 
-@declare("closed-over-parameter/torchdiffeq-adjoint", role="documented-trap", must_find="zeroed-gradient", **ODE)
+@declare(
+    "closed-over-parameter/torchdiffeq-adjoint", **ODE | TRAP | {"source": "https://github.com/rtqichen/torchdiffeq"}
+)
 def closed_over_in_ode(xp: Any) -> Built:
     """The adjoint differentiates only a module's own parameters, and drops one that the module closes over."""
     import torch
@@ -130,10 +133,8 @@ def sdeint_adjoint(xp: Any, steps: int) -> Built:
 
 @declare(
     "closed-over-parameter/torchsde-adjoint",
-    role="documented-trap",
-    must_find="zeroed-gradient",
     order=1,
-    **CONTINUOUS_SDE,
+    **CONTINUOUS_SDE | TRAP | {"source": "https://github.com/google-research/torchsde"},
 )
 def closed_over_in_sde(xp: Any, steps: int) -> Built:
     """The SDE adjoint, too, drops parameters that its module closes over."""
