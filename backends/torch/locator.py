@@ -1,13 +1,13 @@
 """Watching torch's operations, through a function mode and hooks for what such a mode misses.
 
-Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `torch._C._functorch`, `Tensor._base` and
-`Tensor._make_subclass`.
+Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `_pop_mode_temporarily`,
+`torch._C._functorch`, `Tensor._base` and `Tensor._make_subclass`.
 """
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import _SingleLevelFunction
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from gradconform.core.backend import Array, Arrays, Flat, Mode
@@ -27,6 +27,8 @@ ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no
 STOPS = {*ALIASES, "item", "tolist", "numpy", "__array__", "__float__", "__complex__", "tensor", "__deepcopy__"}
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty"}
 IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
+# The mode slows a solver fivefold, so after this many calls of Functions within one solve, only those are watched.
+LONG_SOLVE = 100
 
 
 class Locator:
@@ -46,6 +48,7 @@ class _Watch(TorchFunctionMode):
         self._watcher = watcher
         self._level = _level()
         self._aliases: dict[int, Tensor] = {}
+        self._solve, self._nested = ExitStack(), 0  # the library's Function that is running, and the calls within
         self._busy = False  # inside an operation
         self._rerun = False  # inside a library's Function, whose backward may differentiate the user's code afresh
 
@@ -62,19 +65,24 @@ class _Watch(TorchFunctionMode):
 
     def function(self, cls: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """The call of an `autograd.Function`."""
-        if self._busy or _level() != self._level:
+        place = definition(cls.forward)
+        users = place is not None and owner(place.file) is Owner.USER
+        if self._busy or _level() != self._level or (self._rerun and not users):
             return apply(*args, **kwargs)
 
         def rule(mode: Mode) -> Place | None:
             return definition(cls.jvp if mode == "forward" else cls.backward if "vjp" not in vars(cls) else cls.vjp)
 
         def apply_watched(*args: Any, **kwargs: Any) -> Any:
-            with self._setting(busy=False, rerun=True):
+            with self._setting(busy=False, rerun=True), self._solve:
                 return apply(*args, **kwargs)
 
-        place = definition(cls.forward)
+        self._nested = self._nested + 1 if self._rerun else 0
+        if self._nested == LONG_SOLVE:
+            self._solve.enter_context(_pop_mode_temporarily())
+
         with self._setting(busy=True):
-            run = apply if place and owner(place.file) is Owner.USER else apply_watched
+            run = apply if users else apply_watched
             result = self._watch(cls.__name__, run, cls.apply, args, kwargs, rule)
             # A result that moves while no argument does comes from a tensor that the Function closes over.
             name, given = f"{cls.__name__}, which reads a tensor that is not an argument", _inexact((args, kwargs))
@@ -177,7 +185,7 @@ def _hooked(watch: _Watch) -> Iterator[None]:
     thread, make_subclass = threading.get_ident(), Tensor._make_subclass
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        real = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+        real = super(_SingleLevelFunction, cls).apply
         return watch.function(cls, real, args, kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
 
     def subclass(cls: Any, data: Tensor, *args: Any, **kwargs: Any) -> Any:
