@@ -157,7 +157,7 @@ def cube(batching_factor=1.0, decorate=lambda backward: backward):
 def test_a_correct_function_is_not_blamed_for_nested_forward_mode():
     result = check(cube(), torch.randn(3).double(), all_modes=True)
     assert result.status == "pass"
-    assert list(result.not_checked) == ["forward-over-forward"]
+    assert [probe for probe in result.not_checked if "-over-" in probe] == ["forward-over-forward"]
 
 
 def test_once_differentiable_means_no_second_order():

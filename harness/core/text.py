@@ -12,7 +12,8 @@ def describe(result: Result) -> str:
         lines = [_heading(result.status, result.case, result.version)]
         lines += _indent(result.reason) + _indent(result.traceback)
         if result.checked and result.status == "pass":
-            lines.append(f"  Checked: {', '.join(result.checked)}")
+            groups = dict.fromkeys(probe.partition(":")[0] for probe in result.checked)
+            lines.append(f"  Checked: {', '.join(groups)}")
         lines += [f"  Not checked: {probe} ({why})" for probe, why in result.not_checked.items()]
     if result.replay and result.status != "pass":
         lines.append(f"  Replay: {result.replay}")

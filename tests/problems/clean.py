@@ -61,6 +61,11 @@ def narrow_bump(k):
 
 
 @problem(CLEAN)
+def offset_of_eleven_digits(k):
+    return lambda x: 1e11 + k.xp.sum(k.xp.sin(x)), (normal(4),)
+
+
+@problem(CLEAN)
 def saturated(k):
     return k.xp.tanh, (np.array([30.0, -19.0, 12.0, 400.0]),)
 
@@ -123,6 +128,14 @@ def float16_inside(k):
         return k.xp.astype(k.xp.tanh(k.xp.astype(x, k.xp.float16)), x.dtype) + x
 
     return fn, (normal(4).astype(np.float32),)
+
+
+@problem(INNOCENT)
+def float16_inside_and_nearly_saturated(k):
+    def fn(x):
+        return k.xp.astype(k.xp.tanh(k.xp.astype(x, k.xp.float16)), x.dtype) + x
+
+    return fn, (np.array([3.1, -3.4, 2.9, 3.6], np.float32),)
 
 
 @problem(CLEAN)

@@ -286,6 +286,11 @@ def unbounded_cache_keyed_on_first_entry(k):
 
 
 @problem("stale-value")
+def cache_keyed_on_the_sum(k):
+    return cached_sine(k, lambda x: float(k.numpy(x).sum())), (normal(4),)
+
+
+@problem("stale-value")
 def cache_keyed_on_six_digits(k):
     return cached_sine(k, lambda x: k.numpy(x).round(6).tobytes()), (normal(4).round(3),)
 

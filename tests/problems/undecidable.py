@@ -80,6 +80,11 @@ def chaos(k):
 
 
 @problem(UNDECIDABLE)
+def chaos_that_runs_out_of_digits(k):
+    return k.xp.loop(lambda i, x: 2 * x - k.xp.floor(2 * x), 90), (np.array([0.3, 0.41]),)
+
+
+@problem(UNDECIDABLE)
 def faint_chaos(k):
     run = orbit(k, 150)
     return lambda x: x + 1e-7 * run(x), (np.array([0.3, 0.011]),)
@@ -106,6 +111,12 @@ def private_randomness(k):
 def private_coin(k):
     rng = np.random.default_rng(2)
     return lambda x: x * (2.0 if rng.random() < 0.2 else 1.0), (normal(4),)
+
+
+@problem(UNDECIDABLE)
+def private_coin_that_starts_with_a_run(k):
+    flips = iter([1.0] * 5 + np.random.default_rng(4).choice([1.0, 2.0], 9999).tolist())
+    return lambda x: x * next(flips), (normal(4),)
 
 
 @problem(UNDECIDABLE)

@@ -15,6 +15,7 @@ ADVICE = "Look for a Python branch, a scalar read or a side effect that a record
 def check(trial: Trial) -> Iterator[Finding]:
     recorded = trial.function is not trial.eager
     if not (recorded or trial.case.rebuilds):
+        trial.skip("fresh build", "only a case can be built afresh")
         return
     if trial.case.rebuilds and differ(trial.build().function(trial.first_point)[1], trial.eager_value, trial.tolerance):
         trial.skip("fresh build", "each build of the case gives another function")

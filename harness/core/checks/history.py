@@ -133,6 +133,22 @@ def tiny_move(trial: Trial) -> Iterator[Finding]:
         yield value_finding("stale-value", STUCK, function.outputs, difference, **FIELDS)
 
 
+def swapped_entries(trial: Trial) -> Iterator[Finding]:
+    """Finds a cache keyed on a sum or a norm, which gives the same answer until a nudge changes the key."""
+    function, swapped = trial.function, trial.point.copy()
+    for span in function.inputs.spans:
+        swapped[span][:2] = trial.point[span][:2][::-1]
+    function.value(trial.point)
+    if np.array_equal(swapped, trial.point) or not np.array_equal(function.value_or_nan(swapped), trial.value):
+        return
+    nudge = max(TINY_MOVE, TINY_ULPS * trial.tolerance.epsilon)
+    above, below = (function.value(swapped * (1 + sign * nudge)) for sign in (1, -1))
+    difference = differ(trial.value, (above + below) / 2, trial.tolerance, CLEAR * np.abs(above - below))
+    if difference and all(np.isfinite(side).all() for side in (above, below)):
+        message = "With two entries swapped, the value is the earlier call's answer."
+        yield value_finding("stale-value", message, function.outputs, difference, **FIELDS)
+
+
 def rounded_key(trial: Trial) -> Iterator[Finding]:
     """A function that rounds its input is rough at every scale. One behind a rounded key is exact, and yet flat."""
     site = trial.native_site
@@ -169,6 +185,7 @@ SCRIPTS = {
     "return to an input": there_and_back,
     "update in place": updated_in_place,
     "partial change": one_argument_changed,
+    "swapped entries": swapped_entries,
     "tiny move": tiny_move,
     "rounded key": rounded_key,
     "pullback reuse": reused_pullback,

@@ -1,6 +1,7 @@
 """The same call, made again, gives the same result. If it does not, it is either leaking or random."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,6 +18,7 @@ RANDOM = (
     "The function is random: the same call gives another {} each time. Fix its seed or key inside the function, "
     "or put a model in evaluation mode."
 )
+BY_CHANCE = ("stale-value", "cache-leak", "wrong-value")
 LABELS = {"observed_by": "later call", "expected_by": "first call"}
 
 
@@ -39,6 +41,24 @@ def check(trial: Trial) -> Iterator[Finding]:
             yield gradient_finding("cache-leak", message, function.inputs, difference, trial.cotangent, **LABELS)
     elif draws and any(_moved(trial, function.value(point)) for _ in range(COIN_FLIPS)):
         trial.halt(RANDOM.format("value"))  # a rare event, such as dropping a layer, had not come up yet
+
+
+def rule_out_chance(trial: Trial, findings: list[Finding]) -> list[Finding]:
+    """A function with few outcomes can give the same one twice, and then seem to depend on its history."""
+    if not any(finding.kind in BY_CHANCE for finding in findings):
+        return findings
+
+    def call() -> Vector:
+        forward = trial.function.forward_at(trial.point)
+        return np.concatenate([forward.value, forward.pull(trial.cotangent)])
+
+    with suppress(Exception):  # the fault that was found may well make further calls raise
+        settled = [call() for _ in range(LONGEST_CYCLE)][-1]
+        varies = any(differ(call(), settled, trial.tolerance) for _ in range(COIN_FLIPS))
+        if varies and not _is_orderly(trial, call, settled):
+            trial.halt(RANDOM.format("result"))
+            return []
+    return findings
 
 
 def _moved(trial: Trial, value: Vector) -> Difference | None:

@@ -22,6 +22,7 @@ from gradconform.core.trial import Trial
 MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # each differentiation magnifies the error of a solver or of a float32 constant
 SPLITS = 4
+TINY = 1e-8  # an entry this small beside its neighbours needs a larger move than its own size to show anything
 ADVICE = (
     "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
 )
@@ -55,7 +56,9 @@ def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
     outer = Site(derivative, derivative, point, derivative.value(point), tolerance, trial.rng(f"over {inner}"))
     if not np.isfinite(outer.value).any():
         raise ValueError(f"the first derivative in {inner} mode is not finite")
-    return Survey.light(outer, relative_direction(outer), balanced_direction(outer))
+    if (outer.sizes < TINY * outer.typical).any():
+        return Survey.light(outer, relative_direction(outer), balanced_direction(outer))
+    return Survey.light(outer, relative_direction(outer))
 
 
 def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, pair: str) -> Finding | None:

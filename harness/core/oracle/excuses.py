@@ -28,9 +28,10 @@ SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in th
 NOISY_ULPS = 1e6  # values this rough are not just rounded
 WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
 SAMPLES = 41
-FEW_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
-MANY_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
+FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
+SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
 JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
+LONE_JUMP_GAIN = 4  # one step of a rounding can tilt the fit by about this many times its height
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ def weak_reference(cell: Cell) -> Excuse | None:
     estimate, comparison = cell.estimate, cell.comparison
     share = DECISIVE_AGAINST_ZERO if cell.observed == 0 else DECISIVE
     converged = estimate.bound <= max(share * abs(estimate.slope), cell.site.tolerance.widest * comparison.yardstick)
+    if estimate.still and np.isfinite(cell.error) and cell.error * cell.site.tolerance.epsilon > 1:
+        return Excuse(BLUR)  # a map that doubles its input again and again has shifted every digit out
     plateau = estimate.flat and estimate.bound <= DECISIVE * cell.error
     return None if converged or plateau else Excuse(BLUR)
 
@@ -131,10 +134,10 @@ def staircase(cell: Cell) -> Excuse | None:
     widths = np.array([WIDTHS[0] * line.reach, *WIDTHS * own]) if line.reach > 8 * own else WIDTHS * own
     for width in widths[(widths > cell.estimate.step) | (widths >= WIDTHS[1] * own)]:
         values = np.array([line(width * node)[0] for node in nodes])
-        if not np.isfinite(values).all() or not (jump := _jump_size(values, line.magnitude[0])):
+        if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
             continue
         fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
-        bound = JUMP_GAIN * jump / width + abs(fits[0] - fits[1])
+        bound = leeway / width + abs(fits[0] - fits[1])
         if abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN):
             yardstick = max(abs(fits[1]), cell.comparison.yardstick)
             tolerance = cell.site.tolerance
@@ -145,16 +148,23 @@ def staircase(cell: Cell) -> Excuse | None:
     return excuse
 
 
-def _jump_size(values: Vector, magnitude: float) -> float:
-    """The size of the jumps in evenly spaced values, or 0. Higher differences shrink what is smooth and keep those."""
+def _leeway(values: Vector, magnitude: float) -> float:
+    """How far the jumps in evenly spaced values can move a slope fitted across them, times the width. 0 if smooth.
+
+    Higher differences shrink what is smooth, and keep the jumps.
+    """
     fourth = np.abs(np.diff(values, 4)) / np.sqrt(70)  # these divisors keep independent noise at its size
     sixth = np.abs(np.diff(values, 6)) / np.sqrt(924)
     variation = np.ptp(values)
-    if fourth.max() / 3 < sixth.max() <= FEW_JUMPS * variation:
-        return float(sixth.max())
-    if np.median(fourth) / 3 < np.median(sixth) <= MANY_JUMPS * max(variation, magnitude):
-        return float(np.median(sixth))
-    return 0.0
+    if fourth.max() / 3 < sixth.max() <= FAINT_JUMPS * variation:
+        return JUMP_GAIN * float(sixth.max())
+    small = SMALL_JUMPS * max(variation, magnitude)
+    if np.median(fourth) / 3 < np.median(sixth) <= small and np.median(sixth) > NEGLIGIBLE * sixth.max():
+        return JUMP_GAIN * float(np.median(sixth))
+    # A few larger jumps must be told from kinks: only a jump makes one rise stand out from both its neighbours.
+    rises = np.diff(values)
+    jump = np.abs(rises[1:-1] - np.median([rises[:-2], rises[1:-1], rises[2:]], axis=0)).max()
+    return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0
 
 
 EXCUSES = (weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gradconform.core.space import Vector
 
 RATIO = 2.93  # between steps; not a round number, so that rounding errors do not repeat from step to step
-TOP = 0.9  # of an entry, so that the largest step leaves its sign alone
+TOP = 0.65  # so that the largest step, with a weight of 3/2, leaves an entry's sign alone
 MOST_LARGER = 60  # steps above that: enough to bridge from 1 down to an entry of 1e-28
 FINEST_ULPS = 8  # the last step moves an entry by this many units in its last place
 GAUGES = 2  # the finest windows only measure noise, since nothing finer could vouch for them
@@ -89,7 +89,7 @@ def glance(lines: Sequence[Sampler], step: float | None = None) -> Estimate:
 
 
 class Ladder:
-    """Every step from nearly an entry's own size down to a few units in its last place.
+    """Every step from two thirds of an entry's own size down to a few units in its last place.
 
     Larger steps change signs, where a solver may never return, so they are taken only when the others are too small
     to see anything. `shift` gives an independent set of steps.

@@ -10,6 +10,7 @@ from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.space import Vector
 
 Matrix = Vector  # one vector to a row
+SIGN_AND_FRACTION, EXPONENT_OF_ONE_HALF = np.uint64(0x800F_FFFF_FFFF_FFFF), np.uint64(0x3FE0_0000_0000_0000)
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,10 @@ def contract(rows: Matrix, vector: Vector) -> tuple[Vector, Vector]:
 
 
 def scatter(rng: np.random.Generator, size: int) -> Vector:
-    """Random signs on sizes from 1/2 to 3/2: no weight is near zero, and no two are alike."""
-    weights = rng.random(size)
-    weights -= 0.5
-    weights *= 2.0
-    weights += np.copysign(0.5, weights)
+    """Random signs on sizes from 3/4 to 3/2: no weight is near zero, and no two are alike."""
+    bits = np.asarray(rng.bit_generator.random_raw(size))  # a third of the time of drawing floats and signs
+    bits &= SIGN_AND_FRACTION
+    bits |= EXPONENT_OF_ONE_HALF
+    weights = bits.view(np.float64)
+    weights *= 1.5
     return weights

@@ -11,6 +11,8 @@ from gradconform.core.oracle.line import Matrix, Site, contract
 from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.space import Vector
 
+CAUTION = 8  # a bound is made to accuse by, and is some tens of times the noise that it measures
+
 
 class Verdict(IntEnum):
     SHARP = 0  # agrees, within a bound that is not worth improving
@@ -55,7 +57,8 @@ class Comparison:
 
         # Far out in a tail, even a loose bound is nothing beside what the function does nearer in.
         tail = np.sqrt(tolerance.epsilon) * np.minimum(estimate.spread, np.maximum(self.magnitude, 1.0) / self.reach)
-        verdict = np.where(bound < np.maximum(tolerance.widest * yardstick, tail), Verdict.AGREES, Verdict.UNCLEAR)
+        likely = np.maximum(bound / CAUTION, np.where(on_coarse, 0.0, self.error - tolerance.accuracy * yardstick))
+        verdict = np.where(likely < np.maximum(tolerance.widest * yardstick, tail), Verdict.AGREES, Verdict.UNCLEAR)
         verdict = np.where(bound < tolerance.sharp * yardstick, Verdict.SHARP, verdict)
         verdict = np.where(within | on_coarse, verdict, Verdict.SUSPECT)
         verdict = np.where(self._both_zero(tolerance), Verdict.SHARP, verdict)
