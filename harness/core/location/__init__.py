@@ -40,7 +40,7 @@ def _culprit(trial: Trial, finding: Finding, order: Order, budget: Budget) -> Ca
     for wide in _precisions(trial):
         budget.check()
         with trial.backend.float64() if wide else nullcontext():
-            site = _unrecorded_site(trial, wide=wide)
+            site = _unrecorded_site(trial, budget, wide=wide)
             surrogate = (trial.site if wide else trial.native_site) if trial.options.surrogate else None
             symptom = Symptom.of(finding, order, site)
             # Where the function departs from its surrogate, its stops are meant, and nothing says which they are.
@@ -56,8 +56,9 @@ def _precisions(trial: Trial) -> Iterator[bool]:
     yield False
 
 
-def _unrecorded_site(trial: Trial, *, wide: bool) -> Site:
+def _unrecorded_site(trial: Trial, budget: Budget, *, wide: bool) -> Site:
     function, value = trial.binding.function(trial.point, wide=wide)
+    function = replace(function, flat=budget.guarding(function.flat))
     tolerance = Tolerance.of(function.epsilon, trial.options.accuracy, trial.function.epsilon)
     return Site(function, function, trial.point, value, tolerance, trial.rng("location"))
 

@@ -56,6 +56,8 @@ class Search:
             if found is not None and (known is None or found < known.charge):
                 self._suspects[statement] = Suspect(found, self._calls[statement])
                 self._holds.pop(statement, None)
+                if found is Charge.STOP and self._cures([statement]):
+                    return  # nothing later could displace it, and a solver is dear to check
 
     def _charged(self, *charges: Charge) -> list[Statement]:
         """In the order in which they first run."""

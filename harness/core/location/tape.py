@@ -122,7 +122,8 @@ class Tape:
                 entries += 0 if repeated else value.size
             self.budget.check(len(calls), entries)
             slots = [self._slot(array) for array in operation.inputs]
-            call = Call(key, site, operation, slots, values, list(self._copies(operation.switches)))
+            guarded = replace(operation, replay=self.budget.guarding(operation.replay))
+            call = Call(key, site, guarded, slots, values, list(self._copies(operation.switches)))
             result = operation.run(operation.inputs)
             calls[key] = call  # only now, so that what a solver calls back comes before the solver
             after = map(self.backend.to_numpy, operation.inputs)
