@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,9 @@ def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
         spliced[span] = new.vector[span]
         if difference := differ(spliced, old.vector, tolerance):
             entry = space.entry(difference.coordinate)
-            place = {"argument": entry.slot.path, "index": entry.index} if old.by_argument else {"output": str(entry)}
+            place: dict[str, Any] = (
+                {"argument": entry.slot.path, "index": entry.index} if old.by_argument else {"output": str(entry)}
+            )
             yield Finding(
                 kind="import-interference",
                 message=f"{subject} gives another result.",
@@ -111,13 +114,13 @@ def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
                 expected=difference.expected,
                 observed_by="with the import",
                 expected_by="without it",
-                **place,  # type: ignore[arg-type]
+                **place,
             )
 
 
 def _is_same(before: Reply, after: Reply, label: str) -> bool:
-    old, new = before.measures[label], after.measures.get(label)
-    return new is not None and old.vector is not None and np.array_equal(old.vector, new.vector)
+    old, new = before.measures[label].vector, after.measures.get(label, Measure(0)).vector
+    return old is not None and new is not None and np.array_equal(old, new)
 
 
 def _replaced(before: Reply, after: Reply) -> dict[str, list[str]]:

@@ -203,6 +203,22 @@ def test_a_loop_over_entries_is_found_and_fixed_indices_are_not(framework):
     assert reads(framework, spelt_out).status == "pass"
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_iteration_is_a_loop_over_entries(framework):
+    xp = load_backend(framework).xp
+    [finding] = reads(framework, lambda g, x: g * xp.stack([2 * entry for entry in x])).findings
+    assert "for entry in x" in finding.code
+
+
+def test_a_compiled_jax_loop_over_entries():
+    import jax
+
+    def backward(g, x):
+        return jax.lax.fori_loop(0, len(x), lambda i, out: out.at[i].set(2 * x[i] * g[i]), 0 * x)
+
+    assert "x[i]" in reads("jax", backward).findings[0].code
+
+
 def test_a_rule_under_jit_is_judged_by_its_own_lines():
     import jax
 

@@ -67,7 +67,7 @@ class Meter(meter.Meter):
             elif name in ("select", "unbind", "slice") and arguments[0].numel() > 1:
                 for part in _tensors(result):
                     if part.numel() == 1:
-                        record("indexing", part.storage_offset(), arguments[0].numel())
+                        record("indexing", int(part.storage_offset()), arguments[0].numel())
 
         pullback = Torch().vjp(fn, xs)[1]
         with _listening(note), _array_reads(record):
