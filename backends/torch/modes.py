@@ -40,7 +40,7 @@ class TorchTrace(Torch):
     @contextmanager
     def session(self) -> Iterator[None]:
         # The optimising executor swaps in fused graphs after a few calls, and those carry no tangents.
-        with super().session(), torch.jit.optimized_execution(False):
+        with super().session(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             yield
 
 

@@ -50,7 +50,7 @@ def _side_buffer(record: Recorder, untraced: Callable[[Array], Array]) -> Built:
 
 
 def _rebound_closure(record: Recorder) -> Built:
-    state = {}
+    state: dict[str, Array] = {}
     tape = record(lambda p: p * state["u"])
 
     def slope(u: Array, p: Array) -> Array:

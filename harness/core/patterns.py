@@ -1,6 +1,7 @@
 """Recognising a wrong gradient as the right one with a simple mistake in it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def pattern(cell: Cell, cotangent: Vector) -> str:
 
 def _repairs(
     cell: Cell, position: int, cotangent: Vector, direction: Vector, gradient: Vector
-) -> Iterator[tuple[str, float]]:
+) -> Iterator[tuple[str, Any]]:
     """Each mistake, with the slope along `direction` once it is undone."""
     site, function = cell.site, cell.site.function
     slot, span = function.inputs.slots[position], function.inputs.spans[position]

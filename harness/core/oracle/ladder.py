@@ -23,6 +23,7 @@ SAFETY = 3.0  # covers convergence as slow as the square root of the step
 OVERRULE = 8.0  # a window must be this many times surer than its difference from a coarser one to overrule it
 GLANCE_SAFETY = 8.0  # a single window has only two samples of the noise
 ROUNDING_ULPS = 4  # of the values, through the extrapolation's weights
+OFFSET_ULPS = 1e4  # a bound times its step is a few hundred ulps when rounding alone sets it
 STILL_ULPS = 16  # a function that never moves by more than this is constant
 USABLE = 0.1  # a coarse regime with a wider relative bound is no regime
 FLOAT32_STAIR = 2.0**-20  # a plateau this narrow, or a step this low, is float32 rounding inside the function
@@ -102,11 +103,18 @@ class Ladder:
         self.steps = np.zeros(0)
         self._ahead = self._behind = np.zeros((0, len(line.magnitude)))
         self._extend(top / RATIO ** np.arange(max(count, GAUGES + 4)))
-        estimate = self.estimate()
-        wanting = (estimate.step >= self.steps[1]) & ~(estimate.bound < line.epsilon**0.5 * np.abs(estimate.slope))
-        if wanting.any() and line.reach > RATIO:
-            highest = int(math.log(line.reach, RATIO))
+        if self._wants_larger_steps():
+            highest = int(math.log(line.reach, RATIO)) + 2
             self._extend(top * RATIO ** np.arange(highest, 0, -1.0)[:MOST_LARGER], join=highest <= MOST_LARGER)
+
+    def _wants_larger_steps(self) -> bool:
+        """Whether the largest steps are the best, and yet the rounding of the values hides what they do."""
+        line, estimate = self._line, self.estimate()
+        blurred = (estimate.step >= self.steps[1]) & ~(estimate.bound < line.epsilon**0.4 * np.abs(estimate.slope))
+        if line.reach > line.epsilon**-0.25:
+            return bool(blurred.any())
+        by_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * line.epsilon * line.magnitude
+        return line.reach >= 1 and bool((blurred & by_rounding & ~estimate.flat).any())
 
     def _extend(self, larger: Vector, *, join: bool = True) -> None:
         """Add steps at the top. If they do not reach down to the others, those saw nothing and are dropped."""
