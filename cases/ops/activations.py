@@ -1,5 +1,7 @@
 """Activation functions, from `torch.nn.functional` and `jax.nn`."""
 
+import numpy as np
+
 from gradconform.cases.ops.domains import NONZERO, POSITIVE, REAL, Domain, entrywise, tail
 from gradconform.cases.ops.operator import JAX, TORCH, Calls, Operator, calls, layer, native, op
 from gradconform.cases.ops.points import CUBE, VECTOR, WIDE, arrays
@@ -7,7 +9,7 @@ from gradconform.cases.ops.reductions import LOGITS
 
 ORDINARY = arrays(x=VECTOR)
 AND_ZERO = arrays("zero", "spread", x=VECTOR)
-FAR_APART = {"far-apart": arrays("far-apart", x=VECTOR)["far-apart"]}  # second derivatives where exp overflows
+FAR_APART = {"far-apart": {"x": np.array([750.5, -750.5, 400.5, -400.5])}}  # where exp(x) or its square overflows
 SOFTPLUS = "log1p(exp(x))"
 GELU_TANH = "x * (1 + tanh(sqrt(2 / pi) * (x + mpf('0.044715') * x**3))) / 2"
 SOFTMAX = (

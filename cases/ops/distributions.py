@@ -1,17 +1,8 @@
 """Densities and distribution functions: `scipy.stats` for jax and autograd, and `torch.distributions`."""
 
-from gradconform.cases.ops.domains import MODERATE, UNIT, Domain, entrywise
+from gradconform.cases.ops.domains import MODERATE, UNIT, Domain, entrywise, key_points
 from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, Calls, Operator, calls, native, op
-from gradconform.cases.ops.points import ORDINARY, SQUARE, VECTOR, Points, arrays, dominant, fractions, positive
-
-# A density is made of operators that meet every point elsewhere, so it is checked only where its own formula branches.
-KEY_POINTS = (ORDINARY, "zero", "one", "equal", "x-zero", "x-whole", "large", "large-negative")
-
-
-def key_points(**domains: Domain) -> Points:
-    """The key points that lie in the domains."""
-    return {name: point for name, point in entrywise(**domains).items() if name in KEY_POINTS}
-
+from gradconform.cases.ops.points import SQUARE, VECTOR, arrays, dominant, fractions, positive
 
 SCALE = Domain(0.01, 40.0)  # also a shape, a rate or a positive observation
 CENTRAL = Domain(-6.0, 6.0)

@@ -30,6 +30,7 @@ COMPLEX_VALUES = {
     "complex": (0.6 + 0.3j, -0.4 + 0.7j, -0.7 - 0.2j, 0.3 - 0.8j),
     "complex-outer": (1.7 + 0.9j, -2.3 + 1.2j, -1.4 - 2.1j, 2.6 - 0.6j),
 }
+KEY_POINTS = (ORDINARY, "zero", "one", "equal", "x-zero", "m-zero", "p-zero", "x-whole", "large", "large-negative")
 ORDINARY_WIDTH = 4.0  # ordinary values are drawn from a stretch of the domain no longer than this
 
 
@@ -91,6 +92,13 @@ def entrywise(*, complex_too: bool = False, ties: bool = True, **domains: Domain
         if not several and 0.0 in next(iter(domains.values())):
             points["complex-zero"] = dict.fromkeys(domains, np.zeros(VECTOR, complex))
     return points
+
+
+def key_points(**domains: Domain) -> Points:
+    """Fewer points, for an operator that is slow or is made of others that meet every point themselves."""
+    return {
+        name: point for name, point in entrywise(ties=True, complex_too=False, **domains).items() if name in KEY_POINTS
+    }
 
 
 def _tied(base: Point, domains: dict[str, Domain]) -> Points:

@@ -32,7 +32,7 @@ def real(name: str, domain: Domain, exact: str, *more: Calls, **where: Any) -> O
     return op(name, calls(entrywise(x=domain), exact=exact), *more, **where)
 
 
-def binary(name: str, x: Domain, y: Domain, exact: str, *more: Calls, torch: str = "", **kind: bool) -> Operator:
+def binary(name: str, x: Domain, y: Domain, exact: str, *more: Calls, torch: str = "", **kind: Any) -> Operator:
     """A function of two arguments that broadcast."""
     usual = calls(entrywise(x=x, y=y, **kind), exact=exact), calls(broadcasts(x=x, y=y), on=EAGER)
     return op(name, *usual, *more, torch=torch)

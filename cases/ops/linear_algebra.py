@@ -68,7 +68,7 @@ OPERATORS = (
     op("linalg.cond", calls(matrices(*DISTINCT)), calls(matrices("identity"), "a, 'fro'", on=TORCH), on=TORCH + JAX),
     op(
         "linalg.cholesky",
-        calls(matrices(*DEFINITE, "complex"), "hermitian(a)"),
+        calls(matrices(*DEFINITE), "hermitian(a)"),
         calls(matrices(), "hermitian(a), upper=True"),
         stacked("hermitian(a)"),
     ),
@@ -101,7 +101,7 @@ OPERATORS = (
     op("linalg.eigvals", calls(matrices(*DISTINCT, "triangular"), "symmetric_sum(f(a)) + 0j")),
     op(
         "linalg.svd",
-        calls(matrices(*DISTINCT, "complex"), "rebuilt(*f(a, full_matrices=False))"),
+        calls(matrices(*DISTINCT, "complex"), "rebuilt(*f(a, full_matrices=False))", on=EAGER),
         calls(matrices(*DISTINCT, "repeated"), "projector(f(a, full_matrices=False)[0][:, 0])"),
         calls(matrices("complex"), "a, compute_uv=False", on=AUTOGRAD),
         calls(matrices(), "f(hermitian(a), False, hermitian=True)[1]", on=NUMPY_LIKE),

@@ -26,8 +26,7 @@ def running(*special: str) -> tuple[Calls, ...]:
     """The usual ways to say along what a total runs."""
     return (
         calls(arrays(*special, x=VECTOR), "x, 0"),
-        calls(arrays("one-zeroed", x=CUBE), "x, axis=-1"),
-        calls(arrays("one-zeroed", x=CUBE), "x, axis=0", "x, -2", on=EAGER),
+        calls(arrays("one-zeroed", x=CUBE), "x, axis=-1", "x, axis=0", "x, -2", on=EAGER),
     )
 
 

@@ -147,7 +147,7 @@ def _outputs(value: Any, backend: Backend, path: str = "out") -> dict[str, Any]:
 
 def _entries(outputs: dict[str, Any]) -> dict[str, float]:
     """Every real number of the result, by the expression that reads it."""
-    entries = {}
+    entries: dict[str, float] = {}
     for path, array in outputs.items():
         for index in np.ndindex(array.shape):
             entry = f"{path}{list(index) or ''}"

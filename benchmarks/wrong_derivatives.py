@@ -1,0 +1,116 @@
+"""Write the tables of docs/wrong-derivatives.md from a run of the ops suite.
+
+    gradconform run --suite ops --json ops.json
+    python benchmarks/wrong_derivatives.py ops.json docs/wrong-derivatives.md
+
+Each entry of the shipped expectation file is one cause, and gives one row. Its numbers come from the reproducer of
+its first failure, so the frameworks must be those of the run.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from gradconform.expectations.judge import Judge
+from gradconform.plan import Origin
+from gradconform.reports.runfile import read_run
+from gradconform.reproducers import built_in_cases, witness_of
+
+MARKER = "<!-- The rest of this page is written by benchmarks/wrong_derivatives.py. -->"
+# A reason that starts with one of these labels is not counted as a fault.
+SET_APART = {"Documented": "Documented behaviour", "Negligible": "Negligible errors"}
+COLUMNS = ("Operator", "Point", "Quantity", "Observed", "Right", "Cause", "Cases")
+QUANTITIES = {"wrong-value": "value", "wrong-tangent": "forward"}
+MOST_ENTRIES = 4  # of a point that is written out
+
+
+def causes(run):
+    """The failures by the entry that expects them. Exits if the run has any other."""
+    judge, groups = Judge([], run.environment.packages), defaultdict(list)
+    for result in (record.result for record in run.records if record.result.status == "fail"):
+        entry = judge.entry_for(result, Origin(suite="ops"))
+        if entry is None:
+            raise SystemExit(f"{result.case} on {result.backend} is not in the expectation file: triage it first")
+        groups[entry].append(result)
+    return groups
+
+
+def number(value):
+    return value if isinstance(value, str) else f"{value + 0.0:.7g}"
+
+
+def point(result, case):
+    """The variant, with the entry at fault or, if they are few, all the entries."""
+    finding, variant = result.findings[0], result.case.split("/", 2)[2]
+    values = case.build.arguments.get(finding.argument)
+    if values is None or finding.observed is None:
+        return f"`{variant}`"
+    if finding.index is not None:
+        return f"`{variant}`, `{finding.argument}{list(finding.index) or ''}` = {values[finding.index]:.5g}"
+    return f"`{variant}`" + f", `{finding.argument}` = {np.round(values, 5).tolist()}" * (values.size <= MOST_ENTRIES)
+
+
+def row(entry, results, cases):
+    """One cause. Exits if no reproducer confirms it, unless it is too small for one to."""
+    results = sorted(results, key=lambda result: not entry.cases.texts[0].startswith(result.case))
+    shown = ((result, witness_of(result, cases)) for result in results)
+    result, witness = next(((one, found) for one, found in shown if not isinstance(found, str)), (results[0], None))
+    finding = result.findings[0]
+    if witness is None and not entry.reason.startswith("Negligible"):
+        raise SystemExit(f"no reproducer confirms {entry.place}")
+    observed, right = (witness.observed, witness.right) if witness else (finding.observed, finding.expected)
+    quantity = finding.observed_by if finding.kind == "wrong-second-order" else QUANTITIES.get(finding.kind, "reverse")
+    names = dict.fromkeys(one.case.split("/")[1] for one in (result, *results))
+    label, _, cause = entry.reason.partition(": ")
+    cells = (
+        ", ".join(f"`{name}`" for name in names),
+        point(result, cases[result.case]),
+        quantity,
+        number(observed),
+        number(right),
+        cause[:1].upper() + cause[1:] if label in SET_APART else entry.reason,
+        str(len(results)),
+    )
+    return [cell.replace("|", r"\|") for cell in cells]
+
+
+def table(columns, rows):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *rows))
+
+
+def page(run):
+    groups = causes(run)
+    cases = built_in_cases(record.result for record in run.records)
+    faults, apart = defaultdict(list), defaultdict(list)
+    for entry, results in groups.items():
+        label, version = entry.reason.partition(":")[0], results[0].version
+        if label in SET_APART:
+            apart[SET_APART[label]].append([version, *row(entry, results, cases)])
+        else:
+            faults[version].append(row(entry, results, cases))
+    statuses = ("pass", "fail", "inconclusive", "unsupported", "error")
+    counts = Counter((record.result.version, record.result.status) for record in run.records)
+    versions = sorted({version for version, _ in counts}, reverse=True)
+    totals = [[one, str(len(faults[one])), *(f"{counts[one, status]:,}" for status in statuses)] for one in versions]
+    sections = [
+        f"## Totals\n\nThe run shows {sum(map(len, faults.values()))} faults in {len(cases):,} cases.",
+        table(("Framework", "Faults", *statuses), totals),
+        *(f"## {version}\n\n{table(COLUMNS, faults[version])}" for version in versions if faults[version]),
+        *(f"## {title}\n\n{table(('Framework', *COLUMNS), sorted(apart[title]))}" for title in sorted(apart)),
+    ]
+    return "\n\n".join(sections)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path, help="a run file of the ops suite")
+    parser.add_argument("page", type=Path, help="the Markdown file, which is kept as far as its marker")
+    args = parser.parse_args()
+    head = args.page.read_text(encoding="utf-8").partition(MARKER)[0] if args.page.exists() else ""
+    args.page.write_text(f"{head}{MARKER}\n\n{page(read_run(args.run))}\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""The ops suite: its declarations, and a fixed sample of its results. `tox -e ops` runs all of it."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from gradconform.cases.ops import CHAPTERS
+from gradconform.cases.ops.domains import POSITIVE, REAL, Domain, entrywise
+from gradconform.cases.ops.operator import calls, op
+from gradconform.cases.ops.points import arrays
+from gradconform.core.errors import UsageError
+from gradconform.discovery import load_suite, select
+from gradconform.environment import current_environment
+from gradconform.expectations.judge import Judge, shipped_entries
+from gradconform.plan import Origin
+from gradconform.runner import run_case
+
+CASES = {case.id: case for case in load_suite("ops")}
+STRIDES = {"autograd": 11, "torch": 29, "jax": 211}  # jax compiles for each new operator
+SAMPLE = [
+    (name, backend)
+    for backend, stride in STRIDES.items()
+    for name in [name for name, case in CASES.items() if case.allows(backend)][::stride]
+]
+# One for each way of finding a fault: a special point, a keyword, a mode, a complex value and a reference.
+FAULTS = [
+    ("ops/linalg.det/singular", "torch"),
+    ("ops/layer_norm/[3,]", "torch"),
+    ("ops/arccosh/complex", "jax"),
+    ("ops/special.erfcx/threshold", "jax"),
+    ("ops/prod/one-zeroed", "autograd"),
+    ("ops/fft.rfft/norm=backward", "autograd"),
+    ("ops/expm1/tail", "autograd"),
+]
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge([], current_environment().packages)
+
+
+def only_case(operator):
+    (case,) = operator.cases()
+    return case
+
+
+def test_each_operator_is_declared_once_and_each_id_is_unique():
+    names = Counter(operator.name for chapter in CHAPTERS for operator in chapter.OPERATORS)
+    assert len(names) >= 200
+    assert names.most_common(1)[0][1] == 1
+    assert len(CASES) == len(load_suite("ops"))
+
+
+def test_an_id_works_as_a_word_of_an_expression():
+    assert not [name for name in CASES if name.count("/") != 2 or set(name) & set(" ()'\"")]
+    assert [case.id for case in select(CASES.values(), "ops/sum/axis=-1 and not where")] == ["ops/sum/axis=-1"]
+
+
+def test_listing_imports_no_framework_and_no_reference():
+    code = (
+        "import sys; from gradconform.discovery import load_suite; load_suite('ops'); load_suite('wild');"
+        "print({'torch', 'jax', 'autograd', 'scipy', 'mpmath'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("name", "backend"), SAMPLE)
+def test_sample_is_as_expected(name, backend, judge):
+    result = run_case(CASES[name], backend)
+    assert not judge.record(result, Origin(suite="ops")).unexpected, str(result)
+
+
+@pytest.mark.parametrize(("name", "backend"), FAULTS)
+def test_known_fault_is_found(name, backend, judge):
+    result = run_case(CASES[name], backend)
+    if judge.entry_for(result, Origin(suite="ops")) is None:
+        pytest.skip(f"the fault is not on record for {result.version}")
+    assert judge.record(result, Origin(suite="ops")).outcome == "expected"
+
+
+def test_every_expectation_names_cases_that_exist_and_a_version():
+    for entry in shipped_entries("ops"):
+        assert entry.versions, entry.place
+        assert set(entry.cases.texts) <= CASES.keys(), entry.place
+
+
+def test_points_stay_inside_the_domain():
+    points = entrywise(x=Domain(-1.0, 1.0, without=(0.5,)))
+    assert {"zero", "near-zero"} <= points.keys()
+    assert not {"one", "large"} & points.keys()
+    assert all((np.abs(point["x"]) < 1).all() and 0.5 not in point["x"] for point in points.values())
+
+
+def test_arguments_are_tied_only_where_both_domains_allow():
+    points = entrywise(x=REAL, y=POSITIVE)
+    assert np.array_equal(points["equal"]["x"], points["equal"]["y"])
+    assert "x-zero" in points
+    assert not {"zero", "y-zero"} & points.keys()
+    assert "equal" not in entrywise(x=REAL, y=REAL, ties=False)
+
+
+def test_value_is_held_to_numpy():
+    assert run_case(only_case(op("sin", calls(arrays(x=(4,))))), "autograd").status == "pass"
+    result = run_case(only_case(op("sin", calls(arrays(x=(4,))), autograd="xp.cos")), "autograd")
+    assert result.findings[0].kind == "wrong-value"
+
+
+def test_tiny_derivative_is_compared_only_in_a_tail_variant():
+    point = {"x": np.full(4, -40.0)}
+    usual, tail = op("expm1", calls({"far": point, "tail": point}, exact="expm1(x)")).cases()
+    assert np.isnan(usual.options.reference.jacobian(point["x"])[0, 0])
+    assert tail.options.reference.jacobian(point["x"])[0, 0] == pytest.approx(np.exp(-40), rel=1e-14, abs=0)
+
+
+def test_call_that_a_library_lacks_is_unsupported():
+    for operator in (op("no_such_function", calls(arrays(x=(4,)))), op("sin", calls(arrays(x=(4,)), "x, bogus=1"))):
+        assert run_case(only_case(operator), "autograd").status == "unsupported"
+
+
+def test_missing_reference_package_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpmath", None)
+    with pytest.raises(UsageError, match=r"needs mpmath: pip install 'gradconform\[ops\]'"):
+        run_case(CASES["ops/sin/zero"], "autograd")
