@@ -285,6 +285,11 @@ def legitimate_stop(k):
 
 
 @problem(CLEAN)
+def saturated_softmax(k):
+    return legitimate_stop(k)[0], (np.array([573.2, -760.4, -219.6, 126.0]),)
+
+
+@problem(CLEAN)
 def identity(k):
     return lambda x: x, (normal(4),)
 

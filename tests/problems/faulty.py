@@ -221,6 +221,11 @@ def square_of_a_norm_at_zero(k):
 
 
 @problem("nonfinite-gradient")
+def product_rule_that_divides_by_zero(k):
+    return k.rule(k.xp.prod, lambda g, x: [g * k.xp.prod(x) / x]), (np.array([0.0, 2.0, 0.0, 3.0]),)
+
+
+@problem("nonfinite-gradient")
 def overflow_only_in_float32(k):
     return lambda x: 1 / (1 + k.xp.exp(-x)), (np.array([0.5, -100.0, 2.0, 1.0], np.float32),)
 

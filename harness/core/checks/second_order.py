@@ -11,6 +11,7 @@ import numpy as np
 from gradconform.core.backend import Mode
 from gradconform.core.diagnosis import explain, finding
 from gradconform.core.function import Function
+from gradconform.core.oracle.cell import Cell
 from gradconform.core.oracle.inquiry import Inquiry
 from gradconform.core.oracle.line import Site
 from gradconform.core.oracle.survey import Survey, balanced_direction, relative_direction
@@ -22,6 +23,7 @@ from gradconform.core.trial import Trial
 MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # each differentiation magnifies the error of a solver or of a float32 constant
 SPLITS = 4
+VALUE_ULPS = 64
 TINY = 1e-8  # an entry this small beside its neighbours needs a larger move than its own size to show anything
 ADVICE = (
     "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
@@ -42,7 +44,7 @@ def check(trial: Trial) -> Iterator[Finding]:
                         outer, inner, site.function.flat, site.function.inputs.unpack(site.point)
                     )
                     survey = survey or _survey(trial, site, inner)
-                    found = _examine(trial, survey, site.function.on(backend).derivative(inner), outer, pair)
+                    found = _examine(trial, survey, site.function.on(backend).derivative(inner), outer, inner)
                 if found:
                     yield found
                     return
@@ -61,13 +63,26 @@ def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
     return Survey.light(outer, relative_direction(outer))
 
 
-def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, pair: str) -> Finding | None:
+def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, inner: Mode) -> Finding | None:
+    pair = f"{outer}-over-{inner}"
     survey = survey.of(derivative)
     mode = Reverse(survey.site) if outer == "reverse" else Forward(survey.site)
     outcome = survey.examine(mode, Inquiry(most_faults=1, splits=SPLITS))
     for fault in outcome.faults:
+        if _is_negligible(trial, fault.cell, inner):
+            continue
         message = f"The first derivative is right, but its own derivative, by {pair}, is not."
         return replace(finding(fault, "wrong-second-order", message, ADVICE), observed_by=pair)
     if outcome.doubts:
         trial.skip(pair, explain(outcome.doubts).replace("The function", "The first derivative", 1))
     return None
+
+
+def _is_negligible(trial: Trial, cell: Cell, inner: Mode) -> bool:
+    """Curvature in a saturated tail, such as p - p**2 at p = 1, is lost in the rounding of what it is computed from."""
+    site = trial.site
+    first = np.abs(np.nan_to_num(cell.site.value, posinf=0.0, neginf=0.0)).max()
+    value = np.abs(np.nan_to_num(site.value * trial.cotangent)).max()
+    value /= site.typical.max() if inner == "reverse" else 1.0
+    allowed = site.tolerance.rounding * first + VALUE_ULPS * site.tolerance.epsilon * value
+    return bool(cell.error * cell.comparison.reach <= allowed * np.abs(cell.row).max())

@@ -113,6 +113,7 @@ def erratic_backend(cell: Cell) -> Excuse | None:
     small = cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
     noise = cell.estimate.bound * cell.estimate.step
     noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + cell.estimate.variation)
+    noisy = noisy and not cell.estimate.flat
     if not (small or noisy):
         return None
     slopes = []
