@@ -88,6 +88,17 @@ class Torch(Backend):
     def vmap(self, fn: Flat) -> Flat:
         return torch.func.vmap(fn)
 
+    def pull_many(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+        """As `torch.autograd.functional.jacobian(vectorize=True)` does. `torch.func` has other batching rules."""
+        xs = tuple(map(_tracked, xs))
+        live = [(y, w) for y, w in zip(fn(*xs), cotangents, strict=True) if y.requires_grad]
+        found: Arrays = (None,) * len(xs)
+        if live:
+            outputs, seeds = zip(*live, strict=True)
+            found = torch.autograd.grad(outputs, xs, seeds, allow_unused=True, is_grads_batched=True)
+        count = len(cotangents[0])
+        return tuple(x.new_zeros(count, *x.shape) if g is None else g for x, g in zip(xs, found, strict=True))
+
     def under_vmap(self) -> Backend:
         from gradconform.backends.torch.modes import TorchFunc
 

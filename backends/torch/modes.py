@@ -14,6 +14,7 @@ class TorchFunc(Torch):
     """`torch.func.vjp` and `torch.func.jvp`."""
 
     name = "torch-func"
+    pull_many = Backend.pull_many
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
         ys, pullback = torch.func.vjp(fn, *xs)[:2]
@@ -48,6 +49,7 @@ class TorchCompile(Torch):
     """`torch.compile` with its default compiler, which needs a C++ toolchain."""
 
     name = "torch-compile"
+    pull_many = Backend.pull_many
 
     def prepare(self, fn: Flat, xs: Arrays) -> Flat:
         torch.compiler.reset()  # past its limit of recompilations, torch runs eagerly without a word

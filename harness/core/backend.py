@@ -85,6 +85,12 @@ class Backend(ABC):
         """The function mapped over a new first axis of all its inputs, by the framework's batching rules."""
         raise Unsupported(f"{self.name} has no vmap")
 
+    def pull_many(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+        """The pullback of cotangents that are stacked along a new first axis, as a vectorised Jacobian takes it."""
+        mapped = self.vmap(lambda *row: pullback(row))  # first, since it may be unsupported
+        pullback = self.vjp(fn, xs)[1]
+        return mapped(*cotangents)
+
     def under_vmap(self) -> "Backend":
         """The backend whose `vjp` works inside `vmap`."""
         return self

@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from gradconform.core.oracle.line import Site, scatter
 from gradconform.core.oracle.survey import Survey, whitened
 from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.oracle.verdict import Reverse
+from gradconform.core.results import Finding
 from gradconform.core.space import EPSILON, Vector
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # relative moves to another input, each tried if the one before is refused
@@ -78,6 +79,14 @@ class Trial:
         finally:
             if probe not in self.not_checked and probe not in self.checked:
                 self.checked.append(probe)
+
+    def first_finding(self, probes: Mapping[str, Callable[["Trial"], Iterator[Finding]]]) -> list[Finding]:
+        """Attempt each probe in turn, until one finds something."""
+        for name, probe in probes.items():
+            with self.attempt(name):
+                if finding := next(probe(self), None):
+                    return [finding]
+        return []
 
     def skip(self, probe: str, reason: str) -> None:
         self.not_checked.setdefault(probe, reason)

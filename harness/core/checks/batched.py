@@ -14,13 +14,7 @@ FIELDS = {"observed_by": "under vmap", "expected_by": "in a loop", "advice": "Lo
 
 
 def check(trial: Trial) -> Iterator[Finding]:
-    for probe, script in (("batched inputs", _inputs), ("batched cotangents", _cotangents)):
-        found = None
-        with trial.attempt(probe):
-            found = next(script(trial), None)
-        if found:
-            yield found
-            return
+    yield from trial.first_finding({"batched inputs": _inputs, "batched cotangents": _cotangents})
 
 
 def _inputs(trial: Trial) -> Iterator[Finding]:
@@ -44,9 +38,8 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
 def _cotangents(trial: Trial) -> Iterator[Finding]:
     """As a vectorised Jacobian does."""
     function, factors = trial.function, (-0.5, 1.0)
-    mapped: Flat = trial.backend.vmap(lambda *cotangents: pullback(cotangents))
-    pullback = function.forward_at(trial.point).pullback
-    results = mapped(*_stack(function.outputs, [factor * trial.cotangent for factor in factors]))
+    cotangents = _stack(function.outputs, [factor * trial.cotangent for factor in factors])
+    results = trial.backend.pull_many(function.flat, function.inputs.unpack(trial.point), cotangents)
     for factor, gradient in zip(factors, _unstack(function.inputs, results), strict=True):
         yield from _compare(trial, gradient, trial.point, factor)
 

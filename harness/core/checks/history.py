@@ -27,13 +27,7 @@ FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice":
 
 
 def check(trial: Trial) -> Iterator[Finding]:
-    for probe, script in SCRIPTS.items():
-        found = None
-        with trial.attempt(f"history: {probe}"):
-            found = next(script(trial), None)
-        if found:
-            yield found
-            return
+    yield from trial.first_finding({f"history: {probe}": script for probe, script in SCRIPTS.items()})
 
 
 class Call(NamedTuple):

@@ -31,13 +31,7 @@ LEAK_ADVICE = "Save a copy of the state in the forward pass, or pass it as an ar
 def check(trial: Trial) -> Iterator[Finding]:
     if not _declares_change(trial):
         return
-    for probe, script in ((LATER_CALLS, later_calls), (OPEN_PULLBACK, open_pullback)):
-        found = None
-        with trial.attempt(probe):
-            found = next(script(trial), None)
-        if found:
-            yield found
-            return
+    yield from trial.first_finding({LATER_CALLS: later_calls, OPEN_PULLBACK: open_pullback})
 
 
 def _declares_change(trial: Trial) -> bool:
