@@ -180,6 +180,14 @@ def test_a_wrong_batching_rule_for_the_gradient():
     assert (finding.kind, finding.observed_by) == ("wrong-gradient", "under vmap")
 
 
+def test_each_torch_backend_batches_cotangents_its_own_way():
+    """In torch 2.13, `torch.func.jacrev` of `cdist` is wrong, and a vectorised `autograd` Jacobian is right."""
+    points = torch.randn(3, 2).double(), torch.randn(4, 2).double()
+    assert "batched cotangents" in check(torch.cdist, *points).checked
+    (finding,) = check(torch.cdist, *points, backend="torch-func").findings
+    assert (finding.kind, finding.observed_by) == ("wrong-gradient", "under vmap")
+
+
 def test_an_equinox_model_is_a_pytree_and_x64_stays_off():
     model, x = eqx.nn.MLP(3, 2, 4, 1, jnp.tanh, key=jax.random.key(0)), jnp.arange(3.0)
     result = check(model, x)

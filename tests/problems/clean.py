@@ -67,7 +67,7 @@ def offset_of_eleven_digits(k):
 
 @problem(CLEAN)
 def saturated(k):
-    return k.xp.tanh, (np.array([30.0, -19.0, 12.0, 400.0]),)
+    return k.xp.tanh, (np.array([30.0, -19.0, 12.0, 100.0]),)
 
 
 @problem(CLEAN)

@@ -251,6 +251,12 @@ def cotangent_stopped(k):
     return k.rule(k.xp.sin, lambda g, x: [k.stop(g) * k.xp.cos(x)]), (normal(4),)
 
 
+@problem("wrong-second-order", only=["autograd"])
+def curvature_of_tanh_overflows(k):
+    """autograd divides by cosh(x)**2, so forward-over-reverse really is NaN here."""
+    return k.xp.tanh, (np.array([0.5, 400.0]),)
+
+
 @problem("wrong-value")
 def other_path_when_traced(k):
     def fn(x):
