@@ -8,6 +8,7 @@ its first failure, so the frameworks must be those of the run.
 """
 
 import argparse
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -37,8 +38,11 @@ def causes(run):
     return groups
 
 
-def number(value):
-    return value if isinstance(value, str) else f"{value + 0.0:.7g}"
+def number(value, error=0.0):
+    """Without the digits that the error leaves in doubt."""
+    if isinstance(value, str):
+        return value
+    return f"{(round(value, -math.ceil(math.log10(2 * error))) if error else value) + 0.0:.7g}"
 
 
 def point(result, case):
@@ -69,7 +73,7 @@ def row(entry, results, cases):
         point(result, cases[result.case]),
         quantity,
         number(observed),
-        number(right),
+        number(right, witness.error if witness else 0.0),
         cause[:1].upper() + cause[1:] if label in SET_APART else entry.reason,
         str(len(results)),
     )
@@ -95,7 +99,8 @@ def page(run):
     versions = sorted({version for version, _ in counts}, reverse=True)
     totals = [[one, str(len(faults[one])), *(f"{counts[one, status]:,}" for status in statuses)] for one in versions]
     sections = [
-        f"## Totals\n\nThe run shows {sum(map(len, faults.values()))} faults in {len(cases):,} cases.",
+        f"## Totals\n\nThe run shows {sum(map(len, faults.values()))} faults in {len(cases):,} cases."
+        + f" It is incomplete: {run.unfinished:,} of its results are missing." * bool(run.unfinished),
         table(("Framework", "Faults", *statuses), totals),
         *(f"## {version}\n\n{table(COLUMNS, faults[version])}" for version in versions if faults[version]),
         *(f"## {title}\n\n{table(('Framework', *COLUMNS), sorted(apart[title]))}" for title in sorted(apart)),

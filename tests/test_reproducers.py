@@ -13,7 +13,7 @@ from gradconform.reproducers import write_reproducers
 from gradconform.runner import run_case
 
 CASES = {case.id: case for suite in ("ops", "wild") for case in load_suite(suite)}
-ALONE = "import runpy, sys; sys.modules['gradconform'] = sys.modules['mpmath'] = None; runpy.run_path(sys.argv[1])"
+ALONE = "import runpy, sys; sys.modules['gradconform'] = None; runpy.run_path(sys.argv[1])"
 
 
 def failure(name, backend="autograd"):

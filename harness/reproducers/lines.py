@@ -63,6 +63,7 @@ class _Line:
     step: float | None = None  # of the differences that give `right`; None if the case's reference gave it
     observed: float = np.nan
     right: float = np.nan
+    error: float = 0.0
 
     def code(self) -> str:
         """Definitions of `fn`, its arguments and `along`."""
@@ -81,7 +82,7 @@ class _Line:
         source = "NumPy, SciPy or mpmath" if self.step is None else "differences"
         subject = f"the {QUANTITIES[order]} of along(t) at 0{by}, against {source}"
         observed_code = f"float({self.derivative()})"
-        return Witness(self.framework, subject, code, observed_code, right_code, self.observed, self.right)
+        return Witness(self.framework, subject, code, observed_code, right_code, self.observed, self.right, self.error)
 
     def derivative(self) -> str:
         """The expression for the observed number."""
@@ -229,7 +230,7 @@ def _measured(line: _Line) -> _Line | None:
     right, allowed = float(estimates[best + 1]), MARGIN * errors[best] + ROUNDING
     if not np.isfinite(allowed) or abs(observed - right) <= allowed + FINEST * abs(right):
         return None
-    return replace(line, step=STEPS[best + 1], observed=observed, right=right)
+    return replace(line, step=STEPS[best + 1], observed=observed, right=right, error=float(errors[best]))
 
 
 def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> float:

@@ -16,3 +16,4 @@ class Witness:
     right_code: str
     observed: float | str
     right: float | str
+    error: float = 0.0  # of `right`, where differences gave it
