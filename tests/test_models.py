@@ -166,6 +166,19 @@ def test_once_differentiable_means_no_second_order():
     assert "once_differentiable" in result.not_checked["reverse-over-reverse"]
 
 
+def test_a_custom_op_is_not_blamed_for_the_tangent_that_torch_drops():
+    @torch.library.custom_op("gradconform_tests::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    double.register_autograd(lambda ctx, g: 2 * g)
+    x = torch.randn(3).double()
+    result = check(lambda x: double(x).sin(), x)
+    assert result.status == "pass"
+    assert "drops its tangent" in result.not_checked["forward"]
+    assert check(lambda x: double(x).sin(), x, all_modes=True).findings[0].kind == "wrong-tangent"
+
+
 def test_a_wrong_batching_rule_for_the_value():
     (finding,) = check(cube(batching_factor=2.0), torch.randn(3).double()).findings
     assert (finding.kind, finding.observed_by) == ("wrong-value", "under vmap")

@@ -25,6 +25,7 @@ GAPS = re.compile(
     r"|not implemented for '\w+'",
     re.IGNORECASE,
 )
+CUSTOM_OP = "GeneratedBackwardFor_"  # how torch.library names the Function that it makes for an operator
 WIDER = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # types that NumPy lacks
 
 
@@ -103,6 +104,11 @@ class Torch(Backend):
         from gradconform.backends.torch.modes import TorchFunc
 
         return TorchFunc()
+
+    def reverse_only(self, fn: Flat, xs: Arrays) -> str:
+        names = (function.__name__ for function in custom_functions(fn(*map(_tracked, xs))))
+        name = next((name for name in names if name.startswith(CUSTOM_OP)), "").removeprefix(CUSTOM_OP)
+        return name and f"the custom_op {name} cannot have a forward rule, and torch drops its tangent"
 
     def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> Backend:
         functions = custom_functions(fn(*map(_tracked, xs)))

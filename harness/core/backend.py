@@ -95,6 +95,10 @@ class Backend(ABC):
         """The backend whose `vjp` works inside `vmap`."""
         return self
 
+    def reverse_only(self, fn: Flat, xs: Arrays) -> str:
+        """Why `fn` has no forward mode, if the framework would give a zero tangent for it and not raise."""
+        return ""
+
     def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> "Backend":
         """The backend that takes this second derivative of `fn`. Raises Unsupported if there is none."""
         return self

@@ -99,6 +99,13 @@ class Trial:
         return group in (DEFAULT_CHECKS if self.options.checks is None else self.options.checks)
 
     @cached_property
+    def forward_gap(self) -> str:
+        """Why forward mode is not to be held against the function. `all_modes` asks for it regardless."""
+        if self.options.all_modes:
+            return ""
+        return self.backend.reverse_only(self.eager.flat, self.eager.inputs.unpack(self.point))
+
+    @cached_property
     def native_site(self) -> Site:
         """The point in the user's own precision."""
         return self._site(self.function, self.value, wide=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gradconform.core.checks.first_pass import overwritten
 from gradconform.core.compare import differ_beyond_noise, value_finding
 from gradconform.core.diagnosis import explain, finding
+from gradconform.core.errors import Unsupported
 from gradconform.core.oracle.survey import relative_direction
 from gradconform.core.oracle.verdict import Forward
 from gradconform.core.results import Finding
@@ -13,6 +14,8 @@ from gradconform.core.trial import Trial
 
 
 def check(trial: Trial) -> Iterator[Finding]:
+    if trial.forward_gap:
+        raise Unsupported(trial.forward_gap)
     if found := list(_first_pass(trial)):
         yield from found
         return

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradconform.core.backend import Mode
 from gradconform.core.diagnosis import explain, finding
+from gradconform.core.errors import Unsupported
 from gradconform.core.function import Function
 from gradconform.core.oracle.cell import Cell
 from gradconform.core.oracle.inquiry import Inquiry
@@ -40,6 +41,8 @@ def check(trial: Trial) -> Iterator[Finding]:
             for outer in MODES:
                 pair, found = f"{outer}-over-{inner}", None
                 with trial.attempt(pair):
+                    if outer == "forward" and trial.forward_gap:
+                        raise Unsupported(trial.forward_gap)
                     backend = trial.backend.nested(
                         outer, inner, site.function.flat, site.function.inputs.unpack(site.point)
                     )
