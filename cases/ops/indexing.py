@@ -1,7 +1,7 @@
 """Reading and writing by index, where repeated and negative indices are the hard part."""
 
 from gradconform.cases.ops.operator import JAX, NUMPY_LIKE, calls, in_torch, native, op
-from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, ordinary
+from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, positive
 
 ON_SQUARE = arrays(x=SQUARE)
 TARGET_AND_SOURCE = arrays(x=SQUARE, y=SQUARE)
@@ -38,7 +38,7 @@ OPERATORS = (
     ),
     op(
         "ndimage.map_coordinates",
-        calls(arrays(x=SQUARE, y=ordinary((2, 2)) + 1), "x, list(y), 1", "x, list(y), 1, mode='nearest'"),
+        calls(arrays(x=SQUARE, y=positive((2, 2))), "x, list(y), order=1", "x, list(y), order=1, mode='nearest'"),
         on=JAX,
     ),
     native(
