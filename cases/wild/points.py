@@ -87,7 +87,7 @@ CASES = (
         "torch-det-singular",
         "det has a zero gradient at a matrix of rank one.",
         "torch.linalg.det(x)",
-        [[2, 3], [4, 6]],
+        [[2, 4], [4, 8]],
         f"{TORCH}issues/104675",
     ),
     _fault(
