@@ -30,6 +30,7 @@ from gradconform.reports.text import one_line
 from gradconform.settings import Settings
 from gradconform.workers.pool import Pool, usable_cores
 from gradconform.workers.process import Stopped
+from gradconform.workers.xla import quick_compilation
 
 PROGRESS_LINES = 10  # in a log, where there can be no bar
 MIN_TASKS_FOR_LINES = 50
@@ -73,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
     if args.reproducers:
         check_folder(args.reproducers)
     entries = _entries(args)
-    pool = Pool(Settings.from_options(vars(args)), args.timeout)
+    alone = set(args.suites) == {"ops"} and not args.paths  # anything else is compiled as its author compiles it
+    pool = Pool(Settings.from_options(vars(args)), args.timeout, quick_compilation() if alone else None)
     with _calling_on_signal(pool.stop) as signals, suppress(Stopped), pool:
         outcome, failure = _execute(args, pool, pool.list_cases(args.paths, args.suites), entries)
         _publish(args, outcome)

@@ -47,8 +47,9 @@ def usable_cores() -> int:
 class Pool:
     """Workers that are started when first needed, reused, and all ended when the `with` block is left."""
 
-    def __init__(self, settings: Settings, timeout: float) -> None:
+    def __init__(self, settings: Settings, timeout: float, environment: dict[str, str] | None = None) -> None:
         self.settings = settings
+        self._environment = WORKER_ENVIRONMENT | (environment or {})
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
         self.imported: set[str] = set()  # the modules that loading the cases brought in
@@ -60,7 +61,7 @@ class Pool:
 
     def __enter__(self) -> "Pool":
         self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gradconform-")))
-        self._cleanup.enter_context(_worker_environment())
+        self._cleanup.enter_context(_worker_environment(self._environment))
         self._first = self._cleanup.enter_context(self._worker())
         return self
 
@@ -205,9 +206,9 @@ def _batches(tasks: Sequence[Task], jobs: int) -> list[list[Task]]:
 
 
 @contextmanager
-def _worker_environment() -> Iterator[None]:
+def _worker_environment(wanted: dict[str, str]) -> Iterator[None]:
     """Libraries read these as they load, which is before any code of ours runs in a spawned process."""
-    added = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
         yield
