@@ -44,7 +44,7 @@ def _require(package: str) -> Any:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise ImportError(f"the ops suite needs {package}: pip install 'gradconform[ops]'") from error
+        raise ImportError(f"the ops suite needs {package}: pip install {package}") from error
 
 
 def _numpy_value(code: str, *arguments: Values) -> Any:

@@ -82,7 +82,7 @@ def reverse_finding(fault: Fault, survey: Survey, cotangent: Vector, gradient: V
 
 
 def _weight(cell: Cell) -> float:
-    along = cell.direction[cell.inputs[0]] if len(cell.inputs) == 1 else 1.0
+    along = cell.direction[cell.inputs[0]] if len(cell.inputs) == 1 else np.abs(cell.direction).max()
     return float(along * (cell.row[cell.outputs[0]] if len(cell.outputs) == 1 else 1.0))
 
 
