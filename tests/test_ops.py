@@ -122,5 +122,5 @@ def test_call_that_a_library_lacks_is_unsupported():
 
 def test_missing_reference_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpmath", None)
-    with pytest.raises(UsageError, match=r"needs mpmath: pip install 'gradconform\[ops\]'"):
+    with pytest.raises(UsageError, match=r"needs mpmath: pip install mpmath"):
         run_case(CASES["ops/sin/zero"], "autograd")
