@@ -214,6 +214,17 @@ def test_an_equinox_model_is_a_pytree_and_x64_stays_off():
     assert jnp.ones(1).dtype == jnp.float32
 
 
+def test_a_loop_that_compiles_in_every_call_is_differenced_under_jit():
+    calls = []
+
+    def stopped(x):
+        calls.append(1)
+        return jax.lax.scan(lambda h, _: (jnp.sin(h) + jax.lax.stop_gradient(h), None), x, length=2)[0]
+
+    assert check(stopped, jnp.array(0.3), checks=[]).findings[0].kind == "wrong-gradient"
+    assert len(calls) < 60  # one ladder alone would take that many
+
+
 def test_a_random_key_is_passed_through():
     result = check(lambda x, key: x * jax.random.normal(key, (3,)), jnp.arange(3.0), jax.random.key(1))
     assert result.status == "pass"

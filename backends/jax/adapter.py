@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
 from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
 from gradconform.core.errors import Unsupported, summarise
@@ -45,6 +46,10 @@ class Jax(Backend):
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         return jax.jvp(fn, xs, tangents)
+
+    def quickened(self, fn: Flat, xs: Arrays) -> Flat:
+        """A loop whose body is a new closure is compiled again in every call, which is a thousand times too slow."""
+        return jax.jit(lambda *arrays: fn(*arrays)) if compiles(lambda: fn(*xs)) else fn
 
     def is_gap(self, error: Exception) -> bool:
         missing_rule = isinstance(error, NotImplementedError) and re.search(

@@ -69,6 +69,10 @@ class Backend(ABC):
         """The function recorded or compiled at `xs`, to be run at other inputs."""
         return fn
 
+    def quickened(self, fn: Flat, xs: Arrays) -> Flat:
+        """A faster way to get the values of `fn`, which has just run on such inputs and keeps no state; or `fn`."""
+        return fn
+
     def dtype(self, array: Array) -> str:
         """The array's type, by its NumPy name."""
         return np.dtype(array.dtype).name

@@ -119,10 +119,10 @@ class Trial:
                 function = self._prepare(function)
                 if _resembles(value, self.value, self.native_site.bulk):
                     self.measured_gradient = function.gradient(self.point, self.cotangent)
-                    return self._site(function, function.value(self.point), wide=True)
+                    return self._site(function, function.value(self.point), wide=True).quickened()
                 self.skip("float64 reference", "the function gives other values in float64")
         self.measured_gradient = self.gradient
-        return self.native_site
+        return self.native_site.quickened()
 
     @property
     def is_widened(self) -> bool:

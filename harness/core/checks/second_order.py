@@ -58,7 +58,9 @@ def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
     derivative = site.function.derivative(inner)
     point = derivative.inputs.rounded(np.concatenate([site.point, seed]))
     tolerance = replace(site.tolerance, floor=min(FLOOR_GAIN * site.tolerance.floor, site.tolerance.widest))
-    outer = Site(derivative, derivative, point, derivative.value(point), tolerance, trial.rng(f"over {inner}"))
+    outer = Site(
+        derivative, derivative, point, derivative.value(point), tolerance, trial.rng(f"over {inner}")
+    ).quickened()
     if not np.isfinite(outer.value).any():
         raise ValueError(f"the first derivative in {inner} mode is not finite")
     if (outer.sizes < TINY * outer.typical).any():

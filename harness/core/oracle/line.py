@@ -1,6 +1,7 @@
 """Weighted sums of a function's outputs, along one straight line through a point."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +40,18 @@ class Site:
     @cached_property
     def bulk(self) -> float:
         return float(np.abs(self.point[np.isfinite(self.point)]).sum())
+
+    def quickened(self) -> "Site":
+        """The same site, with values from the backend's faster route if it has one that gives the same."""
+        truth = self.truth
+        with suppress(Exception):  # such as a function that cannot be traced
+            flat = truth.backend.quickened(truth.flat, truth.inputs.unpack(self.point))
+            if flat is not truth.flat:
+                quick = replace(truth, flat=flat)
+                value = quick.value(self.point)
+                if np.allclose(value, self.value, rtol=self.tolerance.floor, atol=0, equal_nan=True):
+                    return replace(self, truth=quick, value=value)
+        return self
 
     def reach(self, direction: Vector) -> float:
         """The multiple of a direction that makes a large move: as large as the entries' neighbours, and at least 1.
