@@ -45,9 +45,18 @@ def gradcheck_passes(fn, tensors):
         return False
 
 
+def auxiliary(fn, tensors):
+    """The floating outputs that torch marks as not differentiable, and that gradcheck therefore skips."""
+    output = fn(*tensors)
+    if not isinstance(output, tuple):
+        return []
+    skipped = [i for i, y in enumerate(output) if torch.is_tensor(y) and y.is_floating_point() and not y.requires_grad]
+    return [f"output[{i}]" for i in skipped]
+
+
 def outcome(fn, tensors):
     try:
-        result = gradconform.check(fn, *tensors)
+        result = gradconform.check(fn, *tensors, ignore=auxiliary(fn, tensors))
     except gradconform.UsageError as error:
         return "nothing to differentiate", str(error)
     if result.status != "fail":

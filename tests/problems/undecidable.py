@@ -56,6 +56,11 @@ def on_a_jump(k):
 
 
 @problem(UNDECIDABLE)
+def on_a_test_for_equality(k):
+    return lambda x: k.xp.sum(k.xp.where(x == 1, 5 * x, x)), (np.array([1.0, 0.5, 2.5, -0.3]),)
+
+
+@problem(UNDECIDABLE)
 def on_a_branch_cut(k):
     return k.xp.log, (np.array([-1.0 + 0j, 1.0 + 1j]),)
 

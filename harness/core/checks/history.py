@@ -138,7 +138,11 @@ def swapped_entries(trial: Trial) -> Iterator[Finding]:
     nudge = max(TINY_MOVE, TINY_ULPS * trial.tolerance.epsilon)
     above, below = (function.value(swapped * (1 + sign * nudge)) for sign in (1, -1))
     difference = differ(trial.value, (above + below) / 2, trial.tolerance, CLEAR * np.abs(above - below))
-    if difference and all(np.isfinite(side).all() for side in (above, below)):
+    if not difference or not np.isfinite(above + below).all():
+        return
+    # A function that jumps right here, as on a test for equality, does so whether or not the entries are swapped.
+    unswapped = function.value(trial.point * (1 + 2 * nudge))[difference.coordinate]
+    if CLEAR * abs(unswapped - difference.observed) < abs(difference.expected - difference.observed):
         message = "With two entries swapped, the value is the earlier call's answer."
         yield value_finding("stale-value", message, function.outputs, difference, **FIELDS)
 

@@ -51,6 +51,15 @@ def weak_reference(cell: Cell) -> Excuse | None:
     return None if converged or plateau else Excuse(BLUR)
 
 
+def lost_tail(cell: Cell) -> Excuse | None:
+    """Far out in a tail, as of 1 + tanh(x), the value has cancelled to its last digits and the slope has not."""
+    tolerance = cell.site.tolerance
+    negligible = cell.error <= min(
+        tolerance.epsilon**0.4 * cell.estimate.spread, tolerance.rounding / cell.comparison.reach
+    )
+    return Excuse(STAIRS, confirms=True) if cell.estimate.flat and cell.observed != 0 and negligible else None
+
+
 def singular_elsewhere(cell: Cell) -> Excuse | None:
     """Zero times infinity is NaN, so one output or input with no derivative spoils the slopes of the others."""
     if np.isfinite(cell.observed):
@@ -168,4 +177,4 @@ def _leeway(values: Vector, magnitude: float) -> float:
     return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0
 
 
-EXCUSES = (weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first
+EXCUSES = (lost_tail, weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first
