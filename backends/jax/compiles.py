@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import jax
 
@@ -14,7 +13,7 @@ def _counter() -> list[int]:
     """Registered once, since old releases cannot take a listener away."""
     count = [0]
 
-    def listen(event: str, duration: float, **details: Any) -> None:
+    def listen(event: str, duration_secs: float, **kwargs: str | int) -> None:
         count[0] += event == EVENT
 
     jax.monitoring.register_event_duration_secs_listener(listen)
