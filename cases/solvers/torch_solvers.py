@@ -67,7 +67,8 @@ def lost_buffer(xp: Any) -> Built:
 
 
 @declare(
-    "closed-over-parameter/torchdiffeq-adjoint", **ODE | TRAP | {"source": "https://github.com/rtqichen/torchdiffeq"}
+    "closed-over-parameter/torchdiffeq-adjoint",
+    **ODE | TRAP | {"source": "https://github.com/rtqichen/torchdiffeq/pull/104"},
 )
 def closed_over_in_ode(xp: Any) -> Built:
     """The adjoint differentiates only a module's own parameters, and drops one that the module closes over."""
@@ -134,7 +135,9 @@ def sdeint_adjoint(xp: Any, steps: int) -> Built:
 @declare(
     "closed-over-parameter/torchsde-adjoint",
     order=1,
-    **CONTINUOUS_SDE | TRAP | {"source": "https://github.com/google-research/torchsde"},
+    **CONTINUOUS_SDE
+    | TRAP
+    | {"source": "https://github.com/google-research/torchsde/blob/master/torchsde/_core/adjoint.py"},
 )
 def closed_over_in_sde(xp: Any, steps: int) -> Built:
     """The SDE adjoint, too, drops parameters that its module closes over."""

@@ -16,7 +16,7 @@ TORCH_ISSUES = "https://github.com/pytorch/pytorch/issues/"
 # Where no report is known, the source is the page that describes the mechanism.
 TORCH_DOCS = "https://docs.pytorch.org/docs/stable/"
 JAX_PURITY = "https://docs.jax.dev/en/latest/notebooks/Common_Gotchas_in_JAX.html#pure-functions"
-AUTOGRAD = "https://github.com/HIPS/autograd/blob/master/"
+AUTOGRAD = "https://github.com/HIPS/autograd/"
 
 _CASES: list[Case] = []
 
@@ -42,7 +42,8 @@ def _rate() -> tuple[SimpleNamespace, Callable[[], None]]:
     return config, lambda: setattr(config, "rate", 3.0)
 
 
-@_fault("torch", "documented-trap", f"{TORCH_DOCS}amp.html", reference=lambda x: 3 * x)
+# The amp page names the weight cache but not that it goes stale, so the source is a downstream report.
+@_fault("torch", "documented-trap", "https://github.com/X-GenGroup/Flow-Factory/pull/186", reference=lambda x: 3 * x)
 def autocast_cache_stale_weight() -> Built:
     """A weight updated inside one autocast block keeps its old cast."""
     import torch
@@ -160,7 +161,8 @@ def remat_stale_without_jit() -> Changing:
     return jax.checkpoint(lambda x: config.rate * x), (np.array(1.0),), change
 
 
-@_fault("autograd", "documented-trap", f"{AUTOGRAD}autograd/misc/tracers.py")
+# `const_graph` has no docstring. The thread says that it freezes the trace, and reports no stale constant.
+@_fault("autograd", "documented-trap", f"{AUTOGRAD}issues/471")
 def const_graph_stale_constant() -> Changing:
     """`const_graph` replays the constants of its first call."""
     from autograd.misc import const_graph
@@ -169,7 +171,7 @@ def const_graph_stale_constant() -> Changing:
     return const_graph(lambda x: config.rate * x), (np.array(1.0),), change
 
 
-@_fault("autograd", "documented-trap", f"{AUTOGRAD}docs/tutorial.md")
+@_fault("autograd", "documented-trap", f"{AUTOGRAD}blob/master/docs/tutorial.md")
 def buffer_reused_before_backward() -> Changing:
     """A NumPy constant is held by reference until the backward pass."""
     weights = np.array([1.0, 2.0])
