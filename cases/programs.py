@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gradconform.core.case import Built
 from gradconform.core.errors import Unsupported, summarise
+from gradconform.core.location.source import GENERATED
 
 NUMPY = "numpy"  # the library of the reference, which takes in SciPy
 # What `xp.` becomes in each library.
@@ -66,7 +67,7 @@ def standalone(code: str, library: str) -> str:
 def define(code: str, library: str, xp: Any = None) -> dict[str, Any]:
     """The names that the code defines. `xp` stands in for a library whose spelling is not known."""
     names = {"xp": xp}
-    exec(compile(standalone(code, library), f"<{library} program>", "exec"), names)
+    exec(compile(standalone(code, library), GENERATED, "exec"), names)
     return names
 
 

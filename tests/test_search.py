@@ -18,6 +18,7 @@ from hypothesis.extra.numpy import arrays
 
 from gradconform import Reference, UsageError, case, check
 from gradconform.runner import run_case
+from gradconform.search import inputs
 
 X = np.array([0.3, 1.1, 0.7])
 FIRST_ORDER = {"checks": ["reverse"]}
@@ -63,6 +64,32 @@ def test_fault_away_from_the_given_input_shrinks_to_one_short_entry(is_bad):
     assert entry == round(entry, 2)
     assert is_bad(found[result.findings[0].index])
     assert check(fn, found).status == "fail"
+
+
+def test_failure_in_a_large_array_shrinks_in_a_few_trials(monkeypatch):
+    points, judge = [], inputs.GeneratedInputs._judge
+
+    def counted(self, point):
+        outcome = judge(self, point)
+        if points or outcome.finding:
+            points.append(point)
+        return outcome
+
+    monkeypatch.setattr(inputs.GeneratedInputs, "_judge", counted)
+    x = np.linspace(0.1, 2.0, inputs.LARGE)
+    result = check(sine_wrong_where(FAULTS["negative"]), x, examples=50, **FIRST_ORDER)
+    assert "and the rest of x as given" in result.findings[0].message
+    assert np.count_nonzero(points[-1] != x) == 1
+    assert len(points) <= 6
+
+
+def test_random_function_at_a_searched_input_is_no_fault():
+    flips = random.Random(0)
+
+    def fn(x):
+        return x * (flips.choice([1.0, 2.0]) if getval(x)[0] < 0 else 1.0)
+
+    assert check(fn, X, examples=60, checks=["reverse", "value"]).status == "pass"
 
 
 def test_large_array_shows_only_the_entry_that_matters():

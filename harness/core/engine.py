@@ -1,66 +1,22 @@
-"""One trial from start to finish: the order of the checks, and the status that follows from them."""
+"""One trial from start to finish: its checks, and the status that follows from them."""
 
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from gradconform.core.backend import Backend
 from gradconform.core.case import Case
-from gradconform.core.checks import (
-    batched,
-    convergence,
-    cost,
-    first_pass,
-    forward,
-    fresh,
-    history,
-    host_read,
-    memory,
-    nearby,
-    outside,
-    precision,
-    reference,
-    repeat,
-    reverse,
-    second_order,
-    value,
-)
+from gradconform.core.checks import cost, first_pass, host_read, memory, outside
 from gradconform.core.errors import Unsupported, UsageError, summarise
 from gradconform.core.location import locate
-from gradconform.core.results import KINDS, Finding, Result
+from gradconform.core.results import Finding, Result
 from gradconform.core.state import preserved
+from gradconform.core.steps import DERIVATIVE_STEPS, LIMIT_STEPS, VALUE_STEPS, Step, by_kind, first_findings, take
 from gradconform.core.trial import Trial
 
-
-class Step(NamedTuple):
-    check: Callable[[Trial], Iterable[Finding]]
-    group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
-    probe: str | None = None  # how results list it; None if it lists its own probes
-
-
-# Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
-VALUE_STEPS = (
-    Step(repeat.check, None, "repeat"),
-    Step(value.check, "value", "value"),
-    Step(history.check, "history"),
-    Step(fresh.check, "history", "fresh build"),
-    Step(reference.check_value, "value"),
-)
-DERIVATIVE_STEPS = (
-    Step(reverse.check, None, "reverse"),
-    Step(precision.check, None, "reverse"),
-    Step(reference.check_derivatives),
-    Step(nearby.check, "history", "history: nearby input"),
-    Step(forward.check, "forward", "forward"),
-    Step(second_order.check, "second-order"),
-    Step(batched.check, "batched"),
-)
-LIMIT_STEPS = (Step(convergence.check, None, "convergence"),)  # in their place, where a case declares an order
 # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
 OUTSIDE_STEP = Step(outside.check, "history")
 # These do not depend on the numbers being right, nor on each other.
@@ -104,20 +60,12 @@ def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Resul
             return Result(status="unsupported", reason=summarise(error))
         return Result(status="error", reason=summarise(error), traceback=_users_traceback(error))
 
-    for step in (*VALUE_STEPS, *(DERIVATIVE_STEPS if case.options.order is None else LIMIT_STEPS)):
-        if findings or trial.halted:
-            break
-        findings = repeat.rule_out_chance(trial, _take(step, trial))
-    if "convergence" in trial.not_checked:
-        trial.doubt = f"The rate of convergence is unknown: {trial.not_checked['convergence']}."
-    if "reverse" in trial.not_checked and not trial.doubt:
-        trial.doubt = f"Reverse mode ran once and then raised {trial.not_checked['reverse']}"
-
-    findings.sort(key=lambda finding: KINDS.index(finding.kind))
+    derivative_steps = DERIVATIVE_STEPS if case.options.order is None else LIMIT_STEPS
+    findings = by_kind(findings) or first_findings(trial, (*VALUE_STEPS, *derivative_steps))
     findings = locate(trial, findings) if findings else findings
     resources, lacking = _resources(trial, findings)
     if not (findings or trial.halted):
-        findings = _take(OUTSIDE_STEP, trial)
+        findings = take(OUTSIDE_STEP, trial)
     findings += resources
     unconfirmed = {*trial.not_checked, *(["reverse"] if trial.doubt else [])}
     return Result(
@@ -127,17 +75,6 @@ def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Resul
         checked=tuple(probe for probe in trial.checked if probe not in unconfirmed),
         not_checked=trial.not_checked,
     )
-
-
-def _take(step: Step, trial: Trial) -> list[Finding]:
-    if step.group is not None and not trial.wants(step.group):
-        return []
-    if step.probe is None:
-        return list(step.check(trial))
-    findings: list[Finding] = []
-    with trial.attempt(step.probe):
-        findings.extend(step.check(trial))
-    return findings
 
 
 def _resources(trial: Trial, numeric: list[Finding]) -> tuple[list[Finding], str]:

@@ -115,6 +115,14 @@ class Space:
         index = tuple(int(i) for i in np.unravel_index(offset, slot.shape)) if slot.shape else ()
         return Entry(slot, index, ("real", "imaginary")[imaginary] if slot.is_complex else "")
 
+    def coordinates(self, path: str | None, index: tuple[int, ...] | None) -> NDArray[np.intp]:
+        """Those of one entry, or with no index those of the array. There are none if no array has the path."""
+        mask = np.zeros(self.size)
+        for slot, view in zip(self.slots, self.views(mask), strict=True):
+            if slot.path == path:
+                view[index or ...] = 1 + 1j if slot.is_complex else 1
+        return np.flatnonzero(mask)
+
     def typical(self, vector: Vector) -> Vector:
         """For each coordinate, the mean size of the finite entries of its array, or 1 if they are all zero."""
         sizes = np.empty(self.size)

@@ -10,13 +10,14 @@ import numpy as np
 from gradconform.core.backend import Flat
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
-from gradconform.core.checks import first_pass, forward, precision, reference, repeat, reverse, second_order, value
+from gradconform.core.checks import first_pass
 from gradconform.core.compare import differ_beyond_noise, value_finding
 from gradconform.core.errors import summarise
 from gradconform.core.function import Function
 from gradconform.core.options import Reference
-from gradconform.core.results import KINDS, Finding
+from gradconform.core.results import Finding
 from gradconform.core.space import Vector
+from gradconform.core.steps import DERIVATIVE_STEPS, VALUE_STEPS, Step, by_kind, first_findings
 from gradconform.core.trial import Trial
 from gradconform.search.explorer import Outcome
 
@@ -77,19 +78,8 @@ def judge(make: Callable[[int], Example], given: Trial) -> Outcome:
 
 
 def first_finding(trial: Trial) -> Finding | None:
-    """The root cause, if there is a fault. An exception before reverse mode is judged is the caller's."""
-    for check, group in REQUIRED:
-        if group is None or trial.wants(group):
-            if findings := list(check(trial)):
-                return min(findings, key=lambda finding: KINDS.index(finding.kind))
-            if trial.halted:
-                return None
-    for check, group in OPTIONAL:
-        if trial.wants(group):
-            with trial.attempt(group):
-                for finding in check(trial):
-                    return finding
-    return None
+    """The root cause, if there is a fault. An exception in the first reverse pass is the caller's."""
+    return next(iter(by_kind(first_pass.check(trial)) or first_findings(trial, STEPS)), None)
 
 
 def _recording_holds(trial: Trial) -> Iterator[Finding]:
@@ -99,18 +89,9 @@ def _recording_holds(trial: Trial) -> Iterator[Finding]:
         yield value_finding("stale-value", message, trial.function.outputs, difference, **labels)
 
 
-# In the engine's order, each with the name in `checks=` that turns it on.
-REQUIRED = (
-    (first_pass.check, None),
-    (repeat.check, None),
-    (_recording_holds, None),
-    (value.check, "value"),
-    (reference.check_value, "value"),
-    (reverse.check, None),
-    (precision.check, None),
-    (reference.check_derivatives, None),
-)
-OPTIONAL = ((forward.check, "forward"), (second_order.check, "second-order"))
+# History has a search of its own, and a batching rule is the same at every point.
+_REPEAT, *_LATER = (step for step in (*VALUE_STEPS, *DERIVATIVE_STEPS) if step.group not in ("history", "batched"))
+STEPS = (_REPEAT, Step(_recording_holds), *_LATER)
 
 
 def _is_finite(trial: Trial, given: Trial) -> bool:

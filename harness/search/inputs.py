@@ -24,7 +24,7 @@ from gradconform.search.points import points
 from gradconform.search.simplify import simplify
 
 SHRINKS = 100  # each costs up to two trials
-LARGE, SHRINKS_IF_LARGE = 10_000, 10  # entries; there a failing trial is slow, and `simplify` gains more per trial
+LARGE = 10_000  # entries; there a failing trial is slow, so shrinking is left to `simplify`, which needs fewer
 OUTSIDE = Outcome(doubt="It is outside the domain.", outside=True)
 ADVICE = "If the function is not meant for such an input, say so with domain=."
 
@@ -39,7 +39,7 @@ class GeneratedInputs:
     def search(self) -> Exploration[Any]:
         given = self._given
         strategy = points(given.function.inputs, given.point, self._domain)
-        budget = Budget(given.options.examples, SHRINKS if len(given.point) < LARGE else SHRINKS_IF_LARGE)
+        budget = Budget(given.options.examples, SHRINKS if len(given.point) < LARGE else 0)
         tally = explore(strategy, self._judge, _digest, budget, given.seed)
         if tally.failure:
             point, finding = self._simplest(*tally.failure)
@@ -65,7 +65,8 @@ class GeneratedInputs:
             findings.append(found)
             return True
 
-        return simplify(point, self._given.point, fails), findings[-1]
+        suspects = self._given.function.inputs.coordinates(finding.argument, finding.index)
+        return simplify(point, self._given.point, suspects, fails), findings[-1]
 
 
 class DrawnInputs:

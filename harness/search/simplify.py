@@ -13,9 +13,15 @@ ROUNDINGS = 40
 MOST_DIGITS = 3
 
 
-def simplify(point: Vector, given: Vector, fails: Callable[[Vector], bool]) -> Vector:
-    """A point that still fails, with few entries that differ from the given ones, and few digits in those."""
-    best = point.copy()  # the generators read it as it improves
+def simplify(point: Vector, given: Vector, suspects: np.ndarray, fails: Callable[[Vector], bool]) -> Vector:
+    """A point that still fails, with few entries that differ from the given ones, and few digits in those.
+
+    `suspects` are the coordinates that the finding names. If they are enough, one try replaces a search by halves.
+    """
+    best = given.copy()  # the generators read it as it improves
+    best[suspects] = point[suspects]
+    if not (0 < len(changed(best, given)) < len(changed(point, given)) and fails(best.copy())):
+        best[:] = point
     for candidates, budget in ((_restored(best, given), RESTORATIONS), (_rounded(best, given), ROUNDINGS)):
         for candidate in islice(candidates, budget):
             if fails(candidate):

@@ -1,1 +1,1 @@
-"""The checks, one to a file. Each is a function from a trial to findings; `engine` says in which order they run."""
+"""The checks, one to a file. Each is a function from a trial to findings; `steps` says in which order they run."""

@@ -66,7 +66,7 @@ def _unrecorded_site(trial: Trial, budget: Budget, *, wide: bool) -> Site:
 def _blamed(finding: Finding, call: Call, mode: Mode) -> Finding:
     name, rule = call.operation.name, call.operation.rule(mode) if call.operation.rule else None
     rule = source.past_decorators(rule) if rule and source.owner(rule.file) is not source.Owner.MACHINERY else None
-    place = call.site.place or rule
+    place = call.site.place if call.site.place and call.site.place.file != source.GENERATED else rule
     if rule and rule != place:
         name += f", whose rule is at {source.label(rule)}"
     elif (caller := source.spelled(call.site)) and caller.strip("_") not in name:

@@ -19,6 +19,7 @@ CORE = Path(__file__).parents[1]
 MACHINERY = ("torch", "jax", "jaxlib", "autograd", "numpy", "scipy", "gradconform", "gradconform.backends")
 INSTALLED = {"site-packages", "dist-packages"}
 MOST_DECORATOR_LINES = 20
+GENERATED = "<gradconform program>"  # the file name of a built-in case that is made from text, which nobody can open
 
 
 class Owner(Enum):

@@ -127,9 +127,7 @@ def _sights(finding: Finding, site: Site) -> Iterator[tuple[Vector, Vector]]:
 def _mask(space: Space, path: str | None, index: tuple[int, ...] | None) -> Vector:
     """Ones on an entry, or with no index on an array, or with no such array everywhere."""
     mask = np.zeros(space.size)
-    for slot, view in zip(space.slots, space.views(mask), strict=True):
-        if slot.path == path:
-            view[index or ...] = 1 + 1j if slot.is_complex else 1
+    mask[space.coordinates(path, index)] = 1.0
     return mask if mask.any() else np.ones(space.size)
 
 
