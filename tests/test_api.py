@@ -7,6 +7,7 @@ from collections import OrderedDict, namedtuple
 import autograd.numpy as anp
 import numpy as np
 import pytest
+from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval
 from problems.kit import normal
 
@@ -27,6 +28,46 @@ def test_a_pass_lists_what_was_and_was_not_checked():
 
 def test_all_modes_adds_the_pairs_with_an_inner_forward_mode():
     assert {"forward-over-forward", "reverse-over-forward"} <= set(check(anp.sin, X, all_modes=True).checked)
+
+
+def forward_only(slope):
+    sine = primitive(np.sin)
+    defjvp(sine, lambda g, _, x: g * slope(x))
+    return sine
+
+
+def test_all_modes_judges_forward_mode_where_reverse_mode_raises():
+    result = check(forward_only(anp.sin), X, all_modes=True)
+    assert (result.status, result.findings[0].kind) == ("fail", "wrong-tangent")
+    assert "reverse mode raises" in result.findings[0].message
+    assert "VJP of sin" in result.not_checked["reverse"]
+    assert check(forward_only(anp.cos), X, all_modes=True).status == "unsupported"
+    assert check(forward_only(anp.sin), X).status == "unsupported"
+
+
+def test_random_function_without_reverse_mode_is_not_accused():
+    sine, draws = forward_only(anp.cos), np.random.default_rng(0)
+    assert check(lambda x: sine(x) * draws.random(), X, all_modes=True).status == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("push", "complaint"),
+    [
+        (lambda g: anp.stack([g, g]), None),
+        (lambda g: anp.stack([g, g]) + 0j, None),
+        (lambda g: g, "has shape (3,), not (2, 3)"),
+        (lambda g: anp.stack([g, g]) * (1 + 1j), "has type complex128"),
+    ],
+)
+def test_tangent_must_have_the_form_of_its_output(push, complaint):
+    twice = primitive(lambda x: np.stack([x, x]))
+    defvjp(twice, lambda *_: lambda g: g[0] + g[1])
+    defjvp(twice, lambda g, *_: push(g))
+    result = check(twice, X, checks=["forward"])
+    assert [(found.kind, complaint in found.message) for found in result.findings] == [("wrong-tangent", True)] * bool(
+        complaint
+    )
+    assert "forward" in result.checked
 
 
 def test_assert_gradients_raises_with_the_finding():

@@ -13,6 +13,8 @@ import psutil
 import pytest
 from front_doors import command, saved, write_cases
 
+from gradconform.workers import pool
+
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
 PATIENCE = 60  # seconds, for what takes one on an idle machine
@@ -174,3 +176,20 @@ def test_a_worker_killed_from_outside_costs_one_result(hanging_run):
     run.communicate(timeout=PATIENCE)
     assert [result["status"] for result in saved().values()] == ["pass", "error", "pass"]
     eventually(lambda: is_gone(child))
+
+
+@pytest.mark.parametrize(("megabytes", "processes"), [(0, 1), (400, 2)])
+def test_worker_that_has_grown_is_replaced(capfd, monkeypatch, megabytes, processes):
+    monkeypatch.setattr(pool, "MOST_GROWTH", 200 * 2**20)
+    extra = """
+        kept = {}
+
+        def keep(x, megabytes):
+            if megabytes not in kept:
+                kept[megabytes] = np.ones(megabytes * 2**17)
+            (HERE / f"{os.getpid()}.pid").touch()
+            return x
+    """
+    write_cases("model.py", extra, a="keep(x, 0)", b=f"keep(x, {megabytes})", c="keep(x, 0)")
+    assert command(capfd, "run", "model.py", "--jobs", 1).code == 0
+    assert len(list(Path().glob("*.pid"))) == processes

@@ -7,7 +7,7 @@ import autograd
 import autograd.numpy as anp
 import numpy as np
 from autograd.builtins import tuple as traced_tuple
-from autograd.extend import defjvp, defvjp, primitive
+from autograd.extend import defjvp, defjvp_argnums, defvjp, primitive
 from autograd.misc import const_graph
 from autograd.tracer import getval, isbox
 from numpy.typing import NDArray
@@ -19,8 +19,8 @@ from gradconform.core.meter import Meter
 
 
 @primitive
-def _tap(root: Any, x: Array, gradients: list[Array], position: int) -> Array:
-    """`x`, traced from `root`. Its gradient goes to `gradients` as the rules left it.
+def _tap(root: Any, x: Array, derivatives: list[Array], position: int) -> Array:
+    """`x`, traced from `root`. Its tangent comes from `derivatives`, or its gradient goes there as the rules left it.
 
     Tracing a tuple of inputs instead would add each gradient to zeros, which hides a wrong shape or type.
     """
@@ -36,7 +36,24 @@ def _record(ans: Array, root: Any, x: Array, gradients: list[Array], position: i
 
 
 defvjp(_tap, _record, lambda *_: lambda gradient: gradient)
-defjvp(_tap, None, lambda tangent, *_: tangent)
+defjvp(_tap, lambda _, ans, root, x, tangents, position: tangents[position], lambda tangent, *_: tangent)
+
+
+@primitive
+def _drain(root: Any, y: Array, duals: list[tuple[Array, Array]]) -> float:
+    """Appends `y` and its tangent in the trace of `root`, as the rules left it. A traced tuple would hide its shape."""
+    return 0.0
+
+
+def _collect(positions: tuple[int, ...], tangents: Arrays, ans: float, args: Arrays, _: Any) -> float:
+    if positions[0] == 0:  # otherwise this is an outer trace
+        _, y, duals = args
+        duals.append((y, tangents[1] if len(positions) > 1 else np.zeros_like(getval(y))))
+    return 0.0
+
+
+defvjp(_drain, None, None)
+defjvp_argnums(_drain, _collect)
 
 
 class Autograd(Backend):
@@ -78,10 +95,15 @@ class Autograd(Backend):
         return tuple(ys), pullback
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        ys, pushed = autograd.make_jvp(lambda arrays: traced_tuple(fn(*arrays)))(traced_tuple(xs))(
-            traced_tuple(tangents)
-        )
-        return tuple(ys), tuple(pushed)
+        duals: list[tuple[Array, Array]] = []
+
+        def traced(root: Any) -> Any:
+            for y in fn(*(_tap(root, x, list(tangents), i) for i, x in enumerate(xs))):
+                _drain(root, y, duals)
+            return root
+
+        autograd.make_jvp(traced)(0.0)(1.0)
+        return tuple(y for y, _ in duals), tuple(tangent for _, tangent in duals)
 
     def is_gap(self, error: Exception) -> bool:
         return isinstance(error, NotImplementedError) and bool(

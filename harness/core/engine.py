@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gradconform.core.backend import Backend
 from gradconform.core.case import Case
-from gradconform.core.checks import cost, first_pass, host_read, memory, outside
+from gradconform.core.checks import cost, first_pass, forward, host_read, memory, outside
 from gradconform.core.errors import Unsupported, UsageError, summarise
 from gradconform.core.location import locate
 from gradconform.core.results import Finding, Result
@@ -50,12 +50,16 @@ def run(case: Case, backend: Backend, seed: int = 0) -> Result:
 def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> Result:
     if not case.allows(backend.name):
         return Result(status="unsupported", reason=f"The case is written for {', '.join(case.backends or ())}.")
+    trial = None
     try:
         trial = Trial(case, backend, seed, cleanup)
         findings = list(first_pass.check(trial))
     except UsageError:
         raise
     except Exception as error:
+        if trial and (findings := forward.check_alone(trial)):
+            located, not_checked = tuple(locate(trial, findings)), {"reverse": summarise(error)}
+            return Result(status="fail", findings=located, checked=("forward",), not_checked=not_checked)
         if isinstance(error, Unsupported) or backend.is_gap(error):
             return Result(status="unsupported", reason=summarise(error))
         return Result(status="error", reason=summarise(error), traceback=_users_traceback(error))

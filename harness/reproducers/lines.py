@@ -103,6 +103,8 @@ def find_line(case: Case, finding: Finding, backend: Backend) -> Witness | None:
         outputs = _outputs(define(f"{start.code()}\nvalue = along(0.0)", backend.name)["value"], backend)
         if finding.kind == "wrong-gradient" and finding.observed is None and finding.argument:
             return _wrong_form(start, finding.argument, outputs)
+        if finding.kind == "wrong-tangent" and finding.observed is None and finding.output:
+            return _wrong_tangent_form(start, finding.output)
         if finding.kind == "wrong-value":
             line = _wrong_value(start, finding, outputs)
         elif finding.expected_by == "reference":
@@ -122,10 +124,21 @@ def _wrong_form(start: _Line, argument: str, outputs: dict[str, Any]) -> Witness
     loss = f"def loss({argument}):\n    out = fn({', '.join(program.arguments)})\n    return {_weighted(outputs)}"
     gradient = f"gradient = {DERIVATIVES[framework]['reverse'].format('loss')}({argument})"
     code = "\n\n\n".join([program.code(framework), _data(program.arguments), loss, gradient])
-    forms = [f'f"{{{name}.dtype}} {{tuple({name}.shape)}}"' for name in ("gradient", argument)]
+    return _compare_forms(framework, code, "gradient", argument)
+
+
+def _wrong_tangent_form(start: _Line, output: str) -> Witness | None:
+    """A tangent whose shape or type is not its output's."""
+    line = replace(start, moves=_joint_move(start.program), readout=output.replace("output", "out"))
+    code = f"{line.code()}\n\n\nvalue, tangent = along(0.0), {line.derivative()}"
+    return _compare_forms(start.framework, code, "tangent", "value")
+
+
+def _compare_forms(framework: str, code: str, derivative: str, original: str) -> Witness | None:
+    forms = [f'f"{{{name}.dtype}} {{tuple({name}.shape)}}"' for name in (derivative, original)]
     names = define(code, framework)
     observed, right = (eval(form, names) for form in forms)
-    subject = f"the type and shape of the gradient, against those of {argument}"
+    subject = f"the type and shape of the {derivative}, against those of `{original}`"
     return Witness(framework, subject, code, forms[0], forms[1], observed, right) if observed != right else None
 
 

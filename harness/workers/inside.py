@@ -39,6 +39,7 @@ class _State:
 
     stacks: int = -1  # the descriptor that the stack goes to after a crash or a time-out
     folder: str = ""
+    first_peak: int = 0  # of memory, in bytes, when the first result was ready
     own_modules: set[str] = field(default_factory=set)
     cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
 
@@ -133,6 +134,13 @@ def check(task: Task, settings: Settings) -> Result:
         theirs = [frame for frame in report.stack if not frame.filename.startswith(HARNESS_FOLDER)]
         report.stack[:] = theirs or report.stack
         return task.error(settings, reason, traceback="".join(report.format()))
+    finally:
+        _state.first_peak = _state.first_peak or _peak_memory()
+
+
+def memory_growth() -> int:
+    """By how many bytes this process's peak memory has grown since its first result."""
+    return _peak_memory() - _state.first_peak
 
 
 def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list[str]]:
@@ -145,6 +153,14 @@ def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list
 def _load(origin: Origin) -> None:
     cases = load_suite(origin.suite) if origin.suite else next(iter(cases_by_file([origin.path]).values()))
     _state.cases[origin] = {case.id: case for case in cases}
+
+
+def _peak_memory() -> int:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _seed_globals(seed: int) -> None:

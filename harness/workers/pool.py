@@ -27,6 +27,7 @@ from gradconform.workers.process import Died, Stopped, Worker
 
 IMPORT_SECONDS = 60.0  # what importing cases or a framework may take, on top of the time limit
 MAX_SEARCHES = 5  # for the case that spoilt another; each search starts several processes
+MOST_GROWTH = 2**31  # bytes that a worker may gain after its first result, before a new one takes its place
 # Unless the user has set them. One thread each stops workers from fighting over the cores, and keeps the order of
 # floating-point sums the same for any number of workers. jax would otherwise claim most of a GPU in each.
 WORKER_ENVIRONMENT = {
@@ -119,6 +120,7 @@ class Pool:
             with suppress(Stopped):
                 for task in batch:
                     deliver(self._confirmed(worker, task, judge))
+                _retire_if_bloated(worker)
         except BaseException:
             self.stop()
             raise
@@ -194,6 +196,13 @@ class Pool:
             return worker.call(*arguments)
         except Died as death:
             raise UsageError(f"{task} cannot be loaded: {death}\n{death.stack or worker.printed()}") from death
+
+
+def _retire_if_bloated(worker: Worker) -> None:
+    """jax keeps all that it has compiled, which over thousands of cases is gigabytes."""
+    with suppress(Died):
+        if worker.history and worker.call(IMPORT_SECONDS, inside.memory_growth) > MOST_GROWTH:
+            worker.end()
 
 
 def _batches(tasks: Sequence[Task], jobs: int) -> list[list[Task]]:

@@ -354,3 +354,42 @@ def tie_that_only_float32_sees(k):
 @problem(INNOCENT)
 def cancellation_in_float32(k):
     return lambda x: k.xp.sqrt(k.xp.mean(x * x) - k.xp.mean(x) ** 2), ((300 + normal(4)).astype(np.float32),)
+
+
+@problem(CLEAN)
+def curved_on_a_tiny_scale(k):
+    return lambda x: k.xp.tanh(1e14 * x) + 1e-14 / x + k.xp.log(x * x), (1e-14 * normal(4),)
+
+
+@problem(CLEAN)
+def tiny_inputs_beside_a_kink(k):
+    return lambda x: k.xp.abs(x) + k.xp.sin(x), (1e-12 * normal(4),)
+
+
+@problem(CLEAN)
+def constant_by_cancellation_on_a_tiny_scale(k):
+    def fn(x):
+        weight = k.xp.exp(k.xp.tanh(x / 1e-9))
+        return 1e6 * k.xp.sin(weight / k.xp.sum(weight))
+
+    return fn, (np.array([7e-10]),)
+
+
+@problem(CLEAN)
+def offset_whose_roundings_line_up(k):
+    return lambda x: 1e-9 * ((k.xp.cumulative_sum(x) / 2 + 1e3) - 999), (np.random.default_rng(948).standard_normal(3),)
+
+
+@problem(CLEAN)
+def logistic_loss_of_confident_logits(k):
+    loss = k.elementwise(lambda x: k.xp.log1p(k.xp.exp(-x)), lambda x: 1 / (1 + k.xp.exp(-x)) - 1)
+    return loss, (np.array([24.5, 36.5, 45.8, 55.8]),)
+
+
+@problem(CLEAN, only=("torch", "jax"))
+def saturated_softmax_with_large_logits(k):
+    def softmin(x):
+        weights = k.xp.exp(k.stop(k.xp.min(x, axis=0)) - x)
+        return weights / k.xp.sum(weights, axis=0)
+
+    return softmin, (np.array([[8.0, -14.0, -28.0], [-29.0, 19.0, 25.0]]),)

@@ -449,3 +449,35 @@ def tangent_used_as_scratch(k):
         return tangent * 1
 
     return k.rule(k.xp.sin, lambda g, x: [g * k.xp.cos(x)], push), (normal(4),)
+
+
+@problem("wrong-second-order")
+def curvature_lost_at_tiny_inputs(k):
+    def slope(x):
+        return k.xp.cos(x) + 0.05 * (x - k.stop(x))
+
+    return k.elementwise(k.xp.sin, slope), (1e-14 * normal(4),)
+
+
+@problem("zeroed-gradient")
+def stopped_bump_on_a_tiny_scale(k):
+    def fn(x):
+        y = k.stop(x) / 1e-9
+        return k.xp.exp(-((y / (1 + y * y)) ** 2) / 8)
+
+    return fn, (np.array([1.3e-10]),)
+
+
+@problem("zeroed-gradient")
+def stopped_wave_in_micrometres(k):
+    return lambda x: 100 + k.xp.sin(k.stop(x) / 1e-6), (1e-6 * normal(4),)
+
+
+@problem("zeroed-gradient")
+def stopped_far_out_in_a_tail(k):
+    return lambda x: k.xp.log1p(k.xp.exp(-k.stop(x))), (np.array([36.5, 45.8]),)
+
+
+@problem("wrong-gradient")
+def doubled_far_out_in_a_tail(k):
+    return k.elementwise(lambda x: k.xp.exp(-x), lambda x: -2 * k.xp.exp(-x)), (np.array([36.5, 45.8]),)

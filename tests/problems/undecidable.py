@@ -128,3 +128,8 @@ def private_coin_that_starts_with_a_run(k):
 def random_gradient_estimator(k):
     rng = np.random.default_rng(3)
     return k.rule(k.xp.sin, lambda g, x: [g * k.xp.cos(x) * k.array(2 * rng.random(4))]), (normal(4),)
+
+
+@problem(UNDECIDABLE)
+def stopped_ripple_that_looks_like_a_solver(k):
+    return lambda x: 100 + k.xp.sin(1e6 * k.stop(x)), (normal(4),)

@@ -14,7 +14,7 @@ from gradconform.core.errors import Unsupported
 from gradconform.core.function import Function
 from gradconform.core.oracle.cell import Cell
 from gradconform.core.oracle.inquiry import Inquiry
-from gradconform.core.oracle.line import Site
+from gradconform.core.oracle.line import Site, scatter
 from gradconform.core.oracle.survey import Survey, balanced_direction, relative_direction
 from gradconform.core.oracle.verdict import Forward, Reverse
 from gradconform.core.results import Finding
@@ -25,7 +25,7 @@ MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # each differentiation magnifies the error of a solver or of a float32 constant
 SPLITS = 4
 VALUE_ULPS = 64
-TINY = 1e-8  # an entry this small beside its neighbours needs a larger move than its own size to show anything
+TINY = 1e-8  # an entry this small beside its neighbours or 1 needs a larger move than its own size to show anything
 ADVICE = (
     "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
 )
@@ -63,9 +63,12 @@ def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
     ).quickened()
     if not np.isfinite(outer.value).any():
         raise ValueError(f"the first derivative in {inner} mode is not finite")
+    directions = [relative_direction(outer)]
     if (outer.sizes < TINY * outer.typical).any():
-        return Survey.light(outer, relative_direction(outer), balanced_direction(outer))
-    return Survey.light(outer, relative_direction(outer))
+        directions.append(balanced_direction(outer))
+    if (tiny := (outer.sizes > 0) & (outer.typical < TINY)).any():
+        directions.append(tiny * scatter(outer.rng, len(point)))
+    return Survey.light(outer, *directions)
 
 
 def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, inner: Mode) -> Finding | None:
@@ -90,4 +93,6 @@ def _is_negligible(trial: Trial, cell: Cell, inner: Mode) -> bool:
     value = np.abs(np.nan_to_num(site.value * trial.cotangent)).max()
     value /= site.typical.max() if inner == "reverse" else 1.0
     allowed = site.tolerance.rounding * first + VALUE_ULPS * site.tolerance.epsilon * value
-    return bool(cell.error * cell.comparison.reach <= allowed * np.abs(cell.row).max())
+    # A constant has no scale but its input's own.
+    reach = cell.own_size if trial.survey.estimate.still.all() else cell.comparison.reach
+    return bool(cell.error * reach <= allowed * np.abs(cell.row).max())

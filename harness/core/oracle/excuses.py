@@ -23,11 +23,15 @@ DECISIVE_AGAINST_ZERO = 0.25  # no rounding makes a slope exactly zero, so less 
 NEGLIGIBLE = 0.01  # the share of a discrepancy that an effect must reach to explain it
 FAINTEST_TIE = 1e-6  # among n equal numbers, one moves the median by about 1/n
 STRETCH = 4  # in its own sizes: a move that outruns every other entry of a random direction
+TAIL = 8.0  # no exponential is saturated unless some input is this large
+NEARER = 32.0  # dividing by this brings a logit from where exp(-x) is below rounding to about 1
 NUDGES = 4
+RESIDUE_ULPS = 64  # of the value, over a move of the input by its own size
 SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in the backend could cause
 NOISY_ULPS = 1e6  # values this rough are not just rounded
 WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
 SAMPLES = 41
+ZOOM, ZOOMS = 8, 11  # a jump is followed down to a ten-billionth of the spacing of the samples
 FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
 SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
 JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
@@ -58,6 +62,27 @@ def lost_tail(cell: Cell) -> Excuse | None:
         tolerance.epsilon**0.4 * cell.estimate.spread, tolerance.rounding / cell.comparison.reach
     )
     return Excuse(STAIRS, confirms=True) if cell.estimate.flat and cell.observed != 0 and negligible else None
+
+
+def saturated(cell: Cell) -> Excuse | None:
+    """A rule such as sigmoid(x) - 1 is right to the rounding of 1, and far out in a tail that is all of its slope.
+
+    So it must be right nearer in, and its error here no more than the rounding of its slope there.
+    """
+    site, rounding = cell.site, cell.site.tolerance.rounding
+    unit = np.abs(cell.direction).max() * np.abs(cell.row).max()
+    if not (cell.error <= rounding * unit and np.abs(site.point[np.isfinite(site.point)]).max() >= TAIL):
+        return None
+    point = site.point / NEARER
+    nearer, direction = replace(site, point=point, value=site.truth.value_or_nan(point)), cell.direction / NEARER
+    if not np.array_equal(np.isfinite(nearer.value), np.isfinite(site.value)):
+        return None
+    estimate = glance([Line(nearer, cell.row[None], direction)]).at((0, 0))
+    if not estimate.bound < site.tolerance.sharp * abs(estimate.slope):
+        return None
+    slope = cell.mode.at(nearer).slopes(cell.row[None], direction[None])[0].item()
+    is_right = abs(slope - estimate.slope) <= estimate.bound + rounding * abs(slope)
+    return Excuse(STAIRS, confirms=True) if is_right and cell.error <= rounding * NEARER * abs(slope) else None
 
 
 def singular_elsewhere(cell: Cell) -> Excuse | None:
@@ -119,13 +144,15 @@ def erratic_backend(cell: Cell) -> Excuse | None:
     """The backend's own slope changes by as much as the discrepancy when the input's last digits do."""
     site, comparison, epsilon = cell.site, cell.comparison, cell.site.tolerance.epsilon
     error = cell.error * comparison.reach
-    small = cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
+    # A constant has no scale of its own but its input's, and its slope is what is left of terms that cancel.
+    is_residue = cell.estimate.still and cell.error <= RESIDUE_ULPS * epsilon * comparison.magnitude / cell.own_size
+    small = is_residue or cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
     noise = cell.estimate.bound * cell.estimate.step
     noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + cell.estimate.variation)
     noisy = noisy and not cell.estimate.flat
     if not (small or noisy):
         return None
-    slopes = []
+    slopes = [cell.observed] if is_residue else []  # a residue is often exactly 0 at every other point tried
     for _ in range(NUDGES):
         nudged = replace(site, point=site.point * (1 + epsilon**0.8 * scatter(site.rng, len(site.point))))
         slopes.append(cell.mode.at(nudged).slopes(cell.row[None], cell.direction[None])[0].item())
@@ -133,7 +160,8 @@ def erratic_backend(cell: Cell) -> Excuse | None:
         return Excuse(ERRATIC) if noisy else None
     if 10 * np.ptp(slopes) < cell.error:
         return None
-    return Excuse(ERRATIC, confirms=cell.error <= max(site.tolerance.widest * comparison.yardstick, epsilon**0.75))
+    negligible = max(site.tolerance.widest * comparison.yardstick, epsilon**0.75)
+    return Excuse(ERRATIC, confirms=is_residue or cell.error <= negligible)
 
 
 def staircase(cell: Cell) -> Excuse | None:
@@ -142,20 +170,40 @@ def staircase(cell: Cell) -> Excuse | None:
     nodes = np.linspace(-1, 1, SAMPLES)
     own = cell.own_size
     widths = np.array([WIDTHS[0] * line.reach, *WIDTHS * own]) if line.reach > 8 * own else WIDTHS * own
-    for width in widths[(widths > cell.estimate.step) | (widths >= WIDTHS[1] * own)]:
+    # Where only steps larger than the entry saw anything, all that is narrower is rounding.
+    least = WIDTHS[1] * (own if cell.estimate.step <= own else line.reach)
+    for width in widths[(widths > cell.estimate.step) | (widths >= least)]:
         values = np.array([line(width * node)[0] for node in nodes])
         if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
             continue
+        if width > own and cell.observed == 0 and abs(cell.estimate.slope) * width > LONE_JUMP_GAIN * leeway:
+            continue  # from this far away, a function that varies on the entry's own scale only looks like jumps
         fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
         bound = leeway / width + abs(fits[0] - fits[1])
         if abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN):
             yardstick = max(abs(fits[1]), cell.comparison.yardstick)
             tolerance = cell.site.tolerance
             negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * cell.estimate.spread)
-            excuse = Excuse(STAIRS, confirms=bound <= negligible)
+            # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
+            may_ripple = cell.observed == 0 and not cell.estimate.flat and leeway > FAINT_JUMPS * line.magnitude[0]
+            confirms = bound <= negligible and (not may_ripple or _has_jump(line, width * nodes, values))
+            excuse = Excuse(STAIRS, confirms=confirms)
             if excuse.confirms:
                 break
     return excuse
+
+
+def _has_jump(line: Line, places: Vector, values: Vector) -> bool:
+    """Whether the rise that stands out most keeps its height as its interval shrinks."""
+    heights = []
+    for _ in range(ZOOMS):
+        rises = np.diff(values)
+        excess = np.abs(rises - np.median(rises))
+        i = int(np.argmax(excess))
+        heights.append(excess[i])
+        places = np.linspace(places[i], places[i + 1], ZOOM + 1)
+        values = np.array([line(place)[0] for place in places])
+    return bool(heights[-1] >= NEGLIGIBLE * heights[0])
 
 
 def _leeway(values: Vector, magnitude: float) -> float:
@@ -177,4 +225,4 @@ def _leeway(values: Vector, magnitude: float) -> float:
     return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0
 
 
-EXCUSES = (lost_tail, weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first
+EXCUSES = (lost_tail, saturated, weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first

@@ -56,7 +56,7 @@ class Inquiry:
                 continue
             if remainder.verdict is Verdict.SUSPECT:
                 waiting.extendleft((again, needed) for again in self._hear(remainder, needed))
-            elif remainder.verdict is Verdict.UNCLEAR and needed:
+            elif remainder.verdict is Verdict.UNCLEAR and needed and not self._agrees_on_other_steps(remainder):
                 waiting.extend((part, True) for part in self._split(remainder))
         return self.outcome
 
@@ -99,6 +99,14 @@ class Inquiry:
             return []
         self._splits -= 1
         return cell.remeasure(cell.row[None], cell.direction - narrowed.direction)
+
+    def _agrees_on_other_steps(self, cell: Cell) -> bool:
+        """A few rounded values can line up by chance, and so overrule every coarser window of one ladder."""
+        if not (cell.is_single and self._hearings and not self.outcome.doubts and _why_unclear(cell) == BLUR):
+            return False
+        self._hearings -= 1
+        (again,) = cell.compare(cell.line, Ladder(cell.line, SECOND_OPINION).estimate())
+        return again.verdict <= Verdict.AGREES
 
     def _split(self, cell: Cell) -> list[Cell]:
         jumpy = _jumpy(cell) if len(cell.inputs) > 1 else cell.inputs
