@@ -21,7 +21,7 @@ from gradconform.reproducers import built_in_cases, witness_of
 
 MARKER = "<!-- The rest of this page is written by benchmarks/wrong_derivatives.py. -->"
 # A reason that starts with one of these labels is not counted as a fault.
-SET_APART = {"Documented": "Documented behaviour", "Negligible": "Negligible errors"}
+SET_APART = {"Documented": "Documented behaviour", "Negligible": "Negligible errors", "Range": "Extreme scales"}
 COLUMNS = ("Operator", "Point", "Quantity", "Observed", "Right", "Cause", "Cases")
 QUANTITIES = {"wrong-value": "value", "wrong-tangent": "forward"}
 MOST_ENTRIES = 4  # of a point that is written out

@@ -31,6 +31,7 @@ IMPORTS = {
     "autograd": {"autograd": "import autograd"},
     "anp": {"autograd": "import autograd.numpy as anp"},
     "F": {"torch": "import torch.nn.functional as F"},
+    "D": {"torch": "import torch.distributions as D"},
     "special": {**_from_scipy("special"), "torch": "from torch import special"},
     "linalg": _from_scipy("linalg"),
     "signal": _from_scipy("signal"),
@@ -44,7 +45,9 @@ IMPORTS = {
 ARRAY_MAKERS = {"torch": "def array(values):\n    return torch.as_tensor(np.array(values))", "jax": "array = jnp.array"}
 # How a plain call says that a library has no such module, function or keyword.
 LACKING = (ImportError, NameError, AttributeError, TypeError, NotImplementedError)
-MIXED_TYPES = re.compile(r"same dtype|expected scalar type")  # torch's products do not promote real to complex
+MIXED_TYPES = re.compile(
+    r"same dtype|expected scalar type|expected dtype"
+)  # torch's products do not promote real to complex
 
 
 def uses(code: str, name: str) -> bool:

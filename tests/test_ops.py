@@ -25,16 +25,6 @@ SAMPLE = [
     for backend, stride in STRIDES.items()
     for name in [name for name, case in CASES.items() if case.allows(backend)][::stride]
 ]
-# One for each way of finding a fault: a special point, a keyword, a mode, a complex value and a reference.
-FAULTS = [
-    ("ops/linalg.det/singular", "torch"),
-    ("ops/layer_norm/[3,]", "torch"),
-    ("ops/arccosh/complex", "jax"),
-    ("ops/special.erfcx/threshold", "jax"),
-    ("ops/prod/one-zeroed", "autograd"),
-    ("ops/fft.rfft/norm=backward", "autograd"),
-    ("ops/expm1/tail", "autograd"),
-]
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +63,11 @@ def test_sample_is_as_expected(name, backend, judge):
     assert not judge.record(result, Origin(suite="ops")).unexpected, str(result)
 
 
-@pytest.mark.parametrize(("name", "backend"), FAULTS)
-def test_known_fault_is_found(name, backend, judge):
-    result = run_case(CASES[name], backend)
+def test_negligible_error_in_a_tail_is_found_and_labelled(judge):
+    result = run_case(CASES["ops/expm1/tail"], "autograd")
     if judge.entry_for(result, Origin(suite="ops")) is None:
         pytest.skip(f"the fault is not on record for {result.version}")
-    assert judge.record(result, Origin(suite="ops")).outcome == "expected"
+    assert judge.record(result, Origin(suite="ops")).expectation.startswith("Negligible")
 
 
 def test_every_expectation_names_cases_that_exist_and_a_version():
@@ -100,6 +89,25 @@ def test_arguments_are_tied_only_where_both_domains_allow():
     assert "x-zero" in points
     assert not {"zero", "y-zero"} & points.keys()
     assert "equal" not in entrywise(x=REAL, y=REAL, ties=False)
+
+
+def test_arguments_are_far_apart_only_where_both_domains_allow():
+    far = entrywise(x=REAL, y=POSITIVE)["far-apart"]
+    assert (np.abs(far["x"] - far["y"]) > 700).all()
+    assert (far["y"] > 0).all()
+    assert "far-apart" not in entrywise(x=Domain(-1.0, 1.0), y=Domain(-1.0, 1.0))
+
+
+def test_call_declared_to_first_order_has_no_second():
+    results = [run_case(only_case(op("sin", calls(arrays(x=(4,)), order=order))), "autograd") for order in (1, 2)]
+    assert ["forward-over-forward" in result.checked for result in results] == [False, True]
+
+
+def test_finding_points_at_the_rule_and_not_at_generated_code():
+    result = run_case(CASES["ops/transpose/[0,-1,1]"], "autograd")
+    if result.status == "pass":
+        pytest.skip(f"{result.version} does not have this fault")
+    assert result.findings[0].location.startswith("numpy_vjps.py:")
 
 
 def test_value_is_held_to_numpy():

@@ -13,12 +13,14 @@ from gradconform.cases.ops import (
     reductions,
     shapes,
     special_functions,
+    statistics,
 )
 from gradconform.core.case import Case
 
 CHAPTERS = (
     elementwise,
     special_functions,
+    statistics,
     distributions,
     reductions,
     shapes,

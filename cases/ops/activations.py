@@ -1,15 +1,13 @@
 """Activation functions, from `torch.nn.functional` and `jax.nn`."""
 
-import numpy as np
-
-from gradconform.cases.ops.domains import NONZERO, POSITIVE, REAL, Domain, entrywise, tail
+from gradconform.cases.ops.domains import NONZERO, POSITIVE, REAL, Domain, entrywise, only, tail
 from gradconform.cases.ops.operator import JAX, TORCH, Calls, Operator, calls, layer, native, op
 from gradconform.cases.ops.points import CUBE, VECTOR, WIDE, arrays
 from gradconform.cases.ops.reductions import LOGITS
 
 ORDINARY = arrays(x=VECTOR)
 AND_ZERO = arrays("zero", "spread", x=VECTOR)
-FAR_APART = {"far-apart": {"x": np.array([750.5, -750.5, 400.5, -400.5])}}  # where exp(x) or its square overflows
+COMPLEX = calls(only(entrywise(x=REAL, complex_too=True), "complex"), on=TORCH)
 SOFTPLUS = "log1p(exp(x))"
 GELU_TANH = "x * (1 + tanh(sqrt(2 / pi) * (x + mpf('0.044715') * x**3))) / 2"
 SOFTMAX = (
@@ -21,9 +19,7 @@ SOFTMAX = (
 
 def activation(name: str, domain: Domain, exact: str | None, *more: Calls, jax: str = "") -> Operator:
     """An entrywise function of torch's, and of jax's too if its name there is given."""
-    return layer(
-        name, calls(entrywise(x=domain) | FAR_APART, exact=exact), *more, **({"jax": f"jax.nn.{jax}"} if jax else {})
-    )
+    return layer(name, calls(entrywise(x=domain), exact=exact), *more, **({"jax": f"jax.nn.{jax}"} if jax else {}))
 
 
 def of_jax(name: str, domain: Domain, exact: str | None) -> Operator:
@@ -45,10 +41,10 @@ OPERATORS = (
     ),
     activation("celu", REAL, "x if x > 0 else expm1(x)", calls(AND_ZERO, "x, 2.5", "x, -0.5"), jax="celu"),
     activation("selu", NONZERO, None, jax="selu"),
-    activation("silu", REAL, "x * sigmoid(x)", jax="silu"),
+    activation("silu", REAL, "x * sigmoid(x)", COMPLEX, jax="silu"),
     activation("mish", REAL, f"x * tanh({SOFTPLUS})", jax="mish"),
     activation("logsigmoid", REAL, "-log1p(exp(-x))", calls(tail(40.0), exact="-log1p(exp(-x))"), jax="log_sigmoid"),
-    activation("softsign", REAL, "x / (1 + abs(x))", jax="soft_sign"),
+    activation("softsign", REAL, "x / (1 + abs(x))", COMPLEX, jax="soft_sign"),
     activation(
         "hardtanh",
         Domain(without=(-1.0, 1.0)),
@@ -65,7 +61,7 @@ OPERATORS = (
         calls(AND_ZERO, "x, beta=2.5", "x, -1.5", "x, 2, 1", on=TORCH),
         jax="softplus",
     ),
-    activation("tanhshrink", Domain(-800.0, 800.0), "x - tanh(x)"),
+    activation("tanhshrink", Domain(-800.0, 800.0), "x - tanh(x)", COMPLEX),
     activation("softshrink", Domain(without=(-0.5, 0.5)), None, calls(AND_ZERO, "x, 0.0")),
     activation("hardshrink", Domain(without=(-0.5, 0.5)), None, calls(AND_ZERO, "x, 0.0")),
     activation("rrelu", NONZERO, None, calls(ORDINARY, "x, 0.25, 0.25, training=True")),
@@ -89,4 +85,6 @@ OPERATORS = (
     native(
         "standardize", calls(arrays("zero", "one", "spread", x=VECTOR), "x", "x, where=MASK"), jax="jax.nn.standardize"
     ),
+    of_jax("sparse_sigmoid", Domain(without=(-1.0, 1.0)), "min(max(x + 1, 0), 2) / 2"),
+    native("logmeanexp", calls(arrays(*LOGITS, x=VECTOR), "x", "x, where=MASK", order=1), jax="jax.nn.logmeanexp"),
 )

@@ -20,7 +20,9 @@ VALUES = {
     "one": (1.0, -1.0),
     "round": (2.0, 0.5, 3.0, -2.0, -0.5, 0.25),
     "near-zero": (RESIDUE, -RESIDUE, 2.5 * RESIDUE, -2.5 * RESIDUE),
+    "tiny": (1e-14, -1e-14, 1e-12, -1e-12),  # past a guard for 0 that is a few rounding errors wide
     "small": (1e-3, -1e-5, 1e-7, -1e-9, 1e-5, 1e-9),
+    "far-apart": (750.5, -750.5, 400.5, -400.5),  # where exp(x) or its square overflows
     **_ONE_SIDED,
     **{f"{name}-negative": tuple(-value for value in values) for name, values in _ONE_SIDED.items()},
 }
@@ -30,7 +32,10 @@ COMPLEX_VALUES = {
     "complex": (0.6 + 0.3j, -0.4 + 0.7j, -0.7 - 0.2j, 0.3 - 0.8j),
     "complex-outer": (1.7 + 0.9j, -2.3 + 1.2j, -1.4 - 2.1j, 2.6 - 0.6j),
 }
-KEY_POINTS = (ORDINARY, "zero", "one", "equal", "x-zero", "m-zero", "p-zero", "x-whole", "large", "large-negative")
+KEY_POINTS = (
+    *(ORDINARY, "zero", "one", "equal", "large", "large-negative", "far-apart", "equal-far"),
+    *("x-zero", "x-whole", "a-zero", "a-whole", "m-zero", "m-whole", "p-zero"),
+)
 ORDINARY_WIDTH = 4.0  # ordinary values are drawn from a stretch of the domain no longer than this
 
 
@@ -84,33 +89,55 @@ def entrywise(*, complex_too: bool = False, ties: bool = True, **domains: Domain
         for label, values in (PARTIAL_VALUES if several else VALUES).items():
             if (inside := domain.select(values)) is not None:
                 points[f"{name}-{label}" if several else label] = base | {name: inside}
+    if several:
+        points |= _apart(base, domains)
     if several and ties:
         points |= _tied(base, domains)
     if complex_too:
         for label, entries in COMPLEX_VALUES.items():
             points[label] = {name: np.roll(entries, i) * (1 + i / 4) for i, name in enumerate(domains)}
-        if not several and 0.0 in next(iter(domains.values())):
+        if several:
+            points |= {f"{name}-complex": base | {name: points["complex"][name]} for name in domains}
+        elif 0.0 in next(iter(domains.values())):
             points["complex-zero"] = dict.fromkeys(domains, np.zeros(VECTOR, complex))
     return points
 
 
 def key_points(**domains: Domain) -> Points:
     """Fewer points, for an operator that is slow or is made of others that meet every point themselves."""
-    return {
-        name: point for name, point in entrywise(ties=True, complex_too=False, **domains).items() if name in KEY_POINTS
-    }
+    return only(entrywise(ties=True, complex_too=False, **domains), *KEY_POINTS)
+
+
+def _apart(base: Point, domains: dict[str, Domain]) -> Points:
+    """The first two arguments hundreds apart, each way round."""
+    first, second = list(domains)[:2]
+    pairs = [pair for far in VALUES["far-apart"][:2] for pair in ((far, 0.7), (0.7, far))]
+    inside = np.array([(x, y) for x, y in pairs if x in domains[first] and y in domains[second]])
+    if not len(inside):
+        return {}
+    return {"far-apart": base | {first: np.resize(inside[:, 0], VECTOR), second: np.resize(inside[:, 1], VECTOR)}}
 
 
 def _tied(base: Point, domains: dict[str, Domain]) -> Points:
     """The first two arguments equal, opposite or both zero."""
     first, second = list(domains)[:2]
-    candidates = {"equal": ((2.0, 0.7, 1.0, -1.3, 9.5), 1), "opposite": ((0.7, -1.3), -1), "zero": ((0.0,), 1)}
+    candidates = {
+        "equal": ((2.0, 0.7, 1.0, -1.3, 9.5), 1),
+        "equal-far": (VALUES["far-apart"], 1),
+        "opposite": ((0.7, -1.3), -1),
+        "zero": ((0.0,), 1),
+    }
     points = {}
     for label, (values, sign) in candidates.items():
         inside = domains[first].select(tuple(value for value in values if sign * value in domains[second]))
         if inside is not None:
             points[label] = base | {first: inside, second: sign * inside}
     return points
+
+
+def only(points: Points, *names: str) -> Points:
+    """Those of the points that have these names."""
+    return {name: points[name] for name in names if name in points}
 
 
 def broadcasts(**domains: Domain) -> Points:

@@ -13,13 +13,19 @@ from gradconform.cases.ops.domains import (
     Domain,
     broadcasts,
     entrywise,
+    only,
     tail,
 )
-from gradconform.cases.ops.operator import EAGER, JAX, NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, op
+from gradconform.cases.ops.operator import EAGER, JAX, NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, native, op
 from gradconform.cases.ops.points import VECTOR, arrays, positive
 
 NOT_WHOLE = Domain(-40.0, 40.0, without=(0.0,), period=1.0)
 ANYWHERE = entrywise(x=MODERATE)
+# For an operator that keeps its form at any scale, while a rule that squares an argument does not.
+MINUTE_PAIR = calls(only(arrays("minute", x=VECTOR, y=VECTOR), "minute"), order=1)
+VAST = tail(1e200)
+COMPLEX_ALPHA = calls(only(arrays("complex", x=VECTOR, y=VECTOR), "complex"), "x, y, alpha=1 + 2j", on=TORCH)
+COMPLEX_VALUE = calls(only(arrays("complex", x=VECTOR, y=VECTOR, z=()), "complex"), "x, y, z, value=1 + 2j")
 
 
 def analytic(name: str, domain: Domain, exact: str, *more: Calls, **where: Any) -> Operator:
@@ -60,8 +66,8 @@ OPERATORS = (
     analytic("sinh", EXPONENT, "sinh(x)"),
     analytic("cosh", EXPONENT, "cosh(x)"),
     analytic("tanh", REAL, "tanh(x)", calls(tail(25.0), exact="tanh(x)")),
-    analytic("arcsinh", REAL, "asinh(x)"),
-    analytic("arccosh", Domain(1.0), "acosh(x)"),
+    analytic("arcsinh", REAL, "asinh(x)", calls(VAST, exact="asinh(x)")),
+    analytic("arccosh", Domain(1.0), "acosh(x)", calls(VAST, exact="acosh(x)")),
     analytic("arctanh", SIGNED_UNIT, "atanh(x)"),
     analytic("sinc", MODERATE, "sincpi(x)"),
     analytic("abs", NONZERO, "abs(x)"),
@@ -78,19 +84,34 @@ OPERATORS = (
         "angle",
         calls(entrywise(x=POSITIVE, complex_too=True)),
         calls(arrays("complex", x=VECTOR), "x + 1j, deg=True", on=NUMPY_LIKE),
+        calls(MINUTE_PAIR.points, "x + 1j * y", order=1),
     ),
     op("nan_to_num", calls(arrays("zero", x=VECTOR), "x", "x + GAP", "x + GAP, nan=2.0")),
     op("modf", calls(entrywise(x=NOT_WHOLE)), on=JAX),
-    op("frexp", calls(arrays("spread", x=VECTOR), "f(x)[0]")),
+    op("frexp", calls(arrays("spread", "far-apart", x=VECTOR), "f(x)[0]")),
     op(
         "ldexp",
         calls(ANYWHERE, "x, array(3)", exact="8 * x"),
         calls(arrays("zero", x=VECTOR), "x, array(-2)", "x, array(0)", "x, array(70)"),
     ),
-    binary("add", MODERATE, MODERATE, "x + y", calls(arrays(x=VECTOR, y=VECTOR), "x, y, alpha=2.5", on=TORCH)),
-    binary("subtract", MODERATE, MODERATE, "x - y", calls(arrays("first-complex", x=VECTOR, y=VECTOR), "y, x")),
+    binary(
+        "add",
+        MODERATE,
+        MODERATE,
+        "x + y",
+        calls(arrays(x=VECTOR, y=VECTOR), "x, y, alpha=2.5", on=TORCH),
+        COMPLEX_ALPHA,
+    ),
+    binary(
+        "subtract",
+        MODERATE,
+        MODERATE,
+        "x - y",
+        calls(arrays("first-complex", x=VECTOR, y=VECTOR), "y, x"),
+        COMPLEX_ALPHA,
+    ),
     binary("multiply", REAL, REAL, "x * y", calls(arrays("first-complex", x=VECTOR, y=()), "x, y"), complex_too=True),
-    binary("divide", REAL, NONZERO, "x / y", complex_too=True),
+    binary("divide", REAL, NONZERO, "x / y", MINUTE_PAIR, complex_too=True),
     binary(
         "power",
         MODERATE_POSITIVE,
@@ -100,6 +121,8 @@ OPERATORS = (
         calls(arrays("zero", "one", x=VECTOR), "x, array(0.0)", "x, array(1.0)", "x, array(2.0)"),
         calls(arrays(x=positive(VECTOR) + 1), "array(0.0), x", "array(1.0), x"),
         calls(arrays("zero", "complex", x=VECTOR), "2.0, x", "x, 3"),
+        calls(arrays("complex", x=positive(VECTOR)), "x, 1 + 2j", "1 + 2j, x", "-2.0, x + 1j", on=EAGER),
+        calls(arrays("zero", x=VECTOR), "x, array([0, 1, 2, 3])"),
         torch="xp.pow",
         complex_too=True,
     ),
@@ -108,13 +131,23 @@ OPERATORS = (
     binary("minimum", REAL, REAL, "min(x, y)", ties=False),
     binary("fmax", REAL, REAL, "max(x, y)", calls(arrays(x=VECTOR, y=VECTOR), "x + GAP, y", "x, y + GAP"), ties=False),
     binary("fmin", REAL, REAL, "min(x, y)", calls(arrays(x=VECTOR, y=VECTOR), "x + GAP, y", "x, y + GAP"), ties=False),
-    binary("hypot", REAL, NONZERO, "hypot(x, y)", calls(arrays("others-zero", y=VECTOR, x=VECTOR), "f(y, x)")),
-    binary("arctan2", NONZERO, REAL, "atan2(x, y)", calls(arrays("zero", x=VECTOR), "x, array(2.0)")),
+    binary(
+        "hypot", REAL, NONZERO, "hypot(x, y)", calls(arrays("others-zero", y=VECTOR, x=VECTOR), "f(y, x)"), MINUTE_PAIR
+    ),
+    binary("arctan2", NONZERO, REAL, "atan2(x, y)", calls(arrays("zero", x=VECTOR), "x, array(2.0)"), MINUTE_PAIR),
     binary("copysign", NONZERO, NONZERO, "abs(x) * sign(y)"),
     binary("logaddexp", REAL, REAL, "log(exp(x) + exp(y))", calls(arrays(x=VECTOR, y=VECTOR), "x + BARRED, y")),
     binary("logaddexp2", REAL, REAL, "log(2**x + 2**y, 2)", calls(arrays("far-apart", x=VECTOR, y=VECTOR), "y, x")),
     op("remainder", calls(arrays("spread", x=VECTOR, y=VECTOR)), calls(broadcasts(x=REAL, y=NONZERO), on=EAGER)),
     op("fmod", calls(arrays("zero", "spread", x=VECTOR, y=VECTOR))),
+    op("divmod", calls(arrays(x=VECTOR, y=VECTOR), order=1), on=JAX),
+    op(
+        "astype",
+        calls(arrays(x=VECTOR), "f(x, int) * 1.0", "x, complex"),
+        path="(lambda a, kind: a.astype(kind))",
+        on=NUMPY_LIKE,
+    ),
+    native("clamp", calls(arrays(x=VECTOR, y=VECTOR), "y, x, y + 1", "y + 1, x, y", "y, x, y"), jax="jax.lax.clamp"),
     op("heaviside", calls(arrays(x=VECTOR, y=VECTOR)), calls(arrays(y=VECTOR), "COUNTS, y"), on=JAX),
     op(
         "clip",
@@ -132,8 +165,12 @@ OPERATORS = (
     in_torch("rsqrt", calls(entrywise(x=POSITIVE, complex_too=True), exact="1 / sqrt(x)")),
     in_torch("frac", calls(entrywise(x=NOT_WHOLE))),
     in_torch("lerp", calls(entrywise(x=REAL, y=REAL, w=REAL, complex_too=True), exact="x + w * (y - x)")),
-    in_torch("polar", calls(entrywise(x=POSITIVE, y=MODERATE))),
+    in_torch(
+        "polar",
+        calls(entrywise(x=POSITIVE, y=MODERATE)),
+        calls(only(arrays("one-zeroed", x=positive(VECTOR), y=VECTOR), "one-zeroed")),
+    ),
     in_torch("complex", calls(broadcasts(x=REAL, y=REAL))),
-    in_torch("addcmul", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5")),
-    in_torch("addcdiv", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5")),
+    in_torch("addcmul", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5"), COMPLEX_VALUE),
+    in_torch("addcdiv", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5"), COMPLEX_VALUE),
 )

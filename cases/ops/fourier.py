@@ -27,6 +27,7 @@ def transform_of_axes(name: str, *special: str) -> Operator:
         calls(arrays(x=PLANE), *(f"x, norm='{norm}'" for norm in NORMS), on=EAGER),
         calls(arrays(*special, x=PLANE), "x, None, (1, 0)", "x, (2, 6), (0, 1)", "x, None, (0,)", on=EAGER),
         calls(arrays(*special, x=PLANE), "x, s=(6, 2), axes=(0, 1)", "x, axes=(-1, -2)", "x, axes=(0, 0)", on=AUTOGRAD),
+        calls(arrays(x=PLANE), "x, (-1, 4), (0, 1)", "x, (2, 4), (0, 0)", on=AUTOGRAD),
     )
 
 

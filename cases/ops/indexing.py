@@ -1,5 +1,6 @@
 """Reading and writing by index, where repeated and negative indices are the hard part."""
 
+from gradconform.cases.ops.domains import only
 from gradconform.cases.ops.operator import JAX, NUMPY_LIKE, calls, in_torch, native, op
 from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, positive
 
@@ -9,7 +10,17 @@ TARGET_AND_SOURCE = arrays(x=SQUARE, y=SQUARE)
 ZEROED_SOURCE = arrays("one-zeroed", "two-zeroed", "zero", "others-zero", y=(3,), x=(3,))
 UPDATE = arrays(y=(3,), x=(3,))
 REDUCTIONS = ("mean", "amax", "amin")
-INDICES = ("-1, ::2", "REPEATS", "[0, 0, 1]", "REPEATS, BACKWARDS", "..., None, BACKWARDS", "SQUARE_MASK", "1:, ORDER")
+INDICES = (
+    "-1, ::2",
+    "REPEATS",
+    "[0, 0, 1]",
+    "REPEATS, BACKWARDS",
+    "..., None, BACKWARDS",
+    "SQUARE_MASK",
+    "1:, ORDER",
+    "[True, False, True]",
+    "[True, True, True]",
+)
 
 OPERATORS = (
     op("getitem", calls(ON_SQUARE, *(f"x, np.s_[{index}]" for index in INDICES)), path="(lambda a, index: a[index])"),
@@ -47,6 +58,7 @@ OPERATORS = (
         calls(UPDATE, "f(x).at[BACKWARDS].min(y)", "f(x).at[REPEATS + 1].add(y, mode='clip')"),
         calls(UPDATE, "f(x).at[REPEATS + 1].set(y, mode='drop')", "f(x).at[REPEATS + 1].get()"),
         calls(UPDATE, "f(x).at[REPEATS + 1].get(mode='fill', fill_value=2.5)"),
+        calls(UPDATE, "f(x).at[REPEATS + 1].max(y + 2, mode='clip')", order=1),
         calls(ZEROED_SOURCE, "f(x).at[ORDER].multiply(y, unique_indices=True)"),
         jax="jnp.asarray",
     ),
@@ -85,7 +97,11 @@ OPERATORS = (
             "x, 'prod', lengths=array([3, 1]), initial=2.5",
         ),
     ),
-    in_torch("index_add", calls(TARGET_AND_SOURCE, "x, -1, REPEATS, y, alpha=2.5")),
+    in_torch(
+        "index_add",
+        calls(TARGET_AND_SOURCE, "x, -1, REPEATS, y, alpha=2.5"),
+        calls(only(arrays("complex", x=SQUARE, y=SQUARE), "complex"), "x, 0, REPEATS, y, alpha=1 + 2j"),
+    ),
     in_torch("index_copy", calls(TARGET_AND_SOURCE, "x, -1, ORDER, y")),
     in_torch("index_fill", calls(arrays(x=SQUARE, y=()), "x, -1, REPEATS, y", "x, 0, array([-1, 2]), y")),
     in_torch(

@@ -61,6 +61,7 @@ OPERATORS = (
         "batch_norm",
         calls(arrays(*FLAT, x=TALL), "x, None, None, training=True"),
         calls(arrays(x=SQUARE, w=(3,), b=(3,)), "x, None, None, w, b, True", "x, SIGNS, WEIGHTS, w, b"),
+        calls(arrays(m=(3,)), "PLACES.double(), m, WEIGHTS"),
     ),
     layer("local_response_norm", calls(arrays(*FLAT, x=CHANNELS), "x, 2, alpha=0.5")),
     layer(
@@ -82,7 +83,7 @@ OPERATORS = (
     ),
     layer("pairwise_distance", calls(arrays("one-zeroed", x=WIDE, y=WIDE), "x, y", "x, y, 3, keepdim=True")),
     *(layer(f"conv{axes}d", convolving(axes, "x, w, padding='same'")) for axes in IMAGES),
-    *(layer(f"conv_transpose{axes}d", convolving(axes, "x, w, stride=2, output_padding=1")) for axes in (1, 2)),
+    *(layer(f"conv_transpose{axes}d", convolving(axes, "x, w, stride=2, output_padding=1")) for axes in IMAGES),
     native(
         "conv_general_dilated",
         calls(arrays(x=(1, 2, 3), w=CUBE), "x, w, (2,), 'SAME'", "x, w, (1,), [(2, -1)], (2,), (2,)"),
@@ -107,7 +108,10 @@ OPERATORS = (
         layer(f"max_pool{axes}d", group)
         for axes, group in pooling("x, 2, 1", "x, 2, 2, 1, ceil_mode=True", "x, 2, 1, 1, 2")
     ),
-    *(layer(f"lp_pool{axes}d", group) for axes, group in pooling("x, 2, 2, 1", "x, 4, 2, ceil_mode=True")),
+    *(
+        layer(f"lp_pool{axes}d", group)
+        for axes, group in pooling("x, 2, 2, 1", "x, 4, 2, ceil_mode=True", "x, 1, 2, 1")
+    ),
     *(layer(f"adaptive_avg_pool{axes}d", group) for axes, group in pooling("x, 1", "x, 2", "x, 4")),
     *(layer(f"adaptive_max_pool{axes}d", group) for axes, group in pooling("x, 2", "x, 4")),
     *(layer(f"max_unpool{axes}d", unpooling(axes)) for axes in IMAGES),
@@ -144,10 +148,16 @@ OPERATORS = (
         ),
     ),
     layer("affine_grid", calls(arrays("identity", x=(1, 2, 3)), "x, (1, 1, 2, 2), False", "x, (1, 1, 2, 3), True")),
+    *(
+        layer(f"fractional_max_pool{axes}d", calls(arrays(x=(1, 1, *[4] * axes)), f"x, 2, 2, _random_samples={draws}"))
+        for axes, draws in ((2, "WEIGHTS[None, None, :2] / 4"), (3, "WEIGHTS[None, None] / 4"))
+    ),
+    layer("conv_tbc", calls(arrays(x=(3, 1, 2), w=CUBE, b=(2,)), "x, w, b", "x, w, b, 1")),
+    layer("channel_shuffle", calls(arrays(x=(1, 4, 2)), "x, 2")),
     layer("unfold", calls(IMAGES[2], "x, 2", "x, 2, 2, 1, 2")),
     layer("fold", calls(arrays(x=(1, 4, 4)), "x, 3, 2")),
     layer("pixel_shuffle", calls(arrays(x=(1, 4, 1, 2)), "x, 2")),
-    layer("embedding", calls(arrays(w=TALL), "BAGS, w", "BAGS, w, padding_idx=0")),
+    layer("embedding", calls(arrays(w=TALL), "BAGS, w", "BAGS, w, padding_idx=0", "BAGS, w, scale_grad_by_freq=True")),
     layer(
         "embedding_bag",
         calls(
@@ -164,6 +174,7 @@ OPERATORS = (
         "scaled_dot_product_attention",
         calls(ATTENTION, "q, k, v", "q, k, v, is_causal=True, scale=0.5", "q, k, v, SQUARE_MASK"),
         calls(arrays(q=(1, 1, 3, 2), m=SQUARE), "q, q, q, m"),
+        calls(ATTENTION, "q, k, v, SQUARE_MASK & (ORDER[:, None] > 0)"),
     ),
     in_torch("gru_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="h", gates=3))),
     in_torch("lstm_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="(h, h)", gates=4))),

@@ -3,12 +3,13 @@
 A factor that is fixed only up to sign, phase or order is checked through something that does not depend on those.
 """
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, op
+from gradconform.cases.ops.domains import only
+from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
 from gradconform.cases.ops.points import CUBE, SQUARE, TALL, VECTOR, WIDE, Points, Shape, arrays, dominant
 
 DEFINITE = ("identity", "diagonal", "repeated")
 REGULAR = (*DEFINITE, "triangular", "pivoted")
-ANY_MATRIX = (*REGULAR, "singular", "rank-one", "zero")
+ANY_MATRIX = (*REGULAR, "singular", "first-column-zeroed", "rank-one", "zero")
 DISTINCT = ("diagonal",)  # no two eigenvalues or singular values tie
 VECTOR_ORDERS = ("1", "3", "0.5", "-1", "np.inf", "-np.inf")
 MATRIX_ORDERS = ("'fro'", "'nuc'", "2", "-2", "1", "np.inf")
@@ -38,7 +39,7 @@ OPERATORS = (
         calls(matrices(*ANY_MATRIX, "complex")),
         stacked(),
         calls(arrays("singular", "zero", "identity", a=dominant((2, 2)))),
-        calls(arrays("singular", "rank-one", "identity", a=dominant((4, 4)))),
+        calls(arrays("singular", "first-column-zeroed", "rank-one", "identity", a=dominant((4, 4)))),
     ),
     op("linalg.slogdet", calls(matrices(*REGULAR, "complex")), stacked()),
     in_torch("logdet", calls(matrices(*DEFINITE, "complex"))),
@@ -48,6 +49,8 @@ OPERATORS = (
         calls(matrices(*REGULAR)),
         *oblong(),
         calls(matrices("identity"), "hermitian(a), hermitian=True", on=EAGER),
+        calls(matrices(), "a, rtol=0.5", order=1),  # cuts off the least singular value
+        calls(arrays(x=(3,), y=(2,)), "xp.outer(x, y), rtol=1e-6", order=1),  # the rank stays 1
     ),
     op(
         "linalg.solve",
@@ -61,6 +64,8 @@ OPERATORS = (
         calls(arrays("identity", a=TALL, b=(3,)), "f(a, b)[0]"),
         calls(arrays("complex", a=WIDE, b=(2, 2)), "f(a, b)[0]", on=EAGER),
         calls(arrays(a=TALL, b=TALL), "f(a, b, driver='gelsd')[:2]", on=TORCH),
+        calls(matrices(b=SQUARE), "f(a, b, rcond=0.5, driver='gelsd')[0]", on=TORCH),
+        calls(matrices(b=SQUARE), "f(a, b, rcond=0.5)[0]", on=JAX, order=1),
     ),
     op("linalg.tensorinv", calls(arrays(a=dominant((4, 4))), "a.reshape(4, 2, 2), ind=1"), on=EAGER),
     op("linalg.tensorsolve", calls(arrays(a=dominant((4, 4)), b=VECTOR), "a.reshape(4, 2, 2), b"), on=EAGER),
@@ -86,6 +91,7 @@ OPERATORS = (
         calls(matrices("complex"), "spectral(*f(hermitian(a)))"),
         calls(matrices("complex"), "f(a, UPLO='U')[0]", "f(a, 'L')[0]", on=AUTOGRAD),
         stacked("f(hermitian(a), UPLO='U')[0]"),
+        calls(matrices("diagonal"), "f(hermitian(a))[1][0, 1] ** 2", on=EAGER),
     ),
     op(
         "linalg.eigvalsh",
@@ -97,6 +103,7 @@ OPERATORS = (
         "linalg.eig",
         calls(matrices(*DISTINCT, "triangular", "complex"), "spectral(*f(a))", "xp.abs(f(a + 0.1)[1]).sum()", on=EAGER),
         calls(matrices(), "symmetric_sum(f(a)[0]) + 0j", on=AUTOGRAD),
+        calls(matrices("complex"), "xp.abs(f(a)[1]) ** 2", on=EAGER),
     ),
     op("linalg.eigvals", calls(matrices(*DISTINCT, "triangular"), "symmetric_sum(f(a)) + 0j")),
     op(
@@ -120,6 +127,7 @@ OPERATORS = (
         calls(arrays("one-zeroed", x=VECTOR), "x, 2", "x, 4"),
         calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS), on=EAGER),
         calls(arrays("complex", x=VECTOR), "x, 3", "x, 1", "x, 0", on=EAGER),
+        calls(arrays("one-zeroed", x=VECTOR), "x, 1.5", order=1),
         calls(arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0", on=EAGER),
         calls(arrays("complex", x=SQUARE), *(f"x, {order}" for order in MATRIX_ORDERS), on=EAGER),
         calls(arrays("identity", x=SQUARE), "x, ord='nuc'"),
@@ -147,17 +155,22 @@ OPERATORS = (
     op(
         "linalg.expm",
         calls(arrays("zero", "identity", "singular", "triangular", a=SQUARE)),
-        calls(arrays("complex", a=CUBE), on=TORCH),
+        calls(arrays("complex", a=CUBE), "a", "1e20 * f(a)", on=TORCH),
         path="linalg.expm",
         torch="xp.linalg.matrix_exp",
         on=TORCH + JAX,
     ),
-    op("linalg.sqrtm", calls(matrices(*DEFINITE, "triangular", "complex")), path="linalg.sqrtm", on=AUTOGRAD),
+    op(
+        "linalg.sqrtm", calls(matrices(*DEFINITE, "triangular", "complex")), stacked(), path="linalg.sqrtm", on=AUTOGRAD
+    ),
     op("linalg.polar", calls(matrices(*DEFINITE), "a, method='svd'"), path="linalg.polar", on=JAX),
     op(
         "linalg.lu",
         calls(matrices("identity", "pivoted"), "f(a)[1:]"),
         *oblong("f(a)[1:]"),
+        calls(
+            only(arrays("singular", a=dominant((2, 2))), "singular"), "f(a)[1:]", order=1
+        ),  # only the last pivot is 0
         path="linalg.lu",
         torch="xp.linalg.lu",
         on=TORCH + JAX,
@@ -196,14 +209,41 @@ OPERATORS = (
     op(
         "linalg.solve_sylvester",
         calls(matrices("identity", "complex", q=SQUARE), "a, a @ a, q"),
+        calls(matrices("last-complex", q=SQUARE), "a, a.T, q"),
         path="linalg.solve_sylvester",
         on=AUTOGRAD,
     ),
     op(
         "linalg.solve_banded",
         calls(matrices(b=(3,)), "(1, 1), a, b", "(2, 0), a, b"),
+        calls(matrices("complex", b=TALL), "(1, 1), a, b"),
         path="linalg.solve_banded",
         on=AUTOGRAD,
+    ),
+    op(
+        "linalg.eigh_tridiagonal",
+        calls(arrays(d=(3,), e=(2,)), "d, e, eigvals_only=True", order=1),
+        path="linalg.eigh_tridiagonal",
+        on=JAX,
+    ),
+    op(
+        "linalg.expm_frechet",
+        calls(arrays("zero", a=(2, 2), e=(2, 2)), "f(a, e)[1]", order=1),
+        path="linalg.expm_frechet",
+        on=JAX,
+    ),
+    native(
+        "tridiagonal_solve",
+        calls(matrices(b=TALL), "a[0] * array([0, 1, 1]), a[1] + 6, a[2] * array([1, 1, 0]), b"),
+        jax="jax.lax.linalg.tridiagonal_solve",
+    ),
+    *(
+        native(
+            f"sparse.linalg.{name}",
+            calls(matrices("others-zero", b=(3,)), "f(hermitian(a), b, tol=1e-14)[0]", order=1),
+            jax=f"jax.scipy.sparse.linalg.{name}",
+        )
+        for name in ("cg", "bicgstab")
     ),
     op("linalg.toeplitz", calls(arrays("complex", x=(3,))), path="linalg.toeplitz", on=JAX),
     in_torch("cholesky_inverse", calls(matrices(*DEFINITE, "complex"), "a.tril()", "a.triu(), upper=True")),
@@ -211,7 +251,9 @@ OPERATORS = (
     in_torch("triangular_solve", calls(COMPLEX_SYSTEM, "f(b, a)[0]", "f(b, a, False, True, True)[0]")),
     in_torch("linalg.householder_product", calls(arrays("one", "zero", "complex", tau=(2,), a=TALL), "a, tau")),
     in_torch(
-        "ormqr", calls(arrays("one", "complex", tau=(2,), a=TALL, b=SQUARE), "a, tau, b", "a, tau, b, False, True")
+        "ormqr",
+        calls(arrays("one", "complex", tau=(2,), a=TALL, b=SQUARE), "a, tau, b", "a, tau, b, False, True"),
+        calls(arrays("one", tau=(2,), a=(2, 2), b=(2, 2)), "a, tau, b"),
     ),
     in_torch("linalg.vander", calls(arrays("one-zeroed", "zero", "complex", x=VECTOR))),
     in_torch("renorm", calls(arrays("one-zeroed", "zero", "complex", x=SQUARE), "x, 2, 0, 1.5", "x, 3, -1, 1.5")),

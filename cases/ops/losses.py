@@ -23,6 +23,8 @@ OPERATORS = (
     layer(
         "binary_cross_entropy",
         reduced(arrays("equal", x=fractions(VECTOR), y=fractions(VECTOR, 9)), "x, y", "x, y, COUNTS", "x, BITS"),
+        calls(arrays(w=positive(VECTOR)), "BITS / 2 + 0.2, BITS, w"),
+        calls(arrays("near-zero", x=fractions(VECTOR)), "x, 1 - BITS", order=1),
     ),
     layer(
         "binary_cross_entropy_with_logits",
@@ -31,13 +33,14 @@ OPERATORS = (
             "x, y",
             "x, y, COUNTS, pos_weight=COUNTS",
         ),
+        calls(arrays(w=positive(VECTOR)), "KNOTS, BITS, w", "KNOTS, BITS, pos_weight=w"),
     ),
     layer(
         "cross_entropy",
         reduced(arrays(*LOGITS, x=SQUARE), *CLASSES, "x, REPEATS, WEIGHTS, ignore_index=0, label_smoothing=0.2"),
         reduced(arrays("others-zero", x=SQUARE, y=fractions(SQUARE)), "x, y, WEIGHTS, label_smoothing=0.2"),
     ),
-    layer("nll_loss", reduced(SCORES, *CLASSES)),
+    layer("nll_loss", reduced(SCORES, *CLASSES), calls(arrays(w=positive((3,))), "PLACES.double(), ORDER, w")),
     layer("kl_div", reduced(arrays("zero", x=VECTOR, y=fractions(VECTOR)), "x, y", "x, y, log_target=True", "x, BITS")),
     layer(
         "poisson_nll_loss",
@@ -47,12 +50,13 @@ OPERATORS = (
             "x, y, False, True",
             "x, COUNTS, full=True",
         ),
+        calls(arrays("one-zeroed", y=positive(VECTOR), x=VECTOR), "x, y, full=True"),
     ),
     layer(
         "gaussian_nll_loss",
         reduced(arrays("zero", x=VECTOR, y=VECTOR, v=positive(VECTOR)), "x, y, v", "x, y, v, True, 1.0"),
     ),
-    layer("soft_margin_loss", reduced(arrays("zero", "spread", x=(3,)), "x, SIGNS")),
+    layer("soft_margin_loss", reduced(arrays("zero", "spread", "far-apart", x=(3,)), "x, SIGNS")),
     layer(
         "multilabel_soft_margin_loss",
         reduced(arrays("zero", "far-apart", x=SQUARE), "x, SQUARE_MASK.double(), WEIGHTS"),

@@ -21,6 +21,8 @@ NUMPY_LIKE = JAX + AUTOGRAD
 # For further shapes of a call that jax is checked on already. It would compile for each, at fifty times the cost.
 EAGER = TORCH + AUTOGRAD
 SCIPY_MODULES = ("special.", "stats.", "signal.", "ndimage.", "Rotation.")
+# jax.numpy puts its functions under `jit` itself. These are not, and take up to seven times as long without it.
+COMPOSED_IN_PYTHON = (*SCIPY_MODULES, "linalg.", "jax.nn.softmax", "jax.nn.log_softmax")
 CHECKS = ("value", "forward", "second-order")  # an operator has no state for the history checks to find
 # These points look for lost digits and overflow. Second differences are slow there, and a nearer point takes them.
 FIRST_ORDER_ONLY = re.compile(r"small|tail|round|complex-outer|\w+-spread|(threshold|huge)(-negative)?")
@@ -36,9 +38,10 @@ class Calls:
     forms: tuple[str, ...]
     on: Frameworks | None
     exact: str | None
+    order: int
 
 
-def calls(points: Points, *forms: str, on: Frameworks | None = None, exact: str | None = None) -> Calls:
+def calls(points: Points, *forms: str, on: Frameworks | None = None, exact: str | None = None, order: int = 2) -> Calls:
     """Declare calls.
 
     Args:
@@ -46,8 +49,9 @@ def calls(points: Points, *forms: str, on: Frameworks | None = None, exact: str 
         *forms: Each is an argument list, or an expression in which `f` is the operator. The default is the plain call.
         on: The frameworks that spell the call this way, if not all do.
         exact: One entry of the result in mpmath's names, for an entrywise operator.
+        order: Of the highest derivative that is checked.
     """
-    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact)
+    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact, order)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,10 @@ class Operator:
 
     def _code(self, form: str, point: Point, library: str) -> str:
         expression = self.expression(form, library)
-        return "\n\n\n".join([*definitions(expression), f"def fn({_plain(point)}):\n    return {expression}"])
+        decorator = "@jax.jit\n" * (library == "jax" and expression.startswith(COMPOSED_IN_PYTHON))
+        return "\n\n\n".join(
+            [*definitions(expression), f"{decorator}def fn({_plain(point)}):\n    return {expression}"]
+        )
 
     def _case(self, variant: str, group: Calls, form: str, label: str) -> Case:
         point, on = group.points[label], group.on or self.on
@@ -95,13 +102,12 @@ class Operator:
             list(point),
             strict=label == "tail",
         )
+        first_order = group.order == 1 or FIRST_ORDER_ONLY.fullmatch(label)
         return Case(
             id=f"ops/{self.name}/{variant}",
             build=Program(code, point),
             backends=on,
-            options=Options(
-                all_modes=True, checks=CHECKS[:-1] if FIRST_ORDER_ONLY.fullmatch(label) else CHECKS, reference=answers
-            ),
+            options=Options(all_modes=True, checks=CHECKS[:-1] if first_order else CHECKS, reference=answers),
             role="conformance",
             summary=self.expression(form, on[0] if on and len(on) == 1 else NUMPY),
         )
@@ -164,4 +170,4 @@ def _slug(form: str, point: Point) -> str:
     """The form without the plain arguments, and without the spaces and parentheses that `-k` would split at."""
     text = re.sub(rf"^{_plain(point)}, |(?<=^f)\({_plain(point)}\)", "", form)
     text = re.sub(r"array\(([^()]*)\)", r"\1", text)
-    return re.sub(r"\b(xp|np|torch|jax|F)\.|['\" ]", "", text).translate(str.maketrans("()/", "[]:"))
+    return re.sub(r"\b(xp|np|torch|jax|F|D)\.|['\" ]", "", text).translate(str.maketrans("()/", "[]:"))

@@ -18,6 +18,7 @@ VECTOR, SQUARE, WIDE, TALL, CUBE, BOX = (4,), (3, 3), (2, 3), (3, 2), (2, 2, 2),
 # Distinct, and none of them a whole number or a half, so that ordinary values meet no tie and no kink.
 MAGNITUDES = np.round(0.211 + 0.013 * np.arange(131), 3)
 RESIDUE = float(np.finfo(float).eps) / 2  # what is left when two numbers near 1 should have cancelled
+MINUTE = 1e-170  # its square underflows
 SPREAD = (1e-3, 1e2)
 
 
@@ -87,6 +88,7 @@ SPECIAL: dict[str, Callable[[Values], Values]] = {
     "triangular": np.triu,
     "pivoted": lambda x: x[..., ::-1, :].copy(),
     "singular": _singular,
+    "first-column-zeroed": lambda x: x * (np.arange(x.shape[-1]) > 0),  # singular, and the first pivot is the zero
     "rank-one": lambda x: _first_row(x) * 2.0 ** np.arange(x.shape[-2])[:, None],
 }
 
@@ -100,6 +102,8 @@ JOINT: dict[str, Callable[[Point], Point]] = {
     "complex": lambda point: _complex(point, point),
     "first-complex": lambda point: _complex(point, list(point)[:1]),
     "equal": lambda point: dict.fromkeys(point, next(iter(point.values()))),
+    "last-complex": lambda point: _complex(point, list(point)[-1:]),
+    "minute": lambda point: {name: MINUTE * values for name, values in point.items()},
     "others-zero": lambda point: point | {name: np.zeros_like(point[name]) for name in list(point)[1:]},
 }
 

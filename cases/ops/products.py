@@ -1,5 +1,6 @@
 """Products of arrays, polynomials, convolutions and rotations."""
 
+from gradconform.cases.ops.domains import only
 from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, Calls, calls, in_torch, op
 from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, WIDE, Points, Shape, arrays
 
@@ -17,6 +18,11 @@ def pair(x: Shape, y: Shape) -> Points:
 def ranks(*shapes: tuple[Shape, Shape]) -> list[Calls]:
     """The plain product of factors with other numbers of axes."""
     return [calls(pair(x, y), on=EAGER) for x, y in shapes]
+
+
+def scaled(x: Shape, y: Shape, z: Shape) -> Calls:
+    """A sum and a product with complex factors, which a rule must conjugate."""
+    return calls(only(arrays("complex", x=x, y=y, z=z), "complex"), "x, y, z, beta=0.5j, alpha=1 + 2j")
 
 
 OPERATORS = (
@@ -66,6 +72,8 @@ OPERATORS = (
             on=EAGER,
         ),
         calls(arrays(x=(1, 2), y=QUAD), "'ij,ij->ij', x, y", "'...j,...j->...', x, y", on=EAGER),
+        calls(arrays(x=(1, 2), y=QUAD), "x, [0, 1], y, [0, 1], [0]", "'ij,ij', x, y", on=EAGER),
+        calls(arrays("first-complex", x=PAIR, y=(1,)), "'i,i', x, y", on=EAGER),
         calls(arrays(x=QUAD, y=CUBE), "'i...,i...->...', x, y", "x, [..., 0], y, [..., 0], [...]", on=EAGER),
     ),
     op(
@@ -79,13 +87,33 @@ OPERATORS = (
     op("linalg.vecdot", calls(arrays("complex", x=QUAD, y=PAIR))),
     op("linalg.multi_dot", calls(arrays(x=PAIR, y=QUAD), "[x, y, y, x]")),
     in_torch(
-        "addmm", calls(arrays("complex", x=PAIR, y=QUAD, z=QUAD), "x, y, z, beta=0.5, alpha=2.5", "x, y, z, beta=0")
+        "addmm",
+        calls(arrays("complex", x=PAIR, y=QUAD, z=QUAD), "x, y, z, beta=0.5, alpha=2.5", "x, y, z, beta=0"),
+        scaled(PAIR, QUAD, QUAD),
     ),
-    in_torch("addmv", calls(arrays("complex", x=(1,), y=QUAD, z=PAIR), "x, y, z, beta=0.5, alpha=2.5")),
-    in_torch("addr", calls(arrays("complex", x=PAIR, y=PAIR, z=PAIR), "x, y, z, beta=0.5, alpha=2.5")),
-    in_torch("addbmm", calls(arrays("complex", x=PAIR, y=CUBE, z=CUBE), "x, y, z, beta=0.5, alpha=2.5")),
-    in_torch("baddbmm", calls(arrays("complex", x=PAIR, y=CUBE, z=CUBE), "x, y, z, beta=0.5, alpha=2.5")),
+    in_torch(
+        "addmv",
+        calls(arrays("complex", x=(1,), y=QUAD, z=PAIR), "x, y, z, beta=0.5, alpha=2.5"),
+        scaled((1,), QUAD, PAIR),
+    ),
+    in_torch(
+        "addr",
+        calls(arrays("complex", x=PAIR, y=PAIR, z=PAIR), "x, y, z, beta=0.5, alpha=2.5"),
+        scaled(PAIR, PAIR, PAIR),
+    ),
+    in_torch(
+        "addbmm",
+        calls(arrays("complex", x=PAIR, y=CUBE, z=CUBE), "x, y, z, beta=0.5, alpha=2.5"),
+        scaled(PAIR, CUBE, CUBE),
+    ),
+    in_torch(
+        "baddbmm",
+        calls(arrays("complex", x=PAIR, y=CUBE, z=CUBE), "x, y, z, beta=0.5, alpha=2.5"),
+        scaled(PAIR, CUBE, CUBE),
+    ),
     op("polyval", calls(arrays("zero", "others-zero", x=VECTOR, p=(3,)), "p, x"), on=NUMPY_LIKE),
+    op("polyfit", calls(arrays("one-zeroed", x=VECTOR, y=VECTOR), "x, y, 1", order=1), on=JAX),
+    op("polydiv", calls(arrays("one-zeroed", x=VECTOR, y=PAIR), "f(x, y)[0]", order=1), on=JAX),
     op("polymul", calls(arrays("one-zeroed", x=(3,), y=(3,))), on=JAX),
     op("polyder", calls(arrays("first-zeroed", x=VECTOR)), on=JAX),
     op("poly", calls(arrays("one-zeroed", "one", x=(3,))), on=JAX),
@@ -94,7 +122,7 @@ OPERATORS = (
     op(
         "signal.convolve",
         calls(arrays(x=SQUARE, y=QUAD), "x, y, mode='full'", "y, x, mode='valid'"),
-        calls(arrays("complex", x=VECTOR, y=PAIR), "x, y, mode='valid'", on=AUTOGRAD),
+        calls(pair(VECTOR, PAIR), "x, y, mode='valid'", on=AUTOGRAD),
         on=NUMPY_LIKE,
     ),
     op("signal.detrend", calls(arrays(x=WIDE)), on=JAX),
@@ -102,6 +130,12 @@ OPERATORS = (
     op("Rotation.from_mrp", calls(ROTATION_VECTORS, "f(x).as_matrix()"), on=JAX),
     op("Rotation.from_euler", calls(ROTATION_VECTORS, "f('xyz', x).as_matrix()"), on=JAX),
     op("Rotation.from_quat", calls(QUATERNIONS, "f(x).as_matrix()"), on=JAX),
+    op(
+        "Rotation.as_euler",
+        calls(ROTATION_VECTORS, "f(xp.append(x / 4, 1.0)).as_euler('xyz')", order=1),
+        path="Rotation.from_quat",
+        on=JAX,
+    ),
     op(
         "Rotation.as_rotvec",
         calls(ROTATION_VECTORS, "f(xp.append(x, 1.0)).as_rotvec()"),

@@ -11,22 +11,67 @@ from gradconform.cases.ops.domains import (
     Domain,
     entrywise,
     key_points,
+    only,
     tail,
 )
 from gradconform.cases.ops.elementwise import real
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, calls, op
-from gradconform.cases.ops.points import VECTOR, arrays, positive
+from gradconform.cases.ops.operator import (
+    AUTOGRAD,
+    EAGER,
+    JAX,
+    NUMPY_LIKE,
+    TORCH,
+    Calls,
+    Frameworks,
+    Operator,
+    calls,
+    native,
+    op,
+)
+from gradconform.cases.ops.points import VECTOR, arrays, fractions, ordinary, positive
 
 # The gamma function has poles at 0, -1, -2 and so on. These are the ones that the general points would meet.
-BETWEEN_POLES = Domain(-6.0, 160.0, without=(0.0, -1.0, -2.0))
+BETWEEN_POLES = Domain(-40.0, 160.0, without=(0.0, -1.0, -2.0, -8.0, -20.0))
 SHAPE = Domain(0.01, 40.0)  # a shape parameter
 BESSEL = Domain(-700.0, 700.0)
-TORCH_BESSELS = {"k0": "modified_bessel_k0", "k1": "modified_bessel_k1", "k0e": "scaled_modified_bessel_k0"}
+LARGE_SHAPE = {"large-shape": {"x": 200.5 + 8 * ordinary(VECTOR)}}  # where gamma(x) overflows
+ORDERS = (  # of a Bessel function: several for one point, a real one that moves, and a whole one at complex points
+    calls(arrays(x=positive((1,))), "ORDER, x"),
+    calls(arrays(v=positive(VECTOR, 9), x=positive(VECTOR))),
+    calls(only(arrays("complex", x=VECTOR), "complex"), "1, x"),
+)
+NEGATIVE_SHAPE = {"negative": {"a": Domain(high=0.0).ordinary(0), "b": positive(VECTOR)}}
+OPPOSITE_SHAPES = {"opposite": {"a": -fractions(VECTOR), "b": fractions(VECTOR)}}  # beta passes smoothly through 0
+NO_WEIGHT = calls(only(entrywise(y=REAL), "ordinary", "zero", "one"), "array(0.0), y")  # 0 * log(y) is 0 for any y
+TORCH_BESSELS = {
+    "k0": "modified_bessel_k0",
+    "k1": "modified_bessel_k1",
+    "k0e": "scaled_modified_bessel_k0",
+    "k1e": "scaled_modified_bessel_k1",
+}
+TORCH_POLYNOMIALS = {
+    "chebyt": "chebyshev_polynomial_t",
+    "chebyu": "chebyshev_polynomial_u",
+    "hermite": "hermite_polynomial_h",
+    "laguerre": "laguerre_polynomial_l",
+    "legendre": "legendre_polynomial_p",
+}
+
+
+def in_the_plane(on: Frameworks) -> Calls:
+    """For a function that only some frameworks extend to complex values."""
+    return calls(only(entrywise(x=REAL, complex_too=True), "complex"), on=on, order=1)
+
+
+def bessel(name: str, domain: Domain, exact: str) -> Operator:
+    """A Bessel function of fixed order, which jax lacks."""
+    return real(f"special.{name}", domain, exact, torch=f"special.bessel_{name}", on=EAGER)
+
 
 OPERATORS = (
-    real("special.erf", REAL, "erf(x)"),
-    real("special.erfc", EXPONENT, "erfc(x)"),
-    real("special.erfcx", Domain(-26.0, 1e4), "exp(x**2) * erfc(x)"),
+    real("special.erf", REAL, "erf(x)", in_the_plane(AUTOGRAD)),
+    real("special.erfc", EXPONENT, "erfc(x)", in_the_plane(AUTOGRAD)),
+    real("special.erfcx", Domain(-26.0, 1e4), "exp(x**2) * erfc(x)", calls(tail(1e8), exact="exp(x**2) * erfc(x)")),
     real("special.erfinv", SIGNED_UNIT, "erfinv(x)"),
     real("special.erfcinv", Domain(0.0, 2.0), "erfinv(1 - x)", on=AUTOGRAD),
     real("special.dawsn", MODERATE, "sqrt(pi) / 2 * exp(-x**2) * erfi(x)", on=JAX),
@@ -41,7 +86,7 @@ OPERATORS = (
         calls(arrays("zero", "one", x=positive(VECTOR)), "x, eps=0.1", "x, eps=0.6", on=TORCH),
     ),
     real("special.entr", POSITIVE, "-x * log(x)", on=TORCH + JAX),
-    real("special.gamma", BETWEEN_POLES, "gamma(x)", on=NUMPY_LIKE),
+    real("special.gamma", BETWEEN_POLES, "gamma(x)", in_the_plane(NUMPY_LIKE), on=NUMPY_LIKE),
     real("special.rgamma", Domain(-6.0, 40.0), "rgamma(x)", on=AUTOGRAD),
     real("special.gammaln", BETWEEN_POLES, "log(abs(gamma(x)))"),
     real("special.digamma", BETWEEN_POLES, "digamma(x)"),
@@ -49,10 +94,19 @@ OPERATORS = (
     real("special.i0e", REAL, "besseli(0, x) * exp(-abs(x))", on=TORCH + JAX),
     real("special.i1", BESSEL, "besseli(1, x)"),
     real("special.i1e", REAL, "besseli(1, x) * exp(-abs(x))", on=TORCH + JAX),
-    real("special.j0", MODERATE, "besselj(0, x)", on=AUTOGRAD),
-    real("special.j1", MODERATE, "besselj(1, x)", on=AUTOGRAD),
-    real("special.y0", MODERATE_POSITIVE, "bessely(0, x)", on=AUTOGRAD),
-    real("special.y1", MODERATE_POSITIVE, "bessely(1, x)", on=AUTOGRAD),
+    bessel("j0", MODERATE, "besselj(0, x)"),
+    bessel("j1", MODERATE, "besselj(1, x)"),
+    bessel("y0", MODERATE_POSITIVE, "bessely(0, x)"),
+    bessel("y1", MODERATE_POSITIVE, "bessely(1, x)"),
+    *(
+        op(
+            f"special.eval_{name}",
+            calls(arrays(x=VECTOR), "3, x"),
+            torch=f"(lambda n, x: special.{path}(x, n))",
+            on=TORCH,
+        )
+        for name, path in TORCH_POLYNOMIALS.items()
+    ),
     op("special.spence", calls(key_points(x=POSITIVE), exact="polylog(2, 1 - x)"), on=JAX),
     *(
         op(f"special.{name}", calls(arrays(x=positive(VECTOR))), torch=f"special.{path}", on=TORCH)
@@ -61,14 +115,15 @@ OPERATORS = (
     op("special.i0", calls(entrywise(x=BESSEL), exact="besseli(0, x)")),
     op("special.sici", calls(key_points(x=MODERATE), "f(x)[0]", exact="si(x)"), on=JAX),
     op("special.fresnel", calls(key_points(x=MODERATE)), on=JAX),
-    op("special.jn", calls(entrywise(x=MODERATE), "0, x", "1, x", "2, x"), on=AUTOGRAD),
-    op("special.yn", calls(entrywise(x=MODERATE_POSITIVE), "2, x"), on=AUTOGRAD),
-    op("special.iv", calls(entrywise(x=MODERATE), "0, x", "2, x"), on=AUTOGRAD),
-    op("special.ive", calls(entrywise(x=MODERATE), "1, x", "2, x"), on=AUTOGRAD),
+    op("special.jn", calls(entrywise(x=MODERATE), "0, x", "1, x", "2, x"), *ORDERS, on=AUTOGRAD),
+    op("special.yn", calls(entrywise(x=MODERATE_POSITIVE), "2, x"), ORDERS[0], on=AUTOGRAD),
+    op("special.iv", calls(entrywise(x=MODERATE), "0, x", "2, x"), *ORDERS, on=AUTOGRAD),
+    op("special.ive", calls(entrywise(x=MODERATE), "1, x", "2, x"), *ORDERS, on=AUTOGRAD),
     op(
         "special.polygamma",
         calls(key_points(x=MODERATE_POSITIVE), "1, x", exact="psi(1, x)"),
         calls(arrays("one", x=VECTOR), "0, x", "2, x", on=EAGER),
+        calls(only(entrywise(x=BETWEEN_POLES), "large-negative"), "1, x", exact="psi(1, x)"),
     ),
     op("special.multigammaln", calls(key_points(x=Domain(1.0, 200.0)), "x, 3")),
     op(
@@ -77,21 +132,67 @@ OPERATORS = (
         calls(arrays(x=positive(VECTOR) + 1), "x, 1.5"),
         on=TORCH + JAX,
     ),
-    op("special.beta", calls(key_points(a=SHAPE, b=SHAPE), exact="beta(a, b)"), on=NUMPY_LIKE),
-    op("special.betaln", calls(entrywise(a=SHAPE, b=SHAPE), exact="log(beta(a, b))"), on=NUMPY_LIKE),
-    op("special.betainc", calls(key_points(x=UNIT), "2.0, 3.5, x", "1.0, 1.0, x"), on=NUMPY_LIKE),
-    op("special.gammainc", calls(key_points(x=MODERATE_POSITIVE), "array(2.5), x", "array(1.0), x")),
+    op(
+        "special.beta",
+        calls(key_points(a=SHAPE, b=SHAPE), exact="beta(a, b)"),
+        calls(NEGATIVE_SHAPE | OPPOSITE_SHAPES, order=1),
+        on=NUMPY_LIKE,
+    ),
+    op(
+        "special.betaln",
+        calls(entrywise(a=SHAPE, b=SHAPE), exact="log(beta(a, b))"),
+        calls(NEGATIVE_SHAPE, order=1),
+        on=NUMPY_LIKE,
+    ),
+    op(
+        "special.betainc",
+        calls(key_points(x=UNIT), "2.0, 3.5, x", "1.0, 1.0, x"),
+        calls({"central": {"x": 0.5 + ordinary(VECTOR) / 100}}, "600.0, 600.0, x", order=1),
+        on=NUMPY_LIKE,
+    ),
+    op(
+        "special.gammainc",
+        calls(key_points(x=MODERATE_POSITIVE), "array(2.5), x", "array(1.0), x"),
+        calls(LARGE_SHAPE, "array(200.0), x", order=1),
+    ),
     op(
         "special.gammaincc",
         calls(key_points(x=MODERATE_POSITIVE), "array(2.5), x"),
         calls(arrays(a=positive(VECTOR), x=positive(VECTOR, 9)), on=JAX),
+        calls(LARGE_SHAPE, "array(200.0), x", order=1),
     ),
-    op("special.poch", calls(key_points(x=SHAPE, m=Domain(-0.01, 10.0)), exact="rf(x, m)"), on=JAX),
-    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), on=TORCH + JAX),
-    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), on=TORCH + JAX),
+    op(
+        "special.poch",
+        calls(key_points(x=SHAPE, m=Domain(-0.01, 10.0)), exact="rf(x, m)"),
+        calls(key_points(x=Domain(-4.0, 4.0)) | LARGE_SHAPE, "x, 3.0", exact="rf(x, 3)", order=1),
+        on=JAX,
+    ),
+    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), NO_WEIGHT, on=TORCH + JAX),
+    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), NO_WEIGHT, on=TORCH + JAX),
     op("special.rel_entr", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y)"), on=JAX),
     op("special.kl_div", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y) - x + y"), on=JAX),
     op("special.boxcox", calls(key_points(x=MODERATE_POSITIVE, p=Domain(-4.0, 4.0))), on=JAX),
     op("special.boxcox1p", calls(key_points(x=Domain(-1.0, 40.0), p=Domain(-4.0, 4.0))), on=JAX),
     op("special.hyp1f1", calls(key_points(a=Domain(-4.0, 4.0), b=Domain(0.5, 5.0), x=Domain(-4.0, 9.0))), on=JAX),
+    op(
+        "special.hyp2f1",
+        calls(key_points(a=Domain(-3.0, 3.0), x=Domain(-0.8, 0.8), c=Domain(0.5, 5.0)), "a, 1.5, c, x", order=1),
+        on=JAX,
+    ),
+    op("special.exp1", calls(key_points(x=MODERATE_POSITIVE), exact="e1(x)", order=1), on=JAX),
+    op("special.expi", calls(key_points(x=Domain(-40.0, 40.0, without=(0.0,))), exact="ei(x)", order=1), on=JAX),
+    op("special.expn", calls(key_points(x=MODERATE_POSITIVE), "2, x", exact="expint(2, x)", order=1), on=JAX),
+    op("special.owens_t", calls(key_points(x=Domain(-4.0, 4.0), a=Domain(-4.0, 4.0)), order=1), on=JAX),
+    op("special.wofz", calls(key_points(x=Domain(-5.0, 5.0)), order=1), in_the_plane(JAX), on=JAX),
+    op("special.loggamma", calls(key_points(x=MODERATE_POSITIVE), order=1), in_the_plane(JAX), on=JAX),
+    op(
+        "special.sph_harm_y",
+        calls(arrays("zero", x=positive((1,)), y=(1,)), "array([2]), array([0]), x, y, n_max=2", order=1),
+        on=JAX,
+    ),
+    native(
+        "special.bessel_jn",
+        calls(entrywise(x=MODERATE), "x, v=2", order=1),
+        jax="special.bessel_jn",
+    ),
 )

@@ -7,6 +7,8 @@ CONSTANTS = {
     "CUBE_MASK": "[[[True, False], [True, True]], [[False, True], [True, False]]]",
     "SQUARE_MASK": "[[True, False, True], [True, True, False], [False, True, True]]",
     "GAP": "[0.0, np.nan, 0.0, 0.0]",
+    "GAP_ROW": "[[0.0, np.nan, 0.0], [np.nan, np.nan, np.nan]]",
+    "BARRED_START": "[-np.inf, -np.inf, 0.0, 0.0]",
     "BARRED": "[0.0, -np.inf, 0.0, 0.0]",
     "ORDER": "[2, 0, 1]",
     "REPEATS": "[2, 0, 2]",

@@ -101,8 +101,8 @@ class Inquiry:
         return cell.remeasure(cell.row[None], cell.direction - narrowed.direction)
 
     def _agrees_on_other_steps(self, cell: Cell) -> bool:
-        """A few rounded values can line up by chance, and so overrule every coarser window of one ladder."""
-        if not (cell.is_single and self._hearings and not self.outcome.doubts and _why_unclear(cell) == BLUR):
+        """One ladder can be unlucky: rounded values line up by chance, or its steps suit another output."""
+        if not (cell.is_single and self._hearings and not self.outcome.doubts):
             return False
         self._hearings -= 1
         (again,) = cell.compare(cell.line, Ladder(cell.line, SECOND_OPINION).estimate())
