@@ -103,11 +103,11 @@ def test_call_declared_to_first_order_has_no_second():
     assert ["forward-over-forward" in result.checked for result in results] == [False, True]
 
 
-def test_finding_points_at_the_rule_and_not_at_generated_code():
+def test_finding_names_the_operation_and_no_line_of_generated_code():
     result = run_case(CASES["ops/transpose/[0,-1,1]"], "autograd")
     if result.status == "pass":
         pytest.skip(f"{result.version} does not have this fault")
-    assert result.findings[0].location.startswith("numpy_vjps.py:")
+    assert (result.findings[0].operation, result.findings[0].location) == ("transpose", None)
 
 
 def test_value_is_held_to_numpy():

@@ -39,6 +39,7 @@ def answers(name, backend, folder):
         ("ops/expm1/tail", "autograd", 0.0, np.exp(-40)),
         ("wild/torch-binomial-even-odds", "torch", 0.0, -1.25),
         ("wild/jax-ldexp-at-zero", "jax", 1.0, 8.0),
+        ("ops/diff/1,-1,2.5", "autograd", -1.5, 1.0),
     ],
 )
 def test_script_prints_both_numbers(name, backend, observed, right, tmp_path):
@@ -48,6 +49,16 @@ def test_script_prints_both_numbers(name, backend, observed, right, tmp_path):
 
 def test_wrong_shape_is_printed(tmp_path):
     assert answers("wild/autograd-norm-keepdims-shape", "autograd", tmp_path) == ["float64 (2, 2, 2)", "float64 (2, 2)"]
+
+
+def test_wrong_shape_of_a_tangent_is_printed(tmp_path):
+    assert answers("ops/sort/shape=3x3", "autograd", tmp_path) == ["float64 (3, 3, 3)", "float64 (3, 3)"]
+
+
+def test_slope_beside_a_pole_is_shown_on_its_own_scale(tmp_path):
+    observed, right = map(float, answers("ops/binary_cross_entropy/1-BITS,shape=4,near-zero", "torch", tmp_path))
+    assert abs(observed) < 1e-3
+    assert right == pytest.approx(-0.25)
 
 
 def test_history_is_replayed(tmp_path):

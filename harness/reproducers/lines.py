@@ -24,14 +24,19 @@ DERIVATIVES = {
     "jax": {"reverse": "jax.grad({})", "forward": "jax.jacfwd({})"},
     "autograd": {"reverse": "autograd.grad({})", "forward": "autograd.deriv({})"},
 }
-# torch.func takes other branches than `backward` does in some rules, so plain reverse mode is taken without it.
+# torch.func takes other branches than `backward` and dual tensors do in some rules, so it is used only where needed.
 TORCH_EAGER = {
     ("reverse",): "torch.autograd.functional.jacobian(along, array(0.0))",
+    ("forward",): "dual_slope(along)",
     ("reverse", "reverse"): "torch.autograd.functional.hessian(along, array(0.0))",
     ("forward", "reverse"): "forward_over_reverse(along)",
 }
 HELPERS = {
     "forward": "def forward(f):\n    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]",
+    "dual_slope": """def dual_slope(f):
+    dual = torch.autograd.forward_ad
+    with dual.dual_level():
+        return dual.unpack_dual(f(dual.make_dual(array(0.0), array(1.0)))).tangent or 0.0""",
     "forward_over_reverse": """def forward_over_reverse(f):
     dual = torch.autograd.forward_ad
     with dual.dual_level():
@@ -210,6 +215,10 @@ def _search(start: _Line, finding: Finding, outputs: dict[str, Any]) -> _Line | 
     moves = sorted(_single_moves(start.program), key=lambda move: not is_named(move))
     named = sum(map(is_named, moves))
     moves.insert(named, _joint_move(start.program))
+    # Beside a pole, only a move on the entry's own scale stays in the domain.
+    moves += [
+        {name: unit * np.abs(start.program.arguments[name]) for name, unit in one.items()} for one in moves[:named]
+    ]
     entries = [entry for entry, value in _entries(outputs).items() if np.isfinite(value)]
     # Squares are last. They bring in a rule's derivative with respect to its cotangent.
     candidates = itertools.chain(
