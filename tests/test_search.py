@@ -83,6 +83,15 @@ def test_failure_in_a_large_array_shrinks_in_a_few_trials(monkeypatch):
     assert len(points) <= 6
 
 
+def test_output_that_is_smooth_at_a_tie_of_others_is_not_accused():
+    def fn(x):  # the product is x[0] * x[1], but each factor shares its gradient out at a tie
+        high, low = anp.maximum(x[0], x[1]), anp.where(x[0] <= x[1], x[0], x[1])
+        return anp.stack([high * low, high])
+
+    assert check(fn, np.ones(2), **FIRST_ORDER).status == "fail"
+    assert check(fn, X[:2], examples=100, **FIRST_ORDER).status == "pass"
+
+
 def test_random_function_at_a_searched_input_is_no_fault():
     flips = random.Random(0)
 

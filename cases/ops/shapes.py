@@ -1,11 +1,12 @@
 """Operators that make, move, join and repeat entries. They are linear, so their faults lie in their arguments."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, calls, in_torch, linear, native, op
+from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, calls, in_torch, linear, native, op
 from gradconform.cases.ops.points import BOX, CUBE, SQUARE, TALL, VECTOR, WIDE, arrays
 
 ON_VECTOR, ON_SQUARE, ON_CUBE = arrays(x=VECTOR), arrays(x=SQUARE), arrays(x=CUBE)
 ON_WIDE, ON_BOX, ON_SCALAR = arrays(x=WIDE), arrays(x=BOX), arrays(x=())
 TWO_SQUARES = arrays("first-complex", x=(2, 2), y=(2, 2))
+ENDS = arrays("equal", x=(), y=())
 PAD_MODES = ("edge", "reflect", "symmetric", "wrap", "mean", "maximum", "linear_ramp")
 TRIANGLE = (
     calls(ON_SQUARE, "x", "x, 1", "x, -1"),
@@ -115,19 +116,26 @@ OPERATORS = linear(
         calls(ON_CUBE, "x", "x, offset=1", "x, 0, 1, 2", "x, axis1=-1, axis2=0", on=NUMPY_LIKE),
     ),
     op(
-        "full", calls(ON_SCALAR, "(2, 2), x"), calls(arrays(x=(2,)), "(2, 2), x", "(2, 2), fill_value=x"), on=NUMPY_LIKE
+        "full",
+        calls(ON_SCALAR, "(2, 2), x", on=NUMPY_LIKE),
+        calls(arrays(x=(2,)), "(2, 2), x", "(2, 2), fill_value=x", on=NUMPY_LIKE),
+        calls(ON_SCALAR, "(2, 2), x, dtype=x.dtype", on=TORCH),
     ),
-    op("full_like", calls(arrays(x=VECTOR, y=()), "x, y", "x, 2.5"), on=NUMPY_LIKE),
+    op("full_like", calls(arrays(x=VECTOR, y=()), "x, y", "x, 2.5")),
     op(
         "linspace",
-        calls(arrays("equal", x=(), y=()), "x, y, 4", "x, y, num=4", "x, y, 4, endpoint=False", "x, y, 1"),
-        calls(arrays(x=(3,), y=(3,)), "x, y, 3", "x, y, 3, axis=-1"),
-        calls(arrays(x=(), y=(3,)), "x, y, 3"),
-        calls(arrays(x=SQUARE, y=SQUARE), "x, y, 3"),
-        on=NUMPY_LIKE,
+        calls(ENDS, "x, y, 4", "x, y, num=4", "x, y, 4, endpoint=False", "x, y, 1", on=NUMPY_LIKE),
+        calls(arrays(x=(3,), y=(3,)), "x, y, 3", "x, y, 3, axis=-1", on=NUMPY_LIKE),
+        calls(arrays(x=(), y=(3,)), "x, y, 3", on=NUMPY_LIKE),
+        calls(arrays(x=SQUARE, y=SQUARE), "x, y, 3", on=NUMPY_LIKE),
+        calls(ENDS, "x, y, 4, dtype=x.dtype", on=TORCH),
     ),
-    op("logspace", calls(arrays("zero", x=(), y=()), "x, y, 3, base=2.0"), on=NUMPY_LIKE),
-    op("geomspace", calls(arrays("equal", x=(), y=()), "x, y, 3"), on=JAX),
+    op(
+        "logspace",
+        calls(arrays("zero", x=(), y=()), "x, y, 3, base=2.0", on=NUMPY_LIKE),
+        calls(ENDS, "x, y, 3, dtype=x.dtype", on=TORCH),
+    ),
+    op("geomspace", calls(ENDS, "x, y, 3"), on=JAX),
     op("meshgrid", calls(arrays(x=(2,), y=(2,)), "x, y, indexing='xy'", "x, y, indexing='ij'")),
     op(
         "array",

@@ -69,6 +69,8 @@ def judge(make: Callable[[int], Example], given: Trial) -> Outcome:
             return Outcome(doubt=trial.doubt)
         if _is_extreme(trial.point, given.point):
             return Outcome(doubt="A discrepancy at an entry this tiny or huge may be underflow or cancellation.")
+        if "survey" in vars(trial) and trial.survey.estimate.kinked.any():
+            return Outcome(doubt="A discrepancy lies at a kink or a tie of another output or entry.")
         if _is_negligible(finding, given):
             return Outcome(doubt="A discrepancy is mere rounding beside the slope at the given input.")
         again = first_finding(make(given.seed + 1))
