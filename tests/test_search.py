@@ -15,6 +15,8 @@ from autograd.tracer import getval
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from problems.clean import warm_started_iteration
+from problems.kit import Kit
 
 from gradconform import Reference, UsageError, case, check
 from gradconform.runner import run_case
@@ -90,6 +92,11 @@ def test_output_that_is_smooth_at_a_tie_of_others_is_not_accused():
 
     assert check(fn, np.ones(2), **FIRST_ORDER).status == "fail"
     assert check(fn, X[:2], examples=100, **FIRST_ORDER).status == "pass"
+
+
+def test_warm_start_is_no_leak_at_an_input_whose_answer_is_zero():
+    fn, args = warm_started_iteration(Kit("autograd"))
+    assert check(fn, *args, backend="autograd", examples=20, **FIRST_ORDER).status == "pass"
 
 
 def test_random_function_at_a_searched_input_is_no_fault():

@@ -110,7 +110,12 @@ def _is_extreme(point: Vector, given: Vector) -> bool:
 
 def _is_negligible(finding: Finding, given: Trial) -> bool:
     """Far out in a tail, differences see a flat function and the rule sees a slope like 1e-92. Neither matters."""
-    if finding.bound is None or finding.observed is None or finding.expected is None:
+    if finding.observed is None or finding.expected is None:
+        return False
+    if finding.kind == "cache-leak":  # a solver that starts from its last answer leaves its tolerance of a true 0
+        size = np.abs(given.value[np.isfinite(given.value)]).max(initial=0.0)
+        return bool(max(abs(finding.observed), abs(finding.expected)) <= given.tolerance.floor * size)
+    if finding.bound is None:
         return False
     slope = np.abs(given.gradient[np.isfinite(given.gradient)]).max(initial=0.0) / np.abs(given.cotangent).max()
     return bool(abs(finding.observed - finding.expected) <= given.tolerance.epsilon * slope)

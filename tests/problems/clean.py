@@ -393,3 +393,8 @@ def saturated_softmax_with_large_logits(k):
         return weights / k.xp.sum(weights, axis=0)
 
     return softmin, (np.array([[8.0, -14.0, -28.0], [-29.0, 19.0, 25.0]]),)
+
+
+@problem(CLEAN)
+def fixed_point_iteration_at_a_small_input(k):
+    return fixed_point(k, 1e-8)[0], (np.array([1e-3, -0.8, 0.35, 0.43]),)

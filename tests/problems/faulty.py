@@ -481,3 +481,8 @@ def stopped_far_out_in_a_tail(k):
 @problem("wrong-gradient")
 def doubled_far_out_in_a_tail(k):
     return k.elementwise(lambda x: k.xp.exp(-x), lambda x: -2 * k.xp.exp(-x)), (np.array([36.5, 45.8]),)
+
+
+@problem("zeroed-gradient")
+def stopped_behind_an_offset_on_a_tiny_scale(k):
+    return lambda x: 1e-9 * ((k.stop(x) / 1e-9 + 1e3) - 999), (np.array([-0.26048783e-9]),)

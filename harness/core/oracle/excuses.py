@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradconform.core.oracle.cell import Cell
+from gradconform.core.oracle.jumps import across_jumps
 from gradconform.core.oracle.ladder import Ladder, glance
 from gradconform.core.oracle.line import Line, scatter
 from gradconform.core.space import Vector
@@ -29,13 +30,6 @@ NUDGES = 4
 RESIDUE_ULPS = 64  # of the value, over a move of the input by its own size
 SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in the backend could cause
 NOISY_ULPS = 1e6  # values this rough are not just rounded
-WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
-SAMPLES = 41
-ZOOM, ZOOMS = 8, 11  # a jump is followed down to a ten-billionth of the spacing of the samples
-FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
-SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
-JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
-LONE_JUMP_GAIN = 4  # one step of a rounding can tilt the fit by about this many times its height
 
 
 @dataclass(frozen=True)
@@ -166,63 +160,8 @@ def erratic_backend(cell: Cell) -> Excuse | None:
 
 def staircase(cell: Cell) -> Excuse | None:
     """A function made of small jumps has one slope between them and another across them. A rule may give the latter."""
-    line, excuse = cell.line, None
-    nodes = np.linspace(-1, 1, SAMPLES)
-    own = cell.own_size
-    widths = np.array([WIDTHS[0] * line.reach, *WIDTHS * own]) if line.reach > 8 * own else WIDTHS * own
-    # Where only steps larger than the entry saw anything, all that is narrower is rounding.
-    least = WIDTHS[1] * (own if cell.estimate.step <= own else line.reach)
-    for width in widths[(widths > cell.estimate.step) | (widths >= least)]:
-        values = np.array([line(width * node)[0] for node in nodes])
-        if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
-            continue
-        if width > own and cell.observed == 0 and abs(cell.estimate.slope) * width > LONE_JUMP_GAIN * leeway:
-            continue  # from this far away, a function that varies on the entry's own scale only looks like jumps
-        fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
-        bound = leeway / width + abs(fits[0] - fits[1])
-        if abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN):
-            yardstick = max(abs(fits[1]), cell.comparison.yardstick)
-            tolerance = cell.site.tolerance
-            negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * cell.estimate.spread)
-            # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
-            may_ripple = cell.observed == 0 and not cell.estimate.flat and leeway > FAINT_JUMPS * line.magnitude[0]
-            confirms = bound <= negligible and (not may_ripple or _has_jump(line, width * nodes, values))
-            excuse = Excuse(STAIRS, confirms=confirms)
-            if excuse.confirms:
-                break
-    return excuse
-
-
-def _has_jump(line: Line, places: Vector, values: Vector) -> bool:
-    """Whether the rise that stands out most keeps its height as its interval shrinks."""
-    heights = []
-    for _ in range(ZOOMS):
-        rises = np.diff(values)
-        excess = np.abs(rises - np.median(rises))
-        i = int(np.argmax(excess))
-        heights.append(excess[i])
-        places = np.linspace(places[i], places[i + 1], ZOOM + 1)
-        values = np.array([line(place)[0] for place in places])
-    return bool(heights[-1] >= NEGLIGIBLE * heights[0])
-
-
-def _leeway(values: Vector, magnitude: float) -> float:
-    """How far the jumps in evenly spaced values can move a slope fitted across them, times the width. 0 if smooth.
-
-    Higher differences shrink what is smooth, and keep the jumps.
-    """
-    fourth = np.abs(np.diff(values, 4)) / np.sqrt(70)  # these divisors keep independent noise at its size
-    sixth = np.abs(np.diff(values, 6)) / np.sqrt(924)
-    variation = np.ptp(values)
-    if fourth.max() / 3 < sixth.max() <= FAINT_JUMPS * variation:
-        return JUMP_GAIN * float(sixth.max())
-    small = SMALL_JUMPS * max(variation, magnitude)
-    if np.median(fourth) / 3 < np.median(sixth) <= small and np.median(sixth) > NEGLIGIBLE * sixth.max():
-        return JUMP_GAIN * float(np.median(sixth))
-    # A few larger jumps must be told from kinks: only a jump makes one rise stand out from both its neighbours.
-    rises = np.diff(values)
-    jump = np.abs(rises[1:-1] - np.median([rises[:-2], rises[1:-1], rises[2:]], axis=0)).max()
-    return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0
+    confirmed = across_jumps(cell)
+    return None if confirmed is None else Excuse(STAIRS, confirms=confirmed)
 
 
 EXCUSES = (lost_tail, saturated, weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first

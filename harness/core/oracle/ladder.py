@@ -176,11 +176,11 @@ class Ladder:
         return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-GAUGES]
 
     def _float32_plateau(self, window: NDArray[np.intp]) -> NDArray[np.bool_]:
-        """Whether the window saw no change only because the function rounds to float32 on the way."""
+        """Whether the window's finest step saw no change only because the function rounds on the way, as to float32."""
         moved = self._change != 0
         width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.reach
         height = np.where(self._change > 0, self._change, np.inf).min(axis=0)
-        flat = ~moved[window, np.arange(len(window))]
+        flat = ~moved[window + 2, np.arange(len(window))]
         return flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
 
 
