@@ -45,9 +45,8 @@ IMPORTS = {
 ARRAY_MAKERS = {"torch": "def array(values):\n    return torch.as_tensor(np.array(values))", "jax": "array = jnp.array"}
 # How a plain call says that a library has no such module, function or keyword.
 LACKING = (ImportError, NameError, AttributeError, TypeError, NotImplementedError)
-MIXED_TYPES = re.compile(
-    r"same dtype|expected scalar type|expected dtype"
-)  # torch's products do not promote real to complex
+# torch's products do not promote real to complex.
+MIXED_TYPES = re.compile(r"same dtype|expected scalar type|expected dtype")
 
 
 def uses(code: str, name: str) -> bool:

@@ -28,7 +28,8 @@ def across_jumps(cell: Cell) -> bool | None:
             return True
         verdict = verdict if fit is None else False
     # Around a small entry, the nearest jump may be beyond its own scale and yet be lost in the curvature at that of 1.
-    between = [width for width in (*WIDTHS[1:3] * reach, own) if own <= width < WIDTHS[0] * reach]
+    widest_own = WIDTHS[0] * own
+    between = [width for width in (*WIDTHS[1:3] * reach, 3 * widest_own) if widest_own < width < WIDTHS[0] * reach]
     return True if any(_fit(cell, width) for width in between) else verdict
 
 
@@ -37,7 +38,7 @@ def _fit(cell: Cell, width: float) -> bool | None:
     values = np.array([line(width * node)[0] for node in nodes])
     if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
         return None
-    if width >= cell.own_size and cell.observed == 0 and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
+    if width > cell.own_size and cell.observed == 0 and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
         return None  # from this far away, a function that varies on the entry's own scale only looks like jumps
     fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
     bound = leeway / width + abs(fits[0] - fits[1])
