@@ -178,6 +178,7 @@ def test_a_worker_killed_from_outside_costs_one_result(hanging_run):
     eventually(lambda: is_gone(child))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 @pytest.mark.parametrize(("megabytes", "processes"), [(0, 1), (400, 2)])
 def test_worker_that_has_grown_is_replaced(capfd, monkeypatch, megabytes, processes):
     monkeypatch.setattr(pool, "MOST_GROWTH", 200 * 2**20)

@@ -1,6 +1,7 @@
 """What runs inside a worker. Only here are cases and frameworks imported."""
 
 import faulthandler
+import mmap
 import multiprocessing
 import os
 import random
@@ -39,7 +40,7 @@ class _State:
 
     stacks: int = -1  # the descriptor that the stack goes to after a crash or a time-out
     folder: str = ""
-    first_peak: int = 0  # of memory, in bytes, when the first result was ready
+    first_memory: int = 0  # bytes resident when the first result was ready
     own_modules: set[str] = field(default_factory=set)
     cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
 
@@ -135,12 +136,12 @@ def check(task: Task, settings: Settings) -> Result:
         report.stack[:] = theirs or report.stack
         return task.error(settings, reason, traceback="".join(report.format()))
     finally:
-        _state.first_peak = _state.first_peak or _peak_memory()
+        _state.first_memory = _state.first_memory or _resident_memory()
 
 
 def memory_growth() -> int:
-    """By how many bytes this process's peak memory has grown since its first result."""
-    return _peak_memory() - _state.first_peak
+    """By how many bytes this process's resident memory has grown since its first result."""
+    return _resident_memory() - _state.first_memory
 
 
 def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list[str]]:
@@ -155,12 +156,12 @@ def _load(origin: Origin) -> None:
     _state.cases[origin] = {case.id: case for case in cases}
 
 
-def _peak_memory() -> int:
-    if sys.platform == "win32":
+def _resident_memory() -> int:
+    """In bytes, or 0 off Linux. The peak from `getrusage` will not do, since a process inherits its parent's."""
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    except OSError:
         return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _seed_globals(seed: int) -> None:
