@@ -13,19 +13,18 @@ from gradconform.cases.ops.domains import (
     Domain,
     broadcasts,
     entrywise,
-    only,
     tail,
 )
 from gradconform.cases.ops.operator import EAGER, JAX, NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, native, op
-from gradconform.cases.ops.points import VECTOR, arrays, positive
+from gradconform.cases.ops.points import VECTOR, arrays, just, positive
 
 NOT_WHOLE = Domain(-40.0, 40.0, without=(0.0,), period=1.0)
 ANYWHERE = entrywise(x=MODERATE)
 # For an operator that keeps its form at any scale, while a rule that squares an argument does not.
-MINUTE_PAIR = calls(only(arrays("minute", x=VECTOR, y=VECTOR), "minute"), order=1)
+MINUTE_PAIR = calls(just("minute", x=VECTOR, y=VECTOR), order=1)
 VAST = tail(1e200)
-COMPLEX_ALPHA = calls(only(arrays("complex", x=VECTOR, y=VECTOR), "complex"), "x, y, alpha=1 + 2j", on=TORCH)
-COMPLEX_VALUE = calls(only(arrays("complex", x=VECTOR, y=VECTOR, z=()), "complex"), "x, y, z, value=1 + 2j")
+COMPLEX_ALPHA = calls(just("complex", x=VECTOR, y=VECTOR), "x, y, alpha=1 + 2j", on=TORCH)
+COMPLEX_VALUE = calls(just("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=1 + 2j")
 
 
 def analytic(name: str, domain: Domain, exact: str, *more: Calls, **where: Any) -> Operator:
@@ -168,7 +167,7 @@ OPERATORS = (
     in_torch(
         "polar",
         calls(entrywise(x=POSITIVE, y=MODERATE)),
-        calls(only(arrays("one-zeroed", x=positive(VECTOR), y=VECTOR), "one-zeroed")),
+        calls(just("one-zeroed", x=positive(VECTOR), y=VECTOR)),
     ),
     in_torch("complex", calls(broadcasts(x=REAL, y=REAL))),
     in_torch("addcmul", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5"), COMPLEX_VALUE),

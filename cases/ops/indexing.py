@@ -1,8 +1,7 @@
 """Reading and writing by index, where repeated and negative indices are the hard part."""
 
-from gradconform.cases.ops.domains import only
 from gradconform.cases.ops.operator import JAX, NUMPY_LIKE, calls, in_torch, native, op
-from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, positive
+from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, just, positive
 
 ON_SQUARE = arrays(x=SQUARE)
 TARGET_AND_SOURCE = arrays(x=SQUARE, y=SQUARE)
@@ -100,7 +99,7 @@ OPERATORS = (
     in_torch(
         "index_add",
         calls(TARGET_AND_SOURCE, "x, -1, REPEATS, y, alpha=2.5"),
-        calls(only(arrays("complex", x=SQUARE, y=SQUARE), "complex"), "x, 0, REPEATS, y, alpha=1 + 2j"),
+        calls(just("complex", x=SQUARE, y=SQUARE), "x, 0, REPEATS, y, alpha=1 + 2j"),
     ),
     in_torch("index_copy", calls(TARGET_AND_SOURCE, "x, -1, ORDER, y")),
     in_torch("index_fill", calls(arrays(x=SQUARE, y=()), "x, -1, REPEATS, y", "x, 0, array([-1, 2]), y")),

@@ -3,9 +3,8 @@
 A factor that is fixed only up to sign, phase or order is checked through something that does not depend on those.
 """
 
-from gradconform.cases.ops.domains import only
 from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
-from gradconform.cases.ops.points import CUBE, SQUARE, TALL, VECTOR, WIDE, Points, Shape, arrays, dominant
+from gradconform.cases.ops.points import CUBE, SQUARE, TALL, VECTOR, WIDE, Points, Shape, arrays, dominant, just
 
 DEFINITE = ("identity", "diagonal", "repeated")
 REGULAR = (*DEFINITE, "triangular", "pivoted")
@@ -168,9 +167,7 @@ OPERATORS = (
         "linalg.lu",
         calls(matrices("identity", "pivoted"), "f(a)[1:]"),
         *oblong("f(a)[1:]"),
-        calls(
-            only(arrays("singular", a=dominant((2, 2))), "singular"), "f(a)[1:]", order=1
-        ),  # only the last pivot is 0
+        calls(just("singular", a=dominant((2, 2))), "f(a)[1:]", order=1),  # only the last pivot is 0
         path="linalg.lu",
         torch="xp.linalg.lu",
         on=TORCH + JAX,

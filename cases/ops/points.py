@@ -118,3 +118,13 @@ def arrays(*special: str, **arguments: Shape | Values) -> Points:
     return {ORDINARY: base} | {
         name: JOINT[name](base) if name in JOINT else base | {first: SPECIAL[name](base[first])} for name in special
     }
+
+
+def just(name: str, **arguments: Shape | Values) -> Points:
+    """One special point, without the ordinary one."""
+    return {name: arrays(name, **arguments)[name]}
+
+
+def large_shape(centre: float) -> Points:
+    """Values about a shape parameter so large that its gamma function overflows."""
+    return {"large-shape": {"x": centre + 8 * ordinary(VECTOR)}}

@@ -1,8 +1,7 @@
 """Products of arrays, polynomials, convolutions and rotations."""
 
-from gradconform.cases.ops.domains import only
 from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, Calls, calls, in_torch, op
-from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, WIDE, Points, Shape, arrays
+from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, WIDE, Points, Shape, arrays, just
 
 PAIR, QUAD = (2,), (2, 2)
 EINSUMS = ("ij,jk", "ij,kj->ki", "ii,ij->j", "ii,jj", "ij,kl->i", "...i,...i", "ij,ij,j->i")
@@ -22,7 +21,7 @@ def ranks(*shapes: tuple[Shape, Shape]) -> list[Calls]:
 
 def scaled(x: Shape, y: Shape, z: Shape) -> Calls:
     """A sum and a product with complex factors, which a rule must conjugate."""
-    return calls(only(arrays("complex", x=x, y=y, z=z), "complex"), "x, y, z, beta=0.5j, alpha=1 + 2j")
+    return calls(just("complex", x=x, y=y, z=z), "x, y, z, beta=0.5j, alpha=1 + 2j")
 
 
 OPERATORS = (

@@ -28,17 +28,17 @@ from gradconform.cases.ops.operator import (
     native,
     op,
 )
-from gradconform.cases.ops.points import VECTOR, arrays, fractions, ordinary, positive
+from gradconform.cases.ops.points import VECTOR, arrays, fractions, just, large_shape, ordinary, positive
 
 # The gamma function has poles at 0, -1, -2 and so on. These are the ones that the general points would meet.
 BETWEEN_POLES = Domain(-40.0, 160.0, without=(0.0, -1.0, -2.0, -8.0, -20.0))
 SHAPE = Domain(0.01, 40.0)  # a shape parameter
 BESSEL = Domain(-700.0, 700.0)
-LARGE_SHAPE = {"large-shape": {"x": 200.5 + 8 * ordinary(VECTOR)}}  # where gamma(x) overflows
+LARGE_SHAPE = large_shape(200.5)
 ORDERS = (  # of a Bessel function: several for one point, a real one that moves, and a whole one at complex points
     calls(arrays(x=positive((1,))), "ORDER, x"),
     calls(arrays(v=positive(VECTOR, 9), x=positive(VECTOR))),
-    calls(only(arrays("complex", x=VECTOR), "complex"), "1, x"),
+    calls(just("complex", x=VECTOR), "1, x"),
 )
 NEGATIVE_SHAPE = {"negative": {"a": Domain(high=0.0).ordinary(0), "b": positive(VECTOR)}}
 OPPOSITE_SHAPES = {"opposite": {"a": -fractions(VECTOR), "b": fractions(VECTOR)}}  # beta passes smoothly through 0

@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from gradconform.cases.ops.domains import MODERATE, REAL, UNIT, Domain, entrywise, key_points, only
 from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, Calls, Frameworks, Operator, calls, op
-from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, Points, arrays, dominant, fractions, ordinary, positive
+from gradconform.cases.ops.points import (
+    CUBE,
+    SQUARE,
+    VECTOR,
+    Points,
+    arrays,
+    dominant,
+    fractions,
+    large_shape,
+    positive,
+)
 
 SCALE = Domain(0.01, 40.0)  # also a shape, a rate or a positive observation
 CENTRAL = Domain(-6.0, 6.0)
@@ -17,7 +27,7 @@ TRUNCATED = arrays("zero", x=fractions(VECTOR), b=positive(VECTOR) + 1)
 LOGITS = key_points(x=MODERATE)
 PROBABILITIES = key_points(x=UNIT)
 ANYWHERE = key_points(x=REAL)
-LARGE_SHAPE = {"large-shape": {"x": 400.5 + 8 * ordinary(VECTOR)}}  # where gamma(x) overflows
+LARGE_SHAPE = large_shape(400.5)
 FAR = calls(only(ANYWHERE, "far-apart"), order=1)
 
 

@@ -147,3 +147,8 @@ class Backend(ABC):
             return f"{self.framework} {metadata.version(self.framework)}"
         except metadata.PackageNotFoundError:
             return self.framework
+
+
+def as_numpy(backend: Backend, value: Any) -> NDArray[Any]:
+    """The values of an array of the backend's, or of a plain number or NumPy array. The result may share memory."""
+    return backend.to_numpy(value) if backend.owns(value) else np.asarray(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Array, Arrays, Backend, Node
+from gradconform.core.backend import Array, Arrays, Backend, Node, as_numpy
 from gradconform.core.errors import UsageError
 from gradconform.core.function import Function
 from gradconform.core.options import Options
@@ -137,7 +137,7 @@ class Binding:
         return Slot(leaf.path, values.shape, values.dtype.name)
 
     def _to_numpy(self, value: Any) -> Any:
-        return np.array(self.backend.to_numpy(value) if self.backend.owns(value) else value)
+        return np.array(as_numpy(self.backend, value))
 
     def _native(self, value: Any) -> Array:
         if self.backend.owns(value):

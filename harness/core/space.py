@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.backend import Array, Arrays, Backend
+from gradconform.core.backend import Array, Arrays, Backend, as_numpy
 from gradconform.core.text import entry
 
 Vector = NDArray[np.float64]
@@ -87,7 +87,7 @@ class Space:
         """A copy of the arrays' values. The imaginary part of an array in a real slot is dropped."""
         vector = np.empty(self.size)
         for (slot, span), array in zip(self._parts, arrays, strict=True):
-            values = self.backend.to_numpy(array) if self.backend.owns(array) else np.asarray(array)
+            values = as_numpy(self.backend, array)
             if values.shape != slot.shape:
                 raise ShapeMismatch(slot, values.shape)
             slot.view(vector[span])[...] = values if slot.is_complex else values.real

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.backend import Arrays, Backend
+from gradconform.core.backend import Arrays, Backend, as_numpy
 
 RELATIVE = 1e-10  # far above float64 rounding in these small problems, and far below float32's
 
@@ -36,7 +36,7 @@ def expect(backend: Backend, arrays: Any, expected: Sequence[Any], what: str) ->
     require(len(arrays) == len(expected), f"{what} must be {len(expected)} arrays, not {len(arrays)}")
     for array, right in zip(arrays, map(np.asarray, expected), strict=True):
         require(array is not None, f"{what} must be arrays, with zeros in place of None")
-        values = np.asarray(backend.to_numpy(array) if backend.owns(array) else array)
+        values = np.asarray(as_numpy(backend, array))
         require(values.shape == right.shape, f"{what} must have shape {right.shape}, not {values.shape}")
         close = np.allclose(values, right, rtol=RELATIVE, atol=RELATIVE)
         require(close, f"{what} must be {right.tolist()}, not {values.tolist()}")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradconform.cases.programs import Program, define, uses
-from gradconform.core.backend import Backend
+from gradconform.core.backend import Backend, as_numpy
 from gradconform.core.case import Case
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
@@ -160,7 +160,7 @@ def _outputs(value: Any, backend: Backend, path: str = "out") -> dict[str, Any]:
     if isinstance(value, tuple | list):
         parts = [_outputs(item, backend, f"{path}[{i}]") for i, item in enumerate(value)]
         return {name: array for part in parts for name, array in part.items()}
-    array = backend.to_numpy(value) if backend.owns(value) else np.asarray(value)
+    array = as_numpy(backend, value)
     return {path: array} if array.dtype.kind in "fc" else {}
 
 

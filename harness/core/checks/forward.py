@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.backend import as_numpy
 from gradconform.core.checks.first_pass import overwritten
 from gradconform.core.compare import differ_beyond_noise, value_finding
 from gradconform.core.diagnosis import explain, finding
@@ -67,7 +68,7 @@ def _first_pass(trial: Trial) -> Iterator[Finding]:
         yield Finding(kind="wrong-tangent", output=mismatch.slot.path, message=f"The tangent of {mismatch}.")
         return
     for slot, tangent in zip(function.outputs.slots, pushed, strict=True):
-        values = trial.backend.to_numpy(tangent) if trial.backend.owns(tangent) else np.asarray(tangent)
+        values = as_numpy(trial.backend, tangent)
         if not slot.is_complex and np.iscomplexobj(values) and _is_far_from_real(values, trial.tolerance.floor):
             message = f"The tangent has type {values.dtype}, but the output has type {slot.dtype}."
             yield Finding(kind="wrong-tangent", output=slot.path, message=message)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradconform.core.backend import as_numpy
 from gradconform.core.binding import OUTPUT
 from gradconform.core.compare import Difference, differ, differ_beyond_noise, gradient_finding, value_finding
 from gradconform.core.errors import UsageError, summarise
@@ -114,7 +115,7 @@ def _vector(trial: Trial, name: str, space: Space) -> Vector | None:
     by_path = {leaf.path: leaf for leaf in leaves}
     if all(slot.path in by_path for slot in space.slots):  # whatever the order of keys, and without ignored outputs
         leaves = [by_path[slot.path] for slot in space.slots]
-    arrays = [backend.to_numpy(leaf.value) if backend.owns(leaf.value) else leaf.value for leaf in leaves]
+    arrays = [as_numpy(backend, leaf.value) for leaf in leaves]
     numbers = np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
     counts = [math.prod(slot.shape) for slot in space.slots]
     if len(numbers) != sum(counts):
