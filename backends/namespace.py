@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradconform.core.backend import Array
+from gradconform.core.protocols.backend import Array
 
 Step = Callable[..., Any]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import gradconform
 from gradconform.core.binding import Binding
 from gradconform.core.options import Options
-from gradconform.registry import FRAMEWORKS
+from gradconform.run.registry import FRAMEWORKS
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from problems import CLEAN, INNOCENT, PROBLEMS, UNDECIDABLE, Kit, is_right

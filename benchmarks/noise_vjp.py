@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from gradconform.cases.reference import noise_rules
-from gradconform.registry import load_backend
+from gradconform.run.registry import load_backend
 
 HALF, FULL = 5_000, 10_000
 RULES = {"per column": (noise_rules.per_column_vjp, 2), "single": (noise_rules.single_vjp, 1)}

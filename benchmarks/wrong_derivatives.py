@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gradconform.expectations.judge import Judge
-from gradconform.plan import Origin
+from gradconform.planning.expectations.judge import Judge
+from gradconform.planning.plan import Origin
 from gradconform.reports.runfile import read_run
 from gradconform.reproducers import built_in_cases, witness_of
 

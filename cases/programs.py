@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gradconform.core.case import Built
 from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.location.source import GENERATED
+from gradconform.core.frames import GENERATED
 
 NUMPY = "numpy"  # the library of the reference, which takes in SciPy
 # What `xp.` becomes in each library.

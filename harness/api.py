@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Backend, Node
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.results import Result
 from gradconform.core.tree import Tree
-from gradconform.registry import backend_targets, framework_of, load_backend
-from gradconform.runner import run_case
+from gradconform.run.registry import backend_targets, framework_of, load_backend
+from gradconform.run.runner import run_case
 
 NUMPY_BACKEND = "autograd"
 HINT = (

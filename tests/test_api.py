@@ -13,7 +13,7 @@ from problems.kit import normal
 
 import gradconform
 from gradconform import UsageError, assert_gradients, check
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 X = normal(3)
 

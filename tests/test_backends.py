@@ -6,8 +6,8 @@ import torch
 from problems.kit import Kit, normal
 
 import gradconform
-from gradconform import registry
-from gradconform.runner import run_case
+from gradconform.run import registry
+from gradconform.run.runner import run_case
 
 
 def branch(x):

@@ -6,7 +6,7 @@ from autograd.tracer import getval
 
 from gradconform.backends.autograd.adapter import Autograd
 from gradconform.cases import reference
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in reference.cases()}
 NAMES = ["lotka-volterra/wrapped-t1", "mutable-cell/jacobian", "tape-replay/broadcast", "power-loop", "neural-sde"]

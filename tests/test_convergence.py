@@ -5,7 +5,7 @@ import pytest
 
 import gradconform
 from gradconform.cases.reference.native import with_rule
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 
 def decay(order, spoil=lambda du, dk: (du, dk)):

@@ -7,9 +7,9 @@ import gradconform
 from gradconform.cases.reference import noise_rules
 from gradconform.cases.reference.native import FRAMEWORKS, with_rule
 from gradconform.core.checks import cost
-from gradconform.core.meter import Meter
-from gradconform.registry import load_backend
-from gradconform.runner import run_case
+from gradconform.core.protocols.meter import Meter
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
 
 SIZES = (2, 32, 64)
 X = np.array([0.5, 1.0, 1.5, 2.0])

@@ -5,7 +5,7 @@ import pytest
 from front_doors import write_cases
 
 from gradconform import UsageError
-from gradconform.discovery import load_paths, load_suite, select
+from gradconform.planning.discovery import load_paths, load_suite, select
 
 IDS = ["ops/sin", "ops/sin/zero", "ops/sinh/zero", "ops/sum/axis=(0, 1)", "model/Decay"]
 

@@ -4,11 +4,11 @@ import pytest
 from front_doors import FIXTURES, command, result, saved, write_cases
 
 from gradconform import UsageError, toml_files
-from gradconform.expectations import judge as judging
-from gradconform.expectations.entries import parse_entries, read_entries
-from gradconform.expectations.judge import Judge
-from gradconform.expectations.update import Update
-from gradconform.plan import Origin
+from gradconform.planning.expectations import judge as judging
+from gradconform.planning.expectations.entries import parse_entries, read_entries
+from gradconform.planning.expectations.judge import Judge
+from gradconform.planning.expectations.update import Update
+from gradconform.planning.plan import Origin
 from gradconform.reports.run import Record
 
 FILE = Origin(path="model.py")

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gradconform
-from gradconform.discovery import load_file
-from gradconform.runner import run_case
+from gradconform.planning.discovery import load_file
+from gradconform.run.runner import run_case
 
 CASE = """
     import numpy as np

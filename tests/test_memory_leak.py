@@ -10,7 +10,7 @@ import pytest
 
 import gradconform
 from gradconform.cases.reference.native import FRAMEWORKS, with_rule
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 X = np.linspace(0.5, 1.5, 100)
 HISTORY = {}

@@ -12,11 +12,11 @@ from gradconform.cases.ops.domains import POSITIVE, REAL, Domain, entrywise
 from gradconform.cases.ops.operator import calls, op
 from gradconform.cases.ops.points import arrays
 from gradconform.core.errors import UsageError
-from gradconform.discovery import load_suite, select
-from gradconform.environment import current_environment
-from gradconform.expectations.judge import Judge, shipped_entries
-from gradconform.plan import Origin
-from gradconform.runner import run_case
+from gradconform.planning.discovery import load_suite, select
+from gradconform.planning.environment import current_environment
+from gradconform.planning.expectations.judge import Judge, shipped_entries
+from gradconform.planning.plan import Origin
+from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in load_suite("ops")}
 STRIDES = {"autograd": 11, "torch": 29, "jax": 211}  # jax compiles for each new operator
@@ -51,7 +51,7 @@ def test_an_id_works_as_a_word_of_an_expression():
 
 def test_listing_imports_no_framework_and_no_reference():
     code = (
-        "import sys; from gradconform.discovery import load_suite; load_suite('ops'); load_suite('wild');"
+        "import sys; from gradconform.planning.discovery import load_suite; load_suite('ops'); load_suite('wild');"
         "print({'torch', 'jax', 'autograd', 'scipy', 'mpmath'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

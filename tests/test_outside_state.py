@@ -10,7 +10,7 @@ import pytest
 import gradconform
 from gradconform.cases.wild import sequences
 from gradconform.core.checks.outside import LATER_CALLS, OPEN_PULLBACK
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 X = np.array([0.5, 1.5])
 SEQUENCES = {case.id.removeprefix("wild/"): case for case in sequences.cases()}

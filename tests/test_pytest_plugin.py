@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from front_doors import saved, write_cases
 
-from gradconform.discovery import load_suite
+from gradconform.planning.discovery import load_suite
 
 ROOT = Path(__file__).parent.parent
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradconform.cases import reference
-from gradconform.registry import FRAMEWORKS, load_backend
+from gradconform.run.registry import FRAMEWORKS, load_backend
 
 CASES = {case.id: case for case in reference.cases()}
 

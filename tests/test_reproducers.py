@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from gradconform.core.errors import UsageError
-from gradconform.discovery import load_suite
+from gradconform.planning.discovery import load_suite
 from gradconform.reproducers import write_reproducers
-from gradconform.runner import run_case
+from gradconform.run.runner import run_case
 
 CASES = {case.id: case for suite in ("ops", "wild") for case in load_suite(suite)}
 ALONE = "import runpy, sys; sys.modules['gradconform'] = None; runpy.run_path(sys.argv[1])"

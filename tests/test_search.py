@@ -19,8 +19,8 @@ from problems.clean import warm_started_iteration
 from problems.kit import Kit
 
 from gradconform import Reference, UsageError, case, check
-from gradconform.runner import run_case
-from gradconform.search import inputs
+from gradconform.run.runner import run_case
+from gradconform.run.search import inputs
 
 X = np.array([0.3, 1.1, 0.7])
 FIRST_ORDER = {"checks": ["reverse"]}

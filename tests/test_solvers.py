@@ -8,8 +8,8 @@ import pytest
 
 from gradconform.cases.reference.lotka_volterra import U0, P
 from gradconform.cases.solvers import cases, problems
-from gradconform.registry import load_backend
-from gradconform.runner import run_case
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
 
 CASES = {case.id.removeprefix("solvers/"): case for case in cases()}
 

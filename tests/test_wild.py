@@ -2,11 +2,11 @@
 
 import pytest
 
-from gradconform.discovery import load_suite
-from gradconform.environment import current_environment
-from gradconform.expectations.judge import Judge, shipped_entries
-from gradconform.plan import Origin
-from gradconform.runner import run_case
+from gradconform.planning.discovery import load_suite
+from gradconform.planning.environment import current_environment
+from gradconform.planning.expectations.judge import Judge, shipped_entries
+from gradconform.planning.plan import Origin
+from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in load_suite("wild")}  # the plugin would collect a list of cases as tests
 SLOW = ("diffrax", "inductor", "rotvec", "eigh", "svd", "betaln", "odeint")  # each takes seconds

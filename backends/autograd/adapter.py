@@ -13,9 +13,9 @@ from autograd.tracer import getval, isbox
 from numpy.typing import NDArray
 
 from gradconform.backends.autograd.namespace import AutogradNamespace
-from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
-from gradconform.core.location.protocol import Locator
-from gradconform.core.meter import Meter
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.protocols.locator import Locator
+from gradconform.core.protocols.meter import Meter
 
 
 @primitive

@@ -14,9 +14,9 @@ import numpy as np
 from autograd import core, tracer
 from autograd.tracer import Box, getval, isbox
 
-from gradconform.core.backend import Array, Arrays, Flat, Mode
-from gradconform.core.location.protocol import Operation, Place, Watcher
-from gradconform.core.location.source import Owner, definition, owner
+from gradconform.core.frames import Owner, definition, owner
+from gradconform.core.protocols.backend import Array, Arrays, Flat, Mode
+from gradconform.core.protocols.locator import Operation, Place, Watcher
 
 VALUE = vars(Box)["_value"]  # the slot itself, whose reads are not watched
 NOTRACE = tracer.notrace_primitive(len).__code__  # every use of the decorator shares this code

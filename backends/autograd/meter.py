@@ -16,10 +16,10 @@ from autograd.builtins import tuple as traced_tuple
 
 from gradconform.backends import rules
 from gradconform.backends.autograd.adapter import Autograd
-from gradconform.core import meter
-from gradconform.core.backend import Arrays, Flat
 from gradconform.core.errors import Unsupported
-from gradconform.core.meter import Read, Work, calls, is_library, users_place
+from gradconform.core.protocols import meter
+from gradconform.core.protocols.backend import Arrays, Flat
+from gradconform.core.protocols.meter import Read, Work, calls, is_library, users_place
 
 NUMERIC = (np.ndarray, np.float64, np.float32, np.complex128, np.complex64)
 VIEWS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.reshape, np.ravel, np.transpose, np.swapaxes)

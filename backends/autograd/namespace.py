@@ -7,7 +7,7 @@ import numpy as np
 from autograd.tracer import getval
 
 from gradconform.backends.namespace import Namespace
-from gradconform.core.backend import Array
+from gradconform.core.protocols.backend import Array
 
 
 class EmulatedBuffer:

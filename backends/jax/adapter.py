@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
-from gradconform.core.backend import Array, Arrays, Backend, Flat, Node, Pullback
 from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.location.protocol import Locator
-from gradconform.core.meter import Meter
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.protocols.locator import Locator
+from gradconform.core.protocols.meter import Meter
 
 GAPS = re.compile(
     r"Reverse-mode differentiation does not work|do(es)? not support (JVP|transpose)|can't apply forward-mode"

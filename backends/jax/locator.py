@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src import core, source_info_util
 
-from gradconform.core.backend import Array, Arrays, Flat
-from gradconform.core.location.protocol import Frame, Operation, Place, Watcher
+from gradconform.core.protocols.backend import Array, Arrays, Flat
+from gradconform.core.protocols.locator import Frame, Operation, Place, Watcher
 
 INLINED = {"remat2", "checkpoint", "jit", "pjit"}  # primitives that only run the jaxpr among their parameters
 DEFINITION = re.compile(r".* at (.*):(\d+)")  # how debug information describes a function

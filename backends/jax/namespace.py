@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from gradconform.backends.namespace import Namespace, Step
-from gradconform.core.backend import Array
 from gradconform.core.errors import Unsupported
+from gradconform.core.protocols.backend import Array
 
 
 class RefBuffer:

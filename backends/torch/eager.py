@@ -14,10 +14,10 @@ from torch.autograd import forward_ad
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
-from gradconform.core.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
 from gradconform.core.errors import Unsupported
-from gradconform.core.location.protocol import Locator
-from gradconform.core.meter import Meter
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
+from gradconform.core.protocols.locator import Locator
+from gradconform.core.protocols.meter import Meter
 
 GAPS = re.compile(
     r"derivative for .* is not implemented|does not support (automatic )?differentiation|is not differentiable with"

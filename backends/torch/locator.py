@@ -18,9 +18,9 @@ from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from gradconform.core.backend import Array, Arrays, Flat, Mode
-from gradconform.core.location.protocol import Operation, Place, Rule, Watcher
-from gradconform.core.location.source import Owner, definition, is_users_call, owner
+from gradconform.core.frames import Owner, definition, is_users_call, owner
+from gradconform.core.protocols.backend import Array, Arrays, Flat, Mode
+from gradconform.core.protocols.locator import Operation, Place, Rule, Watcher
 
 QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}
 ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no history

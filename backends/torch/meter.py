@@ -14,10 +14,10 @@ from torch import Tensor
 
 from gradconform.backends import rules
 from gradconform.backends.torch.eager import Torch
-from gradconform.core import meter
-from gradconform.core.backend import Arrays, Flat
 from gradconform.core.errors import Unsupported
-from gradconform.core.meter import Read, Work, calls, users_place
+from gradconform.core.protocols import meter
+from gradconform.core.protocols.backend import Arrays, Flat
+from gradconform.core.protocols.meter import Read, Work, calls, users_place
 
 Listener = Callable[[Any, tuple[Any, ...], Any], None]  # an operator, its arguments and its result
 

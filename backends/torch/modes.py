@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 
 from gradconform.backends.torch.eager import Torch
-from gradconform.core.backend import Arrays, Backend, Flat, Mode, Pullback
 from gradconform.core.errors import Unsupported, summarise
+from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode, Pullback
 
 
 class TorchFunc(Torch):

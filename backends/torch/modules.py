@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradconform.core.backend import Node
+from gradconform.core.protocols.backend import Node
 
 PLAIN_CONTAINERS = (list, dict, set)  # by exact type: torch's own OrderedDicts of hooks stay as they are
 

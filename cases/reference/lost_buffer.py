@@ -6,9 +6,9 @@ import numpy as np
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.lotka_volterra import PULLBACKS, U0, P, rhs
-from gradconform.core.backend import Array
 from gradconform.core.case import Built
 from gradconform.core.errors import Unsupported
+from gradconform.core.protocols.backend import Array
 
 THREAD = thread.Thread(thread.A)
 CASES = THREAD.cases

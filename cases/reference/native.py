@@ -6,9 +6,9 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from gradconform.cases.reference.thread import Reproduction, Thread
-from gradconform.core.backend import Array
 from gradconform.core.case import Builder
 from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Array
 from gradconform.core.results import Kind
 
 FRAMEWORKS = ("torch", "jax", "autograd")

@@ -9,8 +9,8 @@ from typing import Any
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.tape_replay import PRODUCT, RECORDED, REPLAYED
-from gradconform.core.backend import Array
 from gradconform.core.case import Built
+from gradconform.core.protocols.backend import Array
 
 THREAD = thread.Thread(thread.B)
 CASES = THREAD.cases

@@ -11,10 +11,10 @@ import numpy as np
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.diagonal_noise import INCREMENTS, NEURAL_SDE, STEP
 from gradconform.cases.reference.lotka_volterra import INTERVAL, SAMPLES, rhs
-from gradconform.core.backend import Array
 from gradconform.core.case import Builder, Case
 from gradconform.core.errors import Unsupported
 from gradconform.core.options import Options, Reference
+from gradconform.core.protocols.backend import Array
 from gradconform.core.results import Kind, Role
 
 TIMES = INTERVAL * np.arange(SAMPLES + 1)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Array
 from gradconform.core.case import Builder, Built, Case, Changing
 from gradconform.core.options import Options, Reference
+from gradconform.core.protocols.backend import Array
 from gradconform.core.results import Role
 
 TORCH_ISSUES = "https://github.com/pytorch/pytorch/issues/"

@@ -16,7 +16,7 @@ from gradconform.bisect.probe import Question, is_builtin
 from gradconform.bisect.process import child_environment, redact, run
 from gradconform.bisect.verdict import BuildFailed, Untestable, Verdict
 from gradconform.bisect.workspace import copy_gradconform
-from gradconform.registry import FRAMEWORKS, framework_of
+from gradconform.run.registry import FRAMEWORKS, framework_of
 
 # Up to 0.4.29, jax asks for jaxlib only through this extra.
 FRAMEWORK_REQUIREMENTS = {"jax": "jax[cpu]"}

@@ -16,9 +16,9 @@ from gradconform.bisect.verdict import Verdict
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Result
-from gradconform.discovery import load_paths, load_suite, select, suite_names
-from gradconform.registry import load_backend
-from gradconform.runner import run_case
+from gradconform.planning.discovery import load_paths, load_suite, select, suite_names
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
 
 CRASHED = "the process crashed"
 IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError")

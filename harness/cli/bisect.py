@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from gradconform.cli.options import number
 from gradconform.core.errors import UsageError
-from gradconform.discovery import select, suite_names
-from gradconform.registry import backend_target
+from gradconform.planning.discovery import select, suite_names
 from gradconform.reports.files import check_writable, write_atomically
 from gradconform.reports.text import printable
+from gradconform.run.registry import backend_target
 
 if TYPE_CHECKING:
     from gradconform.bisect.bisection import Answer

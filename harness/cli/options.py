@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradconform.discovery import suite_names
-from gradconform.plan import DEFAULT_SUITE
-from gradconform.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
+from gradconform.planning.discovery import suite_names
+from gradconform.planning.plan import DEFAULT_SUITE
+from gradconform.planning.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:

@@ -17,17 +17,17 @@ from gradconform.cli.options import add_case_options, apply_defaults, number
 from gradconform.cli.outputs import add_output_options, check_outputs, write_outputs
 from gradconform.core.errors import UsageError
 from gradconform.core.options import CHECK_NAMES
-from gradconform.environment import current_environment
-from gradconform.expectations.entries import Entry, read_entries
-from gradconform.expectations.judge import Judge, shipped_entries
-from gradconform.expectations.update import Update
-from gradconform.plan import Listing, Shard, Task, idle_warnings, matching, plan, require_backends
-from gradconform.project import DEFAULT_TIMEOUT
+from gradconform.planning.environment import current_environment
+from gradconform.planning.expectations.entries import Entry, read_entries
+from gradconform.planning.expectations.judge import Judge, shipped_entries
+from gradconform.planning.expectations.update import Update
+from gradconform.planning.plan import Listing, Shard, Task, idle_warnings, matching, plan, require_backends
+from gradconform.planning.project import DEFAULT_TIMEOUT
+from gradconform.planning.settings import Settings
 from gradconform.reports.files import check_folder, check_writable
 from gradconform.reports.run import Record, Run, plural
 from gradconform.reports.terminal import make_console, show_run
 from gradconform.reports.text import one_line
-from gradconform.settings import Settings
 from gradconform.workers.pool import Pool, usable_cores
 from gradconform.workers.process import Stopped
 from gradconform.workers.xla import quick_compilation

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Array, Arrays, Backend, Node, as_numpy
 from gradconform.core.errors import UsageError
-from gradconform.core.function import Function
 from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Node, as_numpy
 from gradconform.core.space import EPSILON, Slot, Space, Vector
+from gradconform.core.subject import Function
 from gradconform.core.tree import Leaf, Tree, leaves_of
 
 OUTPUT = "output"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.oracle.line import scatter
-from gradconform.core.oracle.tolerance import Tolerance
 from gradconform.core.results import Finding, Kind
+from gradconform.core.sources.differences.line import scatter
 from gradconform.core.space import EPSILON, Space, Vector
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
 NUDGES = 3

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.oracle import excuses
-from gradconform.core.oracle.cell import Cell
-from gradconform.core.oracle.inquiry import Doubt, Fault
-from gradconform.core.oracle.line import Line, scatter
-from gradconform.core.oracle.survey import Survey
-from gradconform.core.oracle.verdict import Forward, Reverse
 from gradconform.core.patterns import pattern
 from gradconform.core.results import Finding, Kind
+from gradconform.core.sources.differences import explanations as excuses
+from gradconform.core.sources.differences.fault_search import Doubt, Fault
+from gradconform.core.sources.differences.line import Line, scatter
+from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.sources.differences.survey import Survey
+from gradconform.core.sources.differences.verdict import Forward, Reverse
 from gradconform.core.space import Vector
 
 LARGE_MOVES = (0.5, -0.5, 4.0, -4.0, 100.0, -100.0)  # in sizes of the argument: enough to wake a saturated unit

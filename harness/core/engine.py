@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from gradconform.core.backend import Backend
 from gradconform.core.case import Case
 from gradconform.core.checks import cost, first_pass, forward, host_read, memory, outside
 from gradconform.core.errors import Unsupported, UsageError, summarise
 from gradconform.core.location import locate
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding, Result
 from gradconform.core.state import preserved
 from gradconform.core.steps import DERIVATIVE_STEPS, LIMIT_STEPS, VALUE_STEPS, Step, by_kind, first_findings, take

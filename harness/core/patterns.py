@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.oracle.cell import Cell
-from gradconform.core.oracle.ladder import Ladder
-from gradconform.core.oracle.line import Line, scatter
+from gradconform.core.sources.differences.ladder import Ladder
+from gradconform.core.sources.differences.line import Line, scatter
+from gradconform.core.sources.differences.projection import Cell
 from gradconform.core.space import Space, Vector
 
 FITS = 1e-3  # a repair must explain all but this share of the slope, along a fresh direction

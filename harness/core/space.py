@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.backend import Array, Arrays, Backend, as_numpy
+from gradconform.core.protocols.backend import Array, Arrays, Backend, as_numpy
 from gradconform.core.text import entry
 
 Vector = NDArray[np.float64]

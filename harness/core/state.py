@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Backend
+from gradconform.core.protocols.backend import Backend
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.backend import Backend, Node
 from gradconform.core.errors import UsageError
+from gradconform.core.protocols.backend import Backend, Node
 
 MAX_DEPTH = 100  # far beyond any model, and well inside Python's recursion limit
 ATOMS = (str, bytes, int, float, complex, type(None), type, np.ndarray, np.generic)

@@ -9,18 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from gradconform.core.backend import Backend
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.function import Function
 from gradconform.core.options import DEFAULT_CHECKS
-from gradconform.core.oracle.line import Site, scatter
-from gradconform.core.oracle.survey import Survey, whitened
-from gradconform.core.oracle.tolerance import Tolerance
-from gradconform.core.oracle.verdict import Reverse
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.line import Site, scatter
+from gradconform.core.sources.differences.survey import Survey, whitened
+from gradconform.core.sources.differences.verdict import Reverse
 from gradconform.core.space import EPSILON, Vector
+from gradconform.core.subject import Function
+from gradconform.core.tolerance import Tolerance
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # relative moves to another input, each tried if the one before is refused
 SAME_FUNCTION = 0.05  # in float64 the values must stay this close, or it has become another function

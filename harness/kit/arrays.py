@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradconform.core.backend import Backend
+from gradconform.core.protocols.backend import Backend
 from gradconform.kit.probe import Probe, expect, native, require
 
 MATRIX = np.arange(1.0, 7.0).reshape(2, 3) / 7  # sevenths do not survive float32

@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from gradconform.core.backend import Array, Arrays, Backend, Flat, Mode
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode
 from gradconform.kit.probe import Broken, Probe, expect, native, require
 
 X, Y = np.array([0.3, -1.1, 2.0]), np.array([0.7, 1.3, -0.4])

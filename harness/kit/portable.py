@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Array, Arrays, Backend
 from gradconform.core.case import Built, Case
 from gradconform.core.engine import run
+from gradconform.core.protocols.backend import Array, Arrays, Backend
 from gradconform.kit.probe import Probe, expect, native, require
 
 X, U = np.array([[0.3, -1.1, 2.0], [0.7, 1.3, -0.4]]), np.array([[1.5, -0.6, 0.9], [-0.8, 0.2, 1.7]])

@@ -1,11 +1,11 @@
 """Running the probes of the self-test."""
 
-from gradconform.core.backend import Backend
 from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.state import preserved
 from gradconform.kit import arrays, derivatives, portable
 from gradconform.kit.probe import Broken, Probe
-from gradconform.registry import load_backend
+from gradconform.run.registry import load_backend
 
 # Every other probe relies on the first group, so after a fault there they would only echo it.
 STAGES = (arrays.PROBES, (*derivatives.PROBES, *portable.PROBES))

@@ -8,11 +8,11 @@ from gradconform.cases.programs import Program, standalone
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.core.results import Result
-from gradconform.discovery import load_suite, suite_names
-from gradconform.registry import framework_of, load_backend
+from gradconform.planning.discovery import load_suite, suite_names
 from gradconform.reproducers.histories import find_history
 from gradconform.reproducers.lines import find_line
 from gradconform.reproducers.witness import FRAMEWORKS, Witness
+from gradconform.run.registry import framework_of, load_backend
 
 SETUP = {"jax": 'jax.config.update("jax_enable_x64", True)\n\n'}
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradconform.cases.programs import ARRAY_MODULES, define
-from gradconform.core.backend import Backend
 from gradconform.core.case import Case
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
 from gradconform.reproducers.excerpts import excerpt

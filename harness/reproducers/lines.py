@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from gradconform.cases.programs import Program, define, uses
-from gradconform.core.backend import Backend, as_numpy
 from gradconform.core.case import Case
+from gradconform.core.protocols.backend import Backend, as_numpy
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
 from gradconform.reproducers.witness import Witness

@@ -22,11 +22,11 @@ import numpy as np
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Result
-from gradconform.discovery import cases_by_file, load_suite
-from gradconform.plan import Listing, Origin, Task
-from gradconform.registry import load_backend
-from gradconform.runner import run_case
-from gradconform.settings import Settings
+from gradconform.planning.discovery import cases_by_file, load_suite
+from gradconform.planning.plan import Listing, Origin, Task
+from gradconform.planning.settings import Settings
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
 
 TIGHT_TIMEOUT = 60.0  # seconds; under this, a framework's one-off costs could decide which case times out
 HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep

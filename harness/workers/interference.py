@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gradconform.core.results import Result
-from gradconform.plan import Task
+from gradconform.planning.plan import Task
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import plural
 from gradconform.workers.process import Stopped

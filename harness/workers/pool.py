@@ -15,12 +15,12 @@ from threading import Semaphore
 
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Result
-from gradconform.expectations.judge import Judge
-from gradconform.plan import Listing, Origin, Task, family_of
-from gradconform.project import MAX_TIMEOUT
+from gradconform.planning.expectations.judge import Judge
+from gradconform.planning.plan import Listing, Origin, Task, family_of
+from gradconform.planning.project import MAX_TIMEOUT
+from gradconform.planning.settings import Settings
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import Record
-from gradconform.settings import Settings
 from gradconform.workers import inside
 from gradconform.workers.interference import explain_difference
 from gradconform.workers.process import Died, Stopped, Worker

@@ -12,7 +12,7 @@ from multiprocessing.context import SpawnContext, SpawnProcess
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gradconform.plan import Task
+from gradconform.planning.plan import Task
 from gradconform.workers import inside
 
 POLL_SECONDS = 0.1  # how soon an interruption or a flood of output is noticed

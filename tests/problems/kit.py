@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import numpy as np
 
-from gradconform.registry import FRAMEWORKS, load_backend
+from gradconform.run.registry import FRAMEWORKS, load_backend
 
 CLEAN, UNDECIDABLE, INNOCENT = "clean", "undecidable", "innocent"
 Problem = namedtuple("Problem", "name label frameworks build")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradconform.core.backend import Arrays
 from gradconform.core.compare import differ_beyond_noise, gradient_finding, value_finding
+from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
 from gradconform.core.space import Space, Vector
 from gradconform.core.trial import Trial

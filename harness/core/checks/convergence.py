@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.oracle.ladder import glance
-from gradconform.core.oracle.line import Line, scatter
+from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
 from gradconform.core.results import Finding, Kind
-from gradconform.core.sizes import at_sizes, exponent, largest_sizes
+from gradconform.core.sources.differences.ladder import glance
+from gradconform.core.sources.differences.line import Line, scatter
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradconform.core.meter import Instruction, Work
+from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
+from gradconform.core.protocols.meter import Instruction, Work
 from gradconform.core.results import Finding
-from gradconform.core.sizes import at_sizes, exponent, largest_sizes
 from gradconform.core.trial import Trial
 
 BLOWUP = 0.5  # in the exponent: halfway to one more power of the size

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradconform.core.backend import Arrays
+from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
 from gradconform.core.space import EPSILON, ShapeMismatch, Space, Vector
 from gradconform.core.trial import Trial

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.backend import as_numpy
 from gradconform.core.checks.first_pass import overwritten
 from gradconform.core.compare import differ_beyond_noise, value_finding
 from gradconform.core.diagnosis import explain, finding
 from gradconform.core.errors import Unsupported
-from gradconform.core.oracle.survey import relative_direction
-from gradconform.core.oracle.verdict import Forward
+from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.survey import relative_direction
+from gradconform.core.sources.differences.verdict import Forward
 from gradconform.core.space import ShapeMismatch
 from gradconform.core.trial import Trial
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gradconform.core.compare import differ, differ_beyond_noise, gradient_finding, value_finding
-from gradconform.core.function import Function
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
+from gradconform.core.subject import Function
 from gradconform.core.trial import Trial
 
 FAR = (0.5, -1.5)  # multiples of the input: smaller, and larger with the other sign, so as to take other branches

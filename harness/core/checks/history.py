@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.compare import Difference, differ, gradient_finding, value_finding
-from gradconform.core.function import Pass
-from gradconform.core.oracle.ladder import glance
-from gradconform.core.oracle.line import Line
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.ladder import glance
+from gradconform.core.sources.differences.line import Line
 from gradconform.core.space import Vector
+from gradconform.core.subject import Pass
 from gradconform.core.trial import Trial
 
 MOST_GROUPS = 4  # of arguments that are changed on their own

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gradconform.core.meter import Instruction, Read
+from gradconform.core.checks.sizes import at_sizes
+from gradconform.core.protocols.meter import Instruction, Read
 from gradconform.core.results import Finding
-from gradconform.core.sizes import at_sizes
 from gradconform.core.trial import Trial
 
 FEWEST_ENTRIES = 3  # picked by one instruction, for that to be called a loop

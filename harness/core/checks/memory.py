@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from gradconform.core.holders import growing_container
+from gradconform.core.checks.growing_containers import growing_container
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 

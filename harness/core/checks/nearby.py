@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from gradconform.core.diagnosis import finding
-from gradconform.core.oracle.inquiry import Fault, Inquiry
-from gradconform.core.oracle.line import Site
-from gradconform.core.oracle.survey import Survey, relative_direction
-from gradconform.core.oracle.verdict import Reverse
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.fault_search import Fault, Inquiry
+from gradconform.core.sources.differences.line import Site
+from gradconform.core.sources.differences.survey import Survey, relative_direction
+from gradconform.core.sources.differences.verdict import Reverse
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 

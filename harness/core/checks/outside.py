@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import Arrays, Backend, Node
 from gradconform.core.binding import Binding
 from gradconform.core.checks.history import Call, finish
 from gradconform.core.compare import differ, gradient_finding, value_finding
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.function import Function, Pass
+from gradconform.core.protocols.backend import Arrays, Backend, Node
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
+from gradconform.core.subject import Function, Pass
 from gradconform.core.tree import leaves_of
 from gradconform.core.trial import Trial
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from gradconform.core.compare import Difference, gradient_finding
 from gradconform.core.diagnosis import reverse_finding
-from gradconform.core.oracle.survey import Survey
-from gradconform.core.oracle.verdict import Reverse
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.survey import Survey
+from gradconform.core.sources.differences.verdict import Reverse
 from gradconform.core.trial import Trial
 
 ROUNDING_ULPS = 16

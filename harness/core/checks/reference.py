@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.backend import as_numpy
 from gradconform.core.binding import OUTPUT
 from gradconform.core.compare import Difference, differ, differ_beyond_noise, gradient_finding, value_finding
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.oracle.line import Matrix, project
-from gradconform.core.oracle.survey import HANDFUL
+from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.results import Finding, Kind
+from gradconform.core.sources.differences.line import Matrix, project
+from gradconform.core.sources.differences.survey import HANDFUL
 from gradconform.core.space import Space, Vector
 from gradconform.core.tree import leaves_of
 from gradconform.core.trial import Trial

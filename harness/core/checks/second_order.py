@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.backend import Mode
 from gradconform.core.diagnosis import explain, finding
 from gradconform.core.errors import Unsupported
-from gradconform.core.function import Function
-from gradconform.core.oracle.cell import Cell
-from gradconform.core.oracle.inquiry import Inquiry
-from gradconform.core.oracle.line import Site, scatter
-from gradconform.core.oracle.survey import Survey, balanced_direction, relative_direction
-from gradconform.core.oracle.verdict import Forward, Reverse
+from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.fault_search import Inquiry
+from gradconform.core.sources.differences.line import Site, scatter
+from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.sources.differences.survey import Survey, balanced_direction, relative_direction
+from gradconform.core.sources.differences.verdict import Forward, Reverse
 from gradconform.core.space import Vector
+from gradconform.core.subject import Function
 from gradconform.core.trial import Trial
 
 MODES: tuple[Mode, ...] = ("reverse", "forward")

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from gradconform.core.backend import Mode
-from gradconform.core.location import source
+from gradconform.core import frames as source
 from gradconform.core.location.blame import Search
 from gradconform.core.location.budget import Budget, Exhausted
 from gradconform.core.location.gauge import Order
 from gradconform.core.location.symptom import Symptom, order_of
 from gradconform.core.location.tape import Call, Tape
-from gradconform.core.oracle.line import Site
-from gradconform.core.oracle.tolerance import Tolerance
+from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.line import Site
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
 

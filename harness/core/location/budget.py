@@ -2,7 +2,7 @@
 
 import time
 
-from gradconform.core.backend import Array, Arrays, Flat
+from gradconform.core.protocols.backend import Array, Arrays, Flat
 
 SECONDS = 25.0  # for all the findings of a result; leaves a large model's check well under a minute
 MOST_OPERATIONS = 50_000  # in one run; a dozen runs of more would not fit in that time

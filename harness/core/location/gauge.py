@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradconform.core.backend import Mode
-from gradconform.core.function import Function
-from gradconform.core.oracle.cell import Cell
-from gradconform.core.oracle.ladder import Estimate, Ladder, glance
-from gradconform.core.oracle.line import Line, Site
-from gradconform.core.oracle.verdict import Comparison, Differentiator, Forward, Reverse
+from gradconform.core.protocols.backend import Mode
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, glance
+from gradconform.core.sources.differences.line import Line, Site
+from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.sources.differences.verdict import Comparison, Differentiator, Forward, Reverse
 from gradconform.core.space import ShapeMismatch, Vector
+from gradconform.core.subject import Function
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from gradconform.core.function import Function
 from gradconform.core.location.gauge import Gauge, Order
 from gradconform.core.location.symptom import Symptom, site_for
 from gradconform.core.location.tape import STEP_POWER, STILL_ULPS, Call, Hold
-from gradconform.core.oracle.excuses import weak_reference
-from gradconform.core.oracle.line import Site, scatter
-from gradconform.core.oracle.survey import whitened
-from gradconform.core.oracle.tolerance import Tolerance
-from gradconform.core.oracle.verdict import Verdict
+from gradconform.core.sources.differences.explanations import weak_reference
+from gradconform.core.sources.differences.line import Site, scatter
+from gradconform.core.sources.differences.survey import whitened
+from gradconform.core.sources.differences.verdict import Verdict
 from gradconform.core.space import ShapeMismatch, Slot, Space, Vector
+from gradconform.core.subject import Function
+from gradconform.core.tolerance import Tolerance
 
 LARGE = 2.0**12  # times the usual cotangent: above any usual clipping threshold, and within float16
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.backend import Mode
-from gradconform.core.function import Function
 from gradconform.core.location.gauge import Gauge, Order
-from gradconform.core.oracle.cell import Cell
-from gradconform.core.oracle.line import Site, scatter
-from gradconform.core.oracle.survey import relative_direction, whitened
-from gradconform.core.oracle.verdict import Verdict
+from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding
+from gradconform.core.sources.differences.line import Site, scatter
+from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.sources.differences.survey import relative_direction, whitened
+from gradconform.core.sources.differences.verdict import Verdict
 from gradconform.core.space import Space, Vector
+from gradconform.core.subject import Function
 
 REVERSE_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient")
 MODES: dict[str, Mode] = {"reverse": "reverse", "forward": "forward"}

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.backend import Array, Backend, Flat
-from gradconform.core.function import Function
+from gradconform.core.frames import CallSite, call_site
 from gradconform.core.location.budget import Budget
-from gradconform.core.location.protocol import Locator, Operation, Place
-from gradconform.core.location.source import CallSite, call_site
+from gradconform.core.protocols.backend import Array, Backend, Flat
+from gradconform.core.protocols.locator import Locator, Operation, Place
 from gradconform.core.space import EPSILON, Slot, Vector
+from gradconform.core.subject import Function
 
 STEP_POWER = 0.4  # of epsilon: both the curvature and the rounding in a move stay far below the oracle's floor
 STILL_ULPS = 8  # an entry that changes by less has only been rounded differently

@@ -1,0 +1,1 @@
+"""What a backend supplies to the core. Interfaces and plain data only."""

@@ -1,0 +1,154 @@
+"""The backend protocol: what gradconform needs from an AD framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradconform.core.errors import Unsupported
+
+if TYPE_CHECKING:
+    from gradconform.core.protocols.locator import Locator
+    from gradconform.core.protocols.meter import Meter
+
+Array = Any  # a framework's own array, or its stand-in while tracing
+Arrays = tuple[Array, ...]
+Flat = Callable[..., Arrays]  # takes arrays by position
+Pullback = Callable[[Arrays], Arrays]
+Mode = Literal["reverse", "forward"]
+
+
+@dataclass(frozen=True)
+class Node:
+    """One level of a container."""
+
+    labels: Sequence[str]  # what each child adds to a path, such as '["w"]' or ".bias"
+    children: Sequence[Any]
+    rebuild: Callable[[list[Any]], Any]
+    fixed: frozenset[str] = frozenset()  # labels of children that are not differentiated
+    restore: Callable[[], None] | None = None  # given when `rebuild` alters the container in place
+
+
+class Backend(ABC):
+    """One way of running a framework. The four abstract methods are all that an adapter must supply."""
+
+    name: str  # FRAMEWORK or FRAMEWORK-MODE, as in the entry point
+    xp: Any  # the namespace that portable cases get
+
+    @abstractmethod
+    def owns(self, value: Any) -> bool:
+        """Whether the value is an array of this framework, traced or not."""
+
+    @abstractmethod
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        """A new array that shares no memory with `values`, with the device and layout of `like` if that is given."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        """The array's values, in a wider type if NumPy lacks its own. The result may share its memory."""
+
+    @abstractmethod
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        """The outputs, and a pullback that can be called many times.
+
+        The pullback is the transpose of the real Jacobian, which for complex values is torch's convention. It gives
+        zeros for an input that no gradient reaches.
+        """
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        """The outputs and their tangents."""
+        raise Unsupported(f"{self.name} has no forward mode")
+
+    def prepare(self, fn: Flat, xs: Arrays) -> Flat:
+        """The function recorded or compiled at `xs`, to be run at other inputs."""
+        return fn
+
+    def quickened(self, fn: Flat, xs: Arrays) -> Flat:
+        """A faster way to get the values of `fn`, which has just run on such inputs and keeps no state; or `fn`."""
+        return fn
+
+    def dtype(self, array: Array) -> str:
+        """The array's type, by its NumPy name."""
+        return np.dtype(array.dtype).name
+
+    def is_gap(self, error: Exception) -> bool:
+        """Whether the error is the framework's way of saying that it lacks a derivative or a feature."""
+        return False
+
+    def assign(self, array: Array, values: NDArray[Any]) -> None:
+        """Overwrite an array in place, as an optimiser would."""
+        raise Unsupported(f"{self.name} cannot update an array in place")
+
+    def vmap(self, fn: Flat) -> Flat:
+        """The function mapped over a new first axis of all its inputs, by the framework's batching rules."""
+        raise Unsupported(f"{self.name} has no vmap")
+
+    def pull_many(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+        """The pullback of cotangents that are stacked along a new first axis, as a vectorised Jacobian takes it."""
+        mapped = self.vmap(lambda *row: pullback(row))  # first, since it may be unsupported
+        pullback = self.vjp(fn, xs)[1]
+        return mapped(*cotangents)
+
+    def under_vmap(self) -> "Backend":
+        """The backend whose `vjp` works inside `vmap`."""
+        return self
+
+    def reverse_only(self, fn: Flat, xs: Arrays) -> str:
+        """Why `fn` has no forward mode, if the framework would give a zero tangent for it and not raise."""
+        return ""
+
+    def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> "Backend":
+        """The backend that takes this second derivative of `fn`. Raises Unsupported if there is none."""
+        return self
+
+    def expand(self, value: Any) -> Node | None:
+        """One level of a container that only this framework knows, such as a module or a registered pytree."""
+        return None
+
+    def locator(self) -> "Locator | None":
+        """What traces a fault to its source line, if the adapter has that."""
+        return None
+
+    def meter(self) -> "Meter":
+        """The instruments of the resource checks and of import interference."""
+        raise Unsupported(f"{self.name} has no instruments for memory, work or rules")
+
+    def float64(self) -> AbstractContextManager[Any]:
+        """A context in which float64 arrays can be made."""
+        return nullcontext()
+
+    def session(self) -> AbstractContextManager[Any]:
+        """A context for one trial, which leaves the framework's settings and random state as it found them."""
+        return nullcontext()
+
+    def seed(self, seed: int) -> None:
+        """Seed the framework's global random generator. Called only inside `session`."""
+        return
+
+    def random_state(self) -> bytes:
+        """The state of that generator."""
+        return b""
+
+    @property
+    def framework(self) -> str:
+        """The name of the framework's package."""
+        return self.name.partition("-")[0]
+
+    @cached_property
+    def version(self) -> str:
+        """The framework's name and release."""
+        try:
+            return f"{self.framework} {metadata.version(self.framework)}"
+        except metadata.PackageNotFoundError:
+            return self.framework
+
+
+def as_numpy(backend: Backend, value: Any) -> NDArray[Any]:
+    """The values of an array of the backend's, or of a plain number or NumPy array. The result may share memory."""
+    return backend.to_numpy(value) if backend.owns(value) else np.asarray(value)

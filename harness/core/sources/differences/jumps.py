@@ -1,0 +1,83 @@
+"""The slope of a function that moves in small jumps, as a solver or a rounding does, fitted across those jumps."""
+
+import numpy as np
+
+from gradconform.core.sources.differences.line import Line
+from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.space import Vector
+
+WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
+SAMPLES = 41
+ZOOM, ZOOMS = 8, 11  # a jump is followed down to a ten-billionth of the spacing of the samples
+FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
+SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
+JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
+LONE_JUMP_GAIN = 4  # one step of a rounding can tilt the fit by about this many times its height
+REMNANT = 0.01  # the share of the largest jump that still counts as one
+
+
+def across_jumps(cell: Cell) -> bool | None:
+    """Whether such a fit confirms the backend's slope, or only allows it. None if there is no fit that allows it."""
+    own, reach, step = cell.own_size, cell.line.reach, cell.estimate.step
+    widths = np.array([WIDTHS[0] * reach, *WIDTHS * own]) if reach > 8 * own else WIDTHS * own
+    # Where only steps larger than the entry saw anything, all that is narrower is rounding.
+    least = WIDTHS[1] * (own if step <= own else reach)
+    verdict = None
+    for width in widths[(widths > step) | (widths >= least)]:
+        if fit := _fit(cell, width):
+            return True
+        verdict = verdict if fit is None else False
+    # Around a small entry, the nearest jump may be beyond its own scale and yet be lost in the curvature at that of 1.
+    widest_own = WIDTHS[0] * own
+    between = [width for width in (*WIDTHS[1:3] * reach, 3 * widest_own) if widest_own < width < WIDTHS[0] * reach]
+    return True if any(_fit(cell, width) for width in between) else verdict
+
+
+def _fit(cell: Cell, width: float) -> bool | None:
+    line, nodes, estimate = cell.line, np.linspace(-1, 1, SAMPLES), cell.estimate
+    values = np.array([line(width * node)[0] for node in nodes])
+    if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
+        return None
+    if width > cell.own_size and cell.observed == 0 and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
+        return None  # from this far away, a function that varies on the entry's own scale only looks like jumps
+    fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
+    bound = leeway / width + abs(fits[0] - fits[1])
+    if not (abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN)):
+        return None
+    tolerance, yardstick = cell.site.tolerance, max(abs(fits[1]), cell.comparison.yardstick)
+    negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * estimate.spread)
+    # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
+    may_ripple = cell.observed == 0 and not estimate.flat and leeway > FAINT_JUMPS * line.magnitude[0]
+    return bool(bound <= negligible and (not may_ripple or _has_jump(line, width * nodes, values)))
+
+
+def _has_jump(line: Line, places: Vector, values: Vector) -> bool:
+    """Whether the rise that stands out most keeps its height as its interval shrinks."""
+    heights = []
+    for _ in range(ZOOMS):
+        rises = np.diff(values)
+        excess = np.abs(rises - np.median(rises))
+        i = int(np.argmax(excess))
+        heights.append(excess[i])
+        places = np.linspace(places[i], places[i + 1], ZOOM + 1)
+        values = np.array([line(place)[0] for place in places])
+    return bool(heights[-1] >= REMNANT * heights[0])
+
+
+def _leeway(values: Vector, magnitude: float) -> float:
+    """How far the jumps in evenly spaced values can move a slope fitted across them, times the width. 0 if smooth.
+
+    Higher differences shrink what is smooth, and keep the jumps.
+    """
+    fourth = np.abs(np.diff(values, 4)) / np.sqrt(70)  # these divisors keep independent noise at its size
+    sixth = np.abs(np.diff(values, 6)) / np.sqrt(924)
+    variation = np.ptp(values)
+    if fourth.max() / 3 < sixth.max() <= FAINT_JUMPS * variation:
+        return JUMP_GAIN * float(sixth.max())
+    small = SMALL_JUMPS * max(variation, magnitude)
+    if np.median(fourth) / 3 < np.median(sixth) <= small and np.median(sixth) > REMNANT * sixth.max():
+        return JUMP_GAIN * float(np.median(sixth))
+    # A few larger jumps must be told from kinks: only a jump makes one rise stand out from both its neighbours.
+    rises = np.diff(values)
+    jump = np.abs(rises[1:-1] - np.median([rises[:-2], rises[1:-1], rises[2:]], axis=0)).max()
+    return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0

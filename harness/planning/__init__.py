@@ -1,0 +1,1 @@
+"""Deciding what a run will do: its cases, settings and expected results."""

@@ -1,0 +1,160 @@
+"""What a run will do: which cases, on which backends. Plain data, so that no case need be imported to plan."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError
+from gradconform.core.results import Kind, Result, Role
+from gradconform.planning.discovery import suite_module
+from gradconform.planning.selection import select
+from gradconform.planning.settings import Settings
+from gradconform.reports.run import plural
+from gradconform.run.registry import FRAMEWORKS, backend_targets, default_backends, framework_of, is_installed, require
+
+DEFAULT_SUITE = "reference"
+OPT_IN = frozenset({"torch-compile"})  # compiling takes many seconds a case, so it runs only when asked for
+
+Shard = tuple[int, int]  # I of N, counted from 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where cases come from: a built-in suite, or a user's file or folder."""
+
+    suite: str = ""
+    path: str = ""
+
+    def __str__(self) -> str:
+        return self.path or f"suite {self.suite!r}"
+
+    def arguments(self) -> list[str]:
+        """The command-line arguments that load these cases."""
+        if self.suite:
+            return ["--suite", self.suite]
+        return [os.path.join(os.curdir, self.path) if self.path.startswith("-") else self.path]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """A case without its code."""
+
+    id: str
+    origin: Origin
+    summary: str
+    role: Role
+    must_find: Kind | None
+    source: str | None
+    named: tuple[str, ...] | None  # the case's own `backends`
+    allowed: tuple[str, ...]  # the registered backends that it can run on
+    defaults: tuple[str, ...]  # those that it runs on when none is asked for
+
+    @classmethod
+    def of(cls, case: Case, origin: Origin) -> "Listing":
+        """The listing of a case from this origin."""
+        modes = getattr(suite_module(origin.suite), "MODES", ()) if origin.suite else ()
+        allowed = tuple(name for name in backend_targets() if case.allows(name))
+        wanted = dict.fromkeys([*FRAMEWORKS, *modes, *(case.backends or ())])
+        return cls(
+            id=case.id,
+            origin=origin,
+            summary=case.summary,
+            role=case.role,
+            must_find=case.must_find,
+            source=case.source,
+            named=case.backends,
+            allowed=allowed,
+            defaults=tuple(name for name in wanted if name in allowed and name not in OPT_IN and is_installed(name)),
+        )
+
+    def tasks(self, backends: Sequence[str] = ()) -> list["Task"]:
+        """The case on each of these backends that it allows, or else on its default ones."""
+        return [Task(self, name) for name in dict.fromkeys(backends or self.defaults) if name in self.allowed]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One case on one backend."""
+
+    case: Listing
+    backend: str
+
+    def __str__(self) -> str:
+        return f"{self.case.id} on {self.backend}"
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The same as the key of its record."""
+        return self.case.id, self.backend
+
+    def replay(self, settings: Settings, *more: str) -> str:
+        """The command that runs this task alone."""
+        case = self.case
+        choice = [f"-k{case.id}"] if case.id.startswith("-") else ["-k", case.id]
+        options = [*choice, "--backend", self.backend, *settings.arguments(), *more]
+        return shlex.join(["gradconform", "run", *case.origin.arguments(), *options])
+
+    def error(self, settings: Settings, reason: str, **more: Any) -> Result:
+        """The result of this task when the checks themselves gave none."""
+        case = self.case
+        facts: dict[str, Any] = {"role": case.role, "must_find": case.must_find, "source": case.source, **more}
+        return Result(status="error", reason=reason, case=case.id, backend=self.backend, seed=settings.seed, **facts)
+
+
+def family_of(case_id: str) -> str:
+    """The SUITE/NAME that the variants of a case share."""
+    return "/".join(case_id.split("/")[:2])
+
+
+def require_backends(backends: Sequence[str]) -> None:
+    """Raise UsageError unless each of these backends can run or, if there are none, some default one."""
+    for name in backends:
+        require(name)
+    if not backends and not default_backends():
+        raise UsageError(f"none of {', '.join(FRAMEWORKS)} is installed; for the smallest: pip install autograd")
+
+
+def matching(cases: Sequence[Listing], expression: str | None) -> list[Listing]:
+    """The cases that -k selects, of which there must be some."""
+    if not (chosen := select(cases, expression)):
+        if not cases:
+            raise UsageError("there are no cases to run")
+        raise UsageError(f"-k {expression!r} matches none of the {plural(len(cases), 'case')}, such as {cases[0].id}")
+    return chosen
+
+
+def plan(cases: Sequence[Listing], backends: Sequence[str], shard: Shard | None = None) -> list[Task]:
+    """The tasks of a run, of which there must be some."""
+    tasks = [task for case in cases for task in case.tasks(backends)]
+    if not tasks:
+        raise UsageError(f"nothing can be checked: {_why_idle(cases[0], backends)}")
+    if shard is None:
+        return tasks
+    index, count = shard
+    if index > len(tasks):
+        raise UsageError(f"shard {index}/{count} is empty: the run has only {plural(len(tasks), 'result')}")
+    # Dealt out backend by backend, so that the slow ones are spread evenly, and whatever order the paths came in.
+    dealt = sorted(tasks, key=lambda task: (task.backend, task.case.id))
+    keys = {task.key for task in dealt[index - 1 :: count]}
+    return [task for task in tasks if task.key in keys]
+
+
+def idle_warnings(cases: Iterable[Listing], backends: Sequence[str]) -> list[str]:
+    """A line on each user's case that is left out though nobody chose so."""
+    idle = [case for case in cases if case.origin.path and not (case.allowed if backends else case.defaults)]
+    return [f"Not run: {_why_idle(case, ())}" for case in idle]
+
+
+def _why_idle(case: Listing, backends: Sequence[str]) -> str:
+    named = case.named or ()
+    start = f"{case.id} is for {', '.join(named) or 'no backend'}"
+    if not case.allowed:
+        return f"{start}, but the backends are {', '.join(sorted(backend_targets()))}"
+    if backends:
+        return f"{start}, not for {', '.join(backends)}"
+    if opt_in := [name for name in named if name in OPT_IN and is_installed(name)]:
+        return f"{start}, which runs only with --backend {opt_in[0]}"
+    return f"{start}, which is not installed: pip install {framework_of(case.allowed[0])}"

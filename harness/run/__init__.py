@@ -1,0 +1,1 @@
+"""Running one case on one backend, with its optional input search and import check."""

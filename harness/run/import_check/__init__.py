@@ -1,0 +1,178 @@
+"""Import interference: a case's derivatives in fresh interpreters, with and without an import."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.case import Case
+from gradconform.core.compare import differ
+from gradconform.core.errors import UsageError
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.meter import is_library, located
+from gradconform.core.results import Finding, Result
+from gradconform.core.space import Slot, Space
+from gradconform.core.tolerance import Tolerance
+from gradconform.planning.discovery import cases_in, load_suite, suite_names
+from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request
+
+PROBE = "import-interference"
+RULES_NAMED = 4  # in one message
+# The path comes first, so that the child finds this package and the module wherever its parent does.
+CHILD = "import sys; sys.path[:] = sys.argv[2:]; from gradconform.run.import_check.probe import main; main(sys.argv[1])"
+ADVICE = "A module should register rules only for its own operations. Until it does, import it in a process of its own."
+
+
+def run_after_import(case: Case, backend: str | Backend, seed: int) -> Result:
+    """The case's result without the imports, led by a finding for each derivative that they change."""
+    start = time.perf_counter()
+    modules, options = tuple(dict.fromkeys(case.options.after_import)), case.options
+    name = backend if isinstance(backend, str) else f"{type(backend).__module__}:{type(backend).__qualname__}"
+    request = Request(*_origin(case), name, seed, modules, case.checks)
+    after = _ask(replace(request, imports=True))  # first, since it refuses a module that cannot be imported
+    before = _ask(replace(request, judges=True, examples=options.examples))
+    if before.result is None:
+        raise UsageError(f"{case.id} cannot be run in a fresh interpreter: {before.crash}")
+    result = _compared(before.result, request, before, after)
+    return replace(result, case=case.id, seconds=time.perf_counter() - start)
+
+
+def _compared(result: Result, request: Request, before: Reply, after: Reply) -> Result:
+    modules = ", ".join(request.modules)
+    if before.loaded:
+        return _unchecked(
+            result, f"{before.loaded[0]} is imported by the case or its framework, so no run is without it"
+        )
+    if not any(measure.vector is not None for measure in before.measures.values()):
+        return _unchecked(result, "the case does not run even without the import")
+    findings, rules = list(_changes(before, after, modules)), _replaced(before, after)
+    if not findings:
+        return replace(result, checked=(*result.checked, PROBE))
+    # Unless a rule was replaced and the value was not, it may be the case that differs from one process to the next.
+    if not (rules and _is_same(before, after, VALUE)) and any(_changes(before, _ask(request), modules)):
+        return _unchecked(result, "the case gives other numbers in each interpreter: seed its random data")
+    findings = [_blaming(finding, rules) for finding in findings]
+    findings[0] = replace(findings[0], advice=ADVICE)
+    return replace(
+        result, status="fail", reason="", findings=(*findings, *result.findings), checked=(*result.checked, PROBE)
+    )
+
+
+def _unchecked(result: Result, reason: str) -> Result:
+    """The comparison is what was asked for, so without it there is no pass."""
+    result = replace(result, not_checked={**result.not_checked, PROBE: reason})
+    if result.status != "pass":
+        return result
+    return replace(result, status="inconclusive", reason=f"The import's effect is unknown: {reason}.")
+
+
+def _changes(before: Reply, after: Reply, modules: str) -> Iterator[Finding]:
+    """A changed value accounts for every derivative, and a changed first derivative for the second ones."""
+    if after.crash:
+        yield Finding(kind="import-interference", message=f"After importing {modules}, {after.crash}.")
+        return
+    for order in range(3):
+        found = [
+            finding
+            for label, old in before.measures.items()
+            if old.order == order
+            for finding in _differences(old, after.measures[label], f"After importing {modules}, {label}")
+        ]
+        if found:
+            yield from found
+            return
+
+
+def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
+    if old.vector is None:
+        return
+    if new.vector is None or new.arrays != old.arrays:
+        what = f"raises {new.error}" if new.vector is None else "has another shape"
+        yield Finding(kind="import-interference", message=f"{subject} {what}".rstrip(".") + ".")
+        return
+    tolerance = Tolerance.of(max(old.epsilon, new.epsilon), 0.0)
+    space = Space([Slot(*array) for array in old.arrays], None)  # type: ignore[arg-type]  # only to name entries
+    for span in space.spans:
+        spliced = old.vector.copy()
+        spliced[span] = new.vector[span]
+        if difference := differ(spliced, old.vector, tolerance):
+            entry = space.entry(difference.coordinate)
+            place: dict[str, Any] = (
+                {"argument": entry.slot.path, "index": entry.index} if old.by_argument else {"output": str(entry)}
+            )
+            yield Finding(
+                kind="import-interference",
+                message=f"{subject} gives another result.",
+                observed=difference.observed,
+                expected=difference.expected,
+                observed_by="with the import",
+                expected_by="without it",
+                **place,
+            )
+
+
+def _is_same(before: Reply, after: Reply, label: str) -> bool:
+    old, new = before.measures[label].vector, after.measures.get(label, Measure(0)).vector
+    return old is not None and new is not None and np.array_equal(old, new)
+
+
+def _replaced(before: Reply, after: Reply) -> dict[str, list[str]]:
+    """Each rule that was there and is now another, with the places of its new code outside the framework."""
+    changed = {
+        name: [place for place in after.rules[name] if place not in places]
+        for name, places in before.rules.items()
+        if after.rules.get(name, places) != places
+    }
+    # A framework adds kernels and wraps functions of its own as more of it is imported, so foreign code comes first.
+    foreign = {name: [place for place in places if place in after.foreign] for name, places in changed.items()}
+    return {name: places for name, places in foreign.items() if places} or {
+        name: [] for name in changed if set(before.rules[name]) - set(after.rules[name])
+    }
+
+
+def _blaming(finding: Finding, rules: dict[str, list[str]]) -> Finding:
+    if not rules:
+        return finding
+    names = ", ".join(list(rules)[:RULES_NAMED]) + f" and {len(rules) - RULES_NAMED:,} more" * (
+        len(rules) > RULES_NAMED
+    )
+    finding = replace(finding, operation=f"{names}, replaced by the import")
+    file, _, line = next((place for places in rules.values() for place in places), "").rpartition(":")
+    return replace(finding, **located(file, int(line))) if file else finding
+
+
+def _origin(case: Case) -> tuple[str, str, str]:
+    """The suite or else the file that a fresh interpreter loads the case from, and its id there."""
+    suite = case.id.partition("/")[0]
+    if case.role != "user" and suite in suite_names() and any(other.id == case.id for other in load_suite(suite)):
+        return suite, "", case.id
+    home = getattr(case.build, "__globals__", {})
+    namespaces = [home, *(getattr(module, "__dict__", {}) for module in list(sys.modules.values()))]
+    for namespace in namespaces if case.rebuilds else ():
+        if (file := namespace.get("__file__")) and not is_library(file):
+            for other in (other for cases in cases_in(dict(namespace)).values() for other in cases):
+                if other.build is case.build:
+                    return "", file, other.id
+    raise UsageError("after_import needs a case declared at the top level of a file, for a fresh interpreter to load")
+
+
+def _ask(request: Request) -> Reply:
+    if CHILD in sys.orig_argv:  # or each interpreter would start another, without end
+        raise UsageError("a file of cases must not run them with after_import while it is being imported")
+    with tempfile.TemporaryDirectory(prefix="gradconform-") as folder:
+        channel = Path(folder, "message")
+        channel.write_bytes(pickle.dumps(request))
+        code = subprocess.run(
+            [sys.executable, "-c", CHILD, str(channel), *sys.path], stdin=subprocess.DEVNULL
+        ).returncode
+        reply = pickle.loads(channel.read_bytes())
+    if isinstance(reply, UsageError):
+        raise reply
+    return reply if isinstance(reply, Reply) else Reply(crash=f"the interpreter ends with exit code {code}")

@@ -1,0 +1,171 @@
+"""What runs in each fresh interpreter of the import-interference check."""
+
+import importlib
+import os
+import pickle
+import random
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gradconform.core.case import Case
+from gradconform.core.checks.second_order import MODES
+from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.protocols.backend import Backend, Mode
+from gradconform.core.protocols.meter import is_library
+from gradconform.core.results import Result
+from gradconform.core.sources.differences.line import scatter
+from gradconform.core.space import Space, Vector
+from gradconform.core.state import preserved
+from gradconform.core.trial import Trial
+from gradconform.planning.discovery import load_file, load_suite
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
+
+VALUE = "the plain call"
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: str
+    file: str
+    case: str
+    backend: str
+    seed: int
+    modules: tuple[str, ...]
+    checks: tuple[str, ...]
+    imports: bool = False  # whether to import the modules
+    judges: bool = False  # whether to run the usual checks as well
+    examples: int = 0
+
+
+class Measure(NamedTuple):
+    """A value or a derivative, or the error that it raised."""
+
+    order: int
+    vector: Vector | None = None
+    arrays: tuple[tuple[str, tuple[int, ...], str], ...] = ()  # the path, shape and widened type of each
+    by_argument: bool = False  # whether those are arguments or outputs
+    epsilon: float = 0.0
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Reply:
+    measures: dict[str, Measure] = field(default_factory=dict)
+    rules: dict[str, list[str]] = field(default_factory=dict)
+    foreign: frozenset[str] = frozenset()  # the places among those that are outside the framework
+    loaded: tuple[str, ...] = ()  # the modules that were imported though the request did not say to
+    result: Result | None = None
+    crash: str = ""
+
+
+def main(channel: str) -> None:
+    """Replace the request in this file by its reply. Whatever the case prints cannot reach that."""
+    path = Path(channel)
+    try:
+        reply: Reply | UsageError = answer(pickle.loads(path.read_bytes()))
+    except UsageError as error:
+        reply = error
+    path.write_bytes(pickle.dumps(reply))
+    sys.stdout.flush()
+    os._exit(0)  # unloading a framework can take as long as the check
+
+
+def answer(request: Request) -> Reply:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    if request.file:
+        sys.path.append(os.path.dirname(request.file))
+    for module in request.modules if request.imports else ():
+        try:
+            importlib.import_module(module)
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"module {module!r} cannot be imported: {summarise(error)}") from error
+    backend, rules = load_backend(request.backend), {}
+    try:
+        case = _load(request, backend)
+    except UsageError as error:
+        if not request.imports:
+            raise
+        return Reply(crash=str(error))
+    with suppress(Unsupported):
+        backend.meter().clear_caches()  # the module may have traced something before it replaced a rule
+    measures = _measures(case, backend, request.seed)
+    with suppress(Unsupported):
+        rules = backend.meter().rules()
+    foreign = frozenset(place for places in rules.values() for place in places if _is_foreign(place))
+    loaded = () if request.imports else tuple(module for module in request.modules if module in sys.modules)
+    result = run_case(case, backend, request.seed) if request.judges else None
+    return Reply(measures, rules, foreign, loaded, result)
+
+
+def _load(request: Request, backend: Backend) -> Case:
+    random.seed(request.seed)
+    np.random.seed(request.seed % 2**32)
+    backend.seed(request.seed % 2**32)
+    for case in load_suite(request.suite) if request.suite else load_file(Path(request.file)):
+        if case.id == request.case:
+            options = replace(case.options, after_import=(), checks=request.checks, examples=request.examples)
+            return replace(case, options=options)
+    raise UsageError(f"{request.file or request.suite} does not declare {request.case} every time that it is imported")
+
+
+def _is_foreign(place: str) -> bool:
+    file = place.rpartition(":")[0]
+    return os.path.isfile(file) and not is_library(file)
+
+
+def _measures(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
+    """The cotangent and tangent are all ones where there is one entry, so that the numbers are plain derivatives."""
+    with preserved(backend), backend.float64(), ExitStack() as cleanup:
+        trial = cache(lambda: Trial(case, backend, seed, cleanup))
+
+        def measure(order: int, compute: Callable[[Trial], tuple[Vector, Space]]) -> Measure:
+            try:
+                vector, space = compute(trial())
+            except Exception as error:
+                return Measure(order, error=summarise(error))
+            arrays = tuple((slot.path, slot.shape, slot.widened().dtype) for slot in space.slots)
+            return Measure(order, vector, arrays, space is trial().function.inputs, trial().function.epsilon)
+
+        measures = {
+            VALUE: measure(0, lambda trial: (trial.value, trial.function.outputs)),
+            "reverse mode": measure(1, _reverse),
+        }
+        if "forward" in case.checks:
+            measures["forward mode"] = measure(1, _forward)
+        for outer in MODES if "second-order" in case.checks else ():
+            measures[f"{outer}-over-reverse"] = measure(2, partial(_second, outer=outer))
+        return measures
+
+
+def _weights(trial: Trial, space: Space) -> Vector:
+    return scatter(trial.rng("imports"), space.size) if space.size > 1 else np.ones(1)
+
+
+def _reverse(trial: Trial) -> tuple[Vector, Space]:
+    function = trial.function
+    return function.gradient(trial.point, _weights(trial, function.outputs)), function.inputs
+
+
+def _forward(trial: Trial) -> tuple[Vector, Space]:
+    function = trial.function
+    return function.tangent(trial.point, _weights(trial, function.inputs)), function.outputs
+
+
+def _second(trial: Trial, outer: Mode) -> tuple[Vector, Space]:
+    """A product of the Hessian with a vector."""
+    function, size = trial.function, trial.function.inputs.size
+    backend = trial.backend.nested(outer, "reverse", function.flat, function.inputs.unpack(trial.point))
+    gradient, direction = function.on(backend).derivative("reverse"), _weights(trial, function.inputs)
+    point = np.concatenate([trial.point, _weights(trial, function.outputs)])
+    if outer == "reverse":
+        return gradient.gradient(point, direction)[:size], function.inputs
+    return gradient.tangent(point, np.pad(direction, (0, len(point) - size))), function.inputs

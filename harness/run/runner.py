@@ -1,0 +1,50 @@
+"""Running one case on one backend. The API, pytest, the command line and bisection all come through here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradconform.core.case import Case
+from gradconform.core.engine import run
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.results import Result
+from gradconform.run.registry import load_backend
+
+
+def run_case(
+    case: Case,
+    backend: str | Backend,
+    seed: int = 0,
+    *,
+    examples: int = 0,
+    check: Sequence[str] = (),
+    after_import: Sequence[str] = (),
+) -> Result:
+    """The case's result. Raises UsageError if the backend or the case itself is unusable.
+
+    Args:
+        case: The case.
+        backend: The backend, or its name.
+        seed: Fixes every random choice.
+        examples: How many other inputs to search, in place of the case's own count.
+        check: Checks to run beside the case's own.
+        after_import: Modules whose import must change no derivative, beside those that the case names. If there are
+            any, the case runs in fresh interpreters and not in this one.
+    """
+    options = case.options
+    options = replace(
+        options, examples=examples or options.examples, after_import=(*options.after_import, *after_import)
+    )
+    if added := [name for name in check if options.sizes or name != "cost-blowup"]:
+        options = replace(options, checks=(*case.checks, *added))
+    case = replace(case, options=options)
+    if options.after_import:
+        from gradconform.run.import_check import run_after_import
+
+        return run_after_import(case, backend, seed)
+    adapter = load_backend(backend) if isinstance(backend, str) else backend
+    result = run(case, adapter, seed)
+    if not options.examples:
+        return result
+    from gradconform.run.search import search  # needs Hypothesis
+
+    return search(case, adapter, seed, result)

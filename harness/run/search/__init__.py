@@ -1,0 +1,80 @@
+"""Searching other inputs and call sequences for a fault that the given input does not show."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from gradconform.core.case import Case
+from gradconform.core.checks import first_pass, repeat
+from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.results import Result
+from gradconform.core.state import preserved
+from gradconform.core.trial import Trial
+from gradconform.run.search.domain import Domain
+from gradconform.run.search.explorer import Exploration
+from gradconform.run.search.inputs import DrawnInputs, GeneratedInputs
+from gradconform.run.search.sequences import Sequences
+
+INPUTS, SEQUENCES = "searched inputs", "searched call sequences"
+TOO_FEW = 0.5  # a search that decides a smaller share of its examples does not count as checked
+
+
+def search(case: Case, backend: Backend, seed: int, result: Result) -> Result:
+    """`result`, which is that of the given input, with what the search adds. It can fail, but never confirm, a case."""
+    if result.status not in ("pass", "inconclusive"):
+        return result
+    start = time.perf_counter()
+    case = replace(case, options=replace(case.options, checks=case.checks))
+    with preserved(backend), ExitStack() as cleanup:
+        if case.rebuilds:
+            cleanup.enter_context(backend.float64())
+        try:
+            for probe, tally in _searches(Trial(case, backend, int(seed), cleanup)):
+                result = _with_tally(result, probe, tally)
+                if tally.failure:
+                    break
+        except UsageError:
+            raise
+        except Exception as error:
+            result = replace(result, not_checked={**result.not_checked, "search": summarise(error)})
+    return replace(result, seconds=result.seconds + time.perf_counter() - start)
+
+
+def _searches(given: Trial) -> Iterator[tuple[str, Exploration[Any]]]:
+    domain = Domain(given.options.domain, given.binding)
+    inputs = GeneratedInputs(given, domain) if given.options.strategy is None else DrawnInputs(given, domain)
+    list(first_pass.check(given))
+    list(repeat.check(given))
+    if given.halted:
+        raise Unsupported(given.doubt)
+    # Sequences come first: a fault of history would show at other inputs too, under a wrong name.
+    if given.wants("history"):
+        yield SEQUENCES, Sequences(given, domain).search()
+    if given.options.order is not None:
+        raise Unsupported("other inputs are not tried, since the gradient is declared to be exact only in the limit")
+    yield INPUTS, inputs.search()
+
+
+def _with_tally(result: Result, probe: str, tally: Exploration[Any]) -> Result:
+    if tally.failure:
+        finding = tally.failure[1]
+        advice = f"{finding.advice}\nThe search finds this again with seed={result.seed} and examples={tally.wanted}."
+        return replace(result, status="fail", reason="", findings=(replace(finding, advice=advice.strip()),))
+    enough = tally.confirmed >= TOO_FEW * tally.wanted
+    checked = (*result.checked, f"{tally.confirmed} {probe}") if enough else result.checked
+    if tally.confirmed == tally.wanted:
+        return replace(result, checked=checked)
+    missing = tally.wanted - tally.confirmed
+    count = (
+        f"{missing} of {tally.wanted} undecided" if enough else f"too few decided, {tally.confirmed} of {tally.wanted}"
+    )
+    return replace(result, checked=checked, not_checked={**result.not_checked, probe: f"{count}. {_why(tally)}"})
+
+
+def _why(tally: Exploration[Any]) -> str:
+    never_drawn = tally.wanted - tally.confirmed - tally.doubts.total()
+    reasons = tally.refusals if never_drawn > tally.doubts.total() else tally.doubts
+    return f"Most often: {reasons.most_common(1)[0][0]}" if reasons else "There are no more different ones to draw."
