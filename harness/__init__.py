@@ -4,7 +4,16 @@ from gradconform.api import assert_gradients, check
 from gradconform.core.case import case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Reference
-from gradconform.core.results import Finding, Result
+from gradconform.core.results import Finding, Result, renderers
 from gradconform.reports.frames import dataframe
 
 __all__ = ["Finding", "Reference", "Result", "UsageError", "assert_gradients", "case", "check", "dataframe"]
+
+
+def _html(result: Result) -> str:
+    from gradconform.reports.details import result_html  # Only a notebook asks, so it is not imported before.
+
+    return result_html(result)
+
+
+renderers["html"] = _html

@@ -73,7 +73,7 @@ def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> N
     """As `check`, but raise AssertionError, with the findings or the reason, unless the status is "pass"."""
     __tracebackhide__ = True
     result = check(fn, *args, **options)
-    if result.status != "pass":
+    if not result:
         raise AssertionError(str(result))
 
 

@@ -2,8 +2,7 @@
 
 from importlib import resources
 
-from gradconform.core.results import Finding, Result
-from gradconform.core.text import DIGITS, place
+from gradconform.core.results import DIGITS, Finding, Result, place
 from gradconform.reports.markup import Markup, tag
 from gradconform.reports.outcomes import LOOKS, ROLES
 from gradconform.reports.pictures import numbers, picture

@@ -121,7 +121,7 @@ class Autograd(Backend):
     def meter(self) -> Meter:
         from gradconform.backends.autograd import meter
 
-        return meter.Meter()
+        return meter.Meter(Autograd().vjp)
 
     def expand(self, value: Any) -> Node | None:
         """A container that is traced as a whole, as a primitive with several outputs returns one."""

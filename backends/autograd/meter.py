@@ -15,11 +15,11 @@ import numpy as np
 from autograd.builtins import tuple as traced_tuple
 
 from gradconform.backends import rules
-from gradconform.backends.autograd.adapter import Autograd
 from gradconform.core.errors import Unsupported
+from gradconform.core.instructions import calls, is_library, users_place
 from gradconform.core.protocols import meter
-from gradconform.core.protocols.backend import Arrays, Flat
-from gradconform.core.protocols.meter import Read, Work, calls, is_library, users_place
+from gradconform.core.protocols.backend import Arrays, Flat, Pullback
+from gradconform.core.protocols.meter import Read, Work
 
 NUMERIC = (np.ndarray, np.float64, np.float32, np.complex128, np.complex64)
 VIEWS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.reshape, np.ravel, np.transpose, np.swapaxes)
@@ -59,6 +59,9 @@ class Watched(np.ndarray):
 
 
 class Meter(meter.Meter):
+    def __init__(self, vjp: Callable[[Flat, Arrays], tuple[Arrays, Pullback]]) -> None:
+        self._vjp = vjp
+
     def function_work(self, fn: Flat, xs: Arrays) -> Work:
         class Silent(_private("tracer", "Node")):  # type: ignore[misc]
             """Traces with no rules, so that each primitive's result comes back under watch."""
@@ -78,13 +81,13 @@ class Meter(meter.Meter):
 
     def derivative_work(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Work:
         with _watching():
-            Autograd().vjp(fn, _watched(xs))[1](_watched(cotangents))
+            self._vjp(fn, _watched(xs))[1](_watched(cotangents))
         return Watched.work
 
     def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
         """autograd's arrays are on the host already, so only indexing counts."""
         with _watching():
-            pullback = Autograd().vjp(fn, _watched(xs))[1]
+            pullback = self._vjp(fn, _watched(xs))[1]
             Watched.reads.clear()
             pullback(_watched(cotangents))
         return Watched.reads

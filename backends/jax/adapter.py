@@ -1,8 +1,10 @@
 """jax, eagerly and under `jit`."""
 
+import importlib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -12,8 +14,9 @@ from numpy.typing import NDArray
 
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
+from gradconform.backends.jax.widening import JaxWidening
 from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
@@ -79,15 +82,21 @@ class Jax(Backend):
 
     @contextmanager
     def float64(self) -> Iterator[None]:
-        # The global flag, since callbacks run on other threads, which `jax.enable_x64` does not reach.
-        if jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
+        if _x64_is_on():
             yield
             return
+        # The global flag too, since callbacks run on other threads. Only another thread can read it past an override.
+        with ThreadPoolExecutor(1) as other_thread:
+            was_on = other_thread.submit(_x64_is_on).result()
         jax.config.update("jax_enable_x64", True)
         try:
-            yield
+            with nullcontext() if _x64_is_on() else _enable_x64():
+                yield
         finally:
-            jax.config.update("jax_enable_x64", False)
+            jax.config.update("jax_enable_x64", was_on)
+
+    def widenings(self) -> Sequence[Widening]:
+        return (JaxWidening(),)
 
 
 class JaxJit(Jax):
@@ -102,6 +111,16 @@ class JaxJit(Jax):
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise Unsupported(f"jax.jit cannot trace this function ({summarise(error)})") from error
         return compiled
+
+
+def _x64_is_on() -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+
+
+def _enable_x64() -> AbstractContextManager[Any]:
+    """The switch for this thread, which older releases keep in `jax.experimental`."""
+    home: Any = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+    return home.enable_x64(True)
 
 
 def _conjugate(arrays: Arrays) -> Arrays:

@@ -15,9 +15,10 @@ from jax.interpreters import ad
 
 from gradconform.backends import rules
 from gradconform.core.errors import Unsupported, summarise
+from gradconform.core.instructions import users_place
 from gradconform.core.protocols import meter
 from gradconform.core.protocols.backend import Arrays, Flat
-from gradconform.core.protocols.meter import Instruction, Read, Work, users_place
+from gradconform.core.protocols.meter import Instruction, Read, Work
 
 PICKS = ("slice", "dynamic_slice", "gather", "get")  # they touch only what they return
 UPDATES = ("dynamic_update_slice", "scatter", "scatter-add", "swap", "addupdate")  # in place, once a loop is compiled

@@ -1,7 +1,7 @@
 """torch as most people use it: `torch.autograd.grad`, and dual tensors for forward mode."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,8 +14,9 @@ from torch.autograd import forward_ad
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
+from gradconform.backends.torch.widening import TorchWidening
 from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
@@ -101,8 +102,6 @@ class Torch(Backend):
         return tuple(x.new_zeros(count, *x.shape) if g is None else g for x, g in zip(xs, found, strict=True))
 
     def under_vmap(self) -> Backend:
-        from gradconform.backends.torch.modes import TorchFunc
-
         return TorchFunc()
 
     def reverse_only(self, fn: Flat, xs: Arrays) -> str:
@@ -125,10 +124,13 @@ class Torch(Backend):
 
         return locator.Locator()
 
+    def widenings(self) -> Sequence[Widening]:
+        return TorchWidening(constants=False), TorchWidening(constants=True)
+
     def meter(self) -> Meter:
         from gradconform.backends.torch import meter
 
-        return meter.Meter()
+        return meter.Meter(Torch().vjp)
 
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, torch.nn.Module):
@@ -153,6 +155,24 @@ class Torch(Backend):
     def random_state(self) -> bytes:
         devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         return b"".join(state.numpy().tobytes() for state in (torch.get_rng_state(), *devices))
+
+
+class TorchFunc(Torch):
+    """`torch.func.vjp` and `torch.func.jvp`."""
+
+    name = "torch-func"
+    pull_many = Backend.pull_many
+
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        ys, pullback = torch.func.vjp(fn, *xs)[:2]
+        return ys, pullback
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        ys, pushed = torch.func.jvp(fn, xs, tangents)[:2]
+        return ys, pushed
+
+    def is_gap(self, error: Exception) -> bool:
+        return super().is_gap(error) or any(sign in str(error) for sign in ("functorch", "torch.func", "have storage"))
 
 
 def _shared(values: NDArray[Any]) -> Tensor:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from gradconform.backends import rules
-from gradconform.backends.torch.eager import Torch
 from gradconform.core.errors import Unsupported
+from gradconform.core.instructions import calls, users_place
 from gradconform.core.protocols import meter
-from gradconform.core.protocols.backend import Arrays, Flat
-from gradconform.core.protocols.meter import Read, Work, calls, users_place
+from gradconform.core.protocols.backend import Arrays, Flat, Pullback
+from gradconform.core.protocols.meter import Read, Work
 
 Listener = Callable[[Any, tuple[Any, ...], Any], None]  # an operator, its arguments and its result
 
@@ -32,6 +32,9 @@ KERNEL = re.compile(
 
 
 class Meter(meter.Meter):
+    def __init__(self, vjp: Callable[[Flat, Arrays], tuple[Arrays, Pullback]]) -> None:
+        self._vjp = vjp
+
     @contextmanager
     def kept_bytes(self) -> Iterator[Callable[[], int]]:
         # By storage, since a graph holds tensors that Python has let go of.
@@ -51,7 +54,7 @@ class Meter(meter.Meter):
         return _work(lambda: fn(*xs))
 
     def derivative_work(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Work:
-        return _work(lambda: Torch().vjp(fn, xs)[1](cotangents))
+        return _work(lambda: self._vjp(fn, xs)[1](cotangents))
 
     def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
         found: list[Read] = []
@@ -69,7 +72,7 @@ class Meter(meter.Meter):
                     if part.numel() == 1:
                         record("indexing", int(part.storage_offset()), arguments[0].numel())
 
-        pullback = Torch().vjp(fn, xs)[1]
+        pullback = self._vjp(fn, xs)[1]
         with _listening(note), _array_reads(record):
             pullback(cotangents)
         return found

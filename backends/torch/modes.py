@@ -5,27 +5,11 @@ from contextlib import contextmanager
 
 import torch
 
-from gradconform.backends.torch.eager import Torch
+from gradconform.backends.torch.eager import Torch, TorchFunc
 from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode, Pullback
+from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode
 
-
-class TorchFunc(Torch):
-    """`torch.func.vjp` and `torch.func.jvp`."""
-
-    name = "torch-func"
-    pull_many = Backend.pull_many
-
-    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
-        ys, pullback = torch.func.vjp(fn, *xs)[:2]
-        return ys, pullback
-
-    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        ys, pushed = torch.func.jvp(fn, xs, tangents)[:2]
-        return ys, pushed
-
-    def is_gap(self, error: Exception) -> bool:
-        return super().is_gap(error) or any(sign in str(error) for sign in ("functorch", "torch.func", "have storage"))
+__all__ = ["TorchCompile", "TorchFunc", "TorchTrace"]
 
 
 class TorchTrace(Torch):

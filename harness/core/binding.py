@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gradconform.core.door import CallCounter, Counted, guarded
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Node, as_numpy
 from gradconform.core.space import EPSILON, Slot, Space, Vector
-from gradconform.core.subject import Function
+from gradconform.core.subject import Subject
 from gradconform.core.tree import Leaf, Tree, leaves_of
 
 OUTPUT = "output"
@@ -20,12 +21,20 @@ PATHS_SHOWN = 12  # in the message about a path that matches nothing
 class Binding:
     """A function with its arguments. Call `release` when done, to put back what was swapped in the user's modules."""
 
-    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], backend: Backend, options: Options) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        backend: Backend,
+        options: Options,
+        counter: CallCounter | None = None,
+    ) -> None:
         self.backend, self._fn, self._args = backend, fn, tuple(args)
+        self.counter = counter or CallCounter()
         self._names = argument_names(fn, len(args))
         # A model, or the model behind a method, is a container too. Its paths have no prefix.
         model = getattr(fn, "__self__", fn) if inspect.ismethod(fn) else fn
-        self._model = model if backend.expand(model) else None
+        self._model = model if guarded(backend.expand, model) else None
         root = Node(["", *self._names], [self._model, *args], list)
         self._tree = Tree(root, backend, self._is_inexact)
         if not self._tree.leaves:
@@ -44,7 +53,7 @@ class Binding:
     def release(self) -> None:
         self._tree.restore()
 
-    def function(self, at: Vector, *, wide: bool = False, instead: Any = None) -> tuple[Function, Vector]:
+    def function(self, at: Vector, *, wide: bool = False, instead: Any = None) -> tuple[Subject, Vector]:
         """The flat function and its value, from one plain call.
 
         Args:
@@ -59,7 +68,7 @@ class Binding:
             model, *args = self._tree.build(self._all_leaves(arrays, slots))
             return (instead or self._callable(model))(*args)
 
-        first = self._output_leaves(call(*inputs.unpack(at)))
+        first = self._output_leaves(guarded(Counted(call, self.counter), *inputs.unpack(at)))
         kept = self._choose_outputs(first)
         paths = [first[i].path for i in kept]
         outputs = Space([self._slot(first[i]) for i in kept], self.backend)
@@ -75,7 +84,7 @@ class Binding:
             return tuple(self._native(found[path]) for path in paths)
 
         value = outputs.pack(tuple(first[i].value for i in kept))
-        return Function(self.backend, flat, inputs, outputs, self._bookmark), value
+        return Subject(self.backend, Counted(flat, self.counter), inputs, outputs, self._bookmark), value
 
     def numpy_arguments(self, point: Vector) -> list[Any]:
         """The arguments at a point, with float64 NumPy arrays for the backend's."""
@@ -137,7 +146,7 @@ class Binding:
         return Slot(leaf.path, values.shape, values.dtype.name)
 
     def _to_numpy(self, value: Any) -> Any:
-        return np.array(as_numpy(self.backend, value))
+        return np.array(guarded(as_numpy, self.backend, value))
 
     def _native(self, value: Any) -> Array:
         if self.backend.owns(value):

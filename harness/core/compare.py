@@ -1,4 +1,4 @@
-"""Comparing two results that should be the same, and reporting the entry where they are not."""
+"""Comparing two results entry by entry, with each array on its own scale and in its own type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.line import scatter
-from gradconform.core.space import EPSILON, Space, Vector
-from gradconform.core.tolerance import Tolerance
-from gradconform.core.trial import Trial
+from gradconform.core.space import Mask, Space, Vector, finite, largest, random_weights
+from gradconform.core.tolerance import FLOAT32, Tolerance
 
-NUDGES = 3
+NUDGES = 3  # inputs with other last digits, at which the effect of rounding is sampled
 # The size of a nudge in ulps, and how many times its effect two orders of evaluation may differ by. A 16-bit type
 # has too few digits for the usual pair, which would let through an error of a half.
 NUDGE, NUDGE_16_BITS = (4, 16), (1, 2)
@@ -25,40 +23,58 @@ class Difference:
     expected: float
 
 
-def differ(observed: Vector, expected: Vector, tolerance: Tolerance, noise: Vector | float = 0.0) -> Difference | None:
-    """The entry that differs most, if any does beyond rounding. NaN equals NaN."""
-    if np.array_equal(observed, expected):
-        return None
-    size = np.where(np.isfinite(expected), np.abs(expected), 0.0)
-    allowed = (
-        max(tolerance.floor, 8 * tolerance.epsilon) * size + (tolerance.rounding + tolerance.accuracy) * size.max()
-    )
-    excess = np.abs(observed - expected) - allowed - noise
+def allowance(expected: Vector, space: Space, accuracy: float) -> Vector:
+    """The error that each entry is allowed."""
+    allowed = np.abs(finite(expected))
+    for slot, span in zip(space.slots, space.spans, strict=True):
+        allowed[span] = Tolerance.of(slot.epsilon, accuracy).allowance(allowed[span], allowed[span].max(initial=0.0))
+    return allowed
+
+
+def exceeding(observed: Vector, expected: Vector, allowed: Vector) -> Difference | None:
+    """The entry that is furthest beyond what it is allowed, if any is. NaN equals NaN."""
+    excess = np.abs(observed - expected) - allowed
     same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
-    excess = np.where(same | np.isinf(noise), 0.0, np.where(np.isnan(excess), np.inf, excess))
+    excess = np.where(same | np.isinf(allowed), 0.0, np.where(np.isnan(excess), np.inf, excess))
     worst = int(np.argmax(excess))
     return Difference(worst, float(observed[worst]), float(expected[worst])) if excess[worst] > 0 else None
 
 
-def differ_beyond_noise(
-    trial: Trial, observed: Vector, expected: Vector, evaluate: Callable[[Vector], Vector], point: Vector
+def differ(
+    observed: Vector, expected: Vector, space: Space, accuracy: float, noise: Vector | float = 0.0
 ) -> Difference | None:
-    """As `differ`, for results of different code, whose rounding an ill-conditioned function magnifies.
+    """For two runs of the same code: the entry that differs most, if any does beyond rounding.
 
-    That is measured by running `evaluate` at inputs whose last digits are changed.
+    An array that lies wholly within the rounding of the largest one in both runs is what is left of terms that
+    cancel, as the gradient of attention's key bias is. Another order of summation leaves something else there.
     """
-    if differ(observed, expected, trial.tolerance) is None:
+    if np.array_equal(observed, expected):
         return None
-    rng, epsilon = trial.rng("nudges"), trial.tolerance.epsilon
-    ulps, margin = NUDGE if epsilon <= EPSILON["float32"] else NUDGE_16_BITS
-    results = np.array([evaluate(point * (1 + ulps * epsilon * scatter(rng, len(point)))) for _ in range(NUDGES)])
-    spread = np.nan_to_num(np.ptp(np.vstack([results, evaluate(point)]), axis=0), nan=0.0, posinf=0.0)
-    # Three samples can agree by luck, so each entry also gets the spread that is usual among its fellows.
-    noise = margin * np.maximum(spread, np.median(spread))
-    # A result that should cancel to zero has no scale to be compared with, other than 1.
-    vanishing = np.maximum(np.abs(observed), np.abs(expected)) <= margin * epsilon
-    noise[vanishing & ((observed == 0) | (expected == 0) | (spread > 0.1 * np.abs(expected)))] = np.inf
-    return differ(observed, expected, trial.tolerance, noise)
+    allowed, scale = allowance(expected, space, accuracy) + noise, largest(expected)
+    for slot, span in zip(space.slots, space.spans, strict=True):
+        residue = (min(slot.epsilon, FLOAT32) + accuracy) * scale
+        if largest(expected[span]) <= residue:
+            allowed[span] += residue
+    return exceeding(observed, expected, allowed)
+
+
+def sensitivity(
+    evaluate: Callable[[Vector], Vector], point: Vector, space: Space, epsilon: float, rng: np.random.Generator
+) -> Vector:
+    """What other code may differ by in each result, from how far that moves when the inputs' last digits do."""
+    ulps, margin = NUDGE if epsilon <= FLOAT32 else NUDGE_16_BITS
+    results = [evaluate(point * (1 + ulps * epsilon * random_weights(rng, len(point)))) for _ in range(NUDGES)]
+    noise = margin * finite(np.ptp([*results, evaluate(point)], axis=0))
+    for span in space.spans:  # A few samples can agree by luck, so an entry also gets what is usual in its array.
+        noise[span] = np.maximum(noise[span], np.median(noise[span]) if noise[span].size else 0.0)
+    return noise
+
+
+def vanishing(observed: Vector, expected: Vector, noise: Vector, epsilon: float) -> Mask:
+    """The entries that should cancel to zero. They have no scale to be compared with, other than 1."""
+    margin = (NUDGE if epsilon <= FLOAT32 else NUDGE_16_BITS)[1]
+    is_small = np.maximum(np.abs(observed), np.abs(expected)) <= margin * epsilon
+    return is_small & ((observed == 0) | (expected == 0) | (noise > np.abs(expected)))
 
 
 def value_finding(kind: Kind, message: str, outputs: Space, difference: Difference, **fields: Any) -> Finding:

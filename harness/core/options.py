@@ -12,6 +12,10 @@ from gradconform.core.errors import UsageError
 DEFAULT_CHECKS = ("value", "history", "reverse", "forward", "second-order", "batched")
 CASE_CHECKS = (*DEFAULT_CHECKS, "memory-leak")  # the default of a case
 CHECK_NAMES = (*CASE_CHECKS, "cost-blowup", "host-read", "default")
+DOMAIN_FORMS = (
+    "an interval (low, high), a dict of intervals by argument, or a function that says whether arguments are inside"
+)
+STRATEGY_FORMS = "strategy must be a Hypothesis strategy or a function that returns one"
 
 Selection = int | str | Iterable[int | str]
 
@@ -70,10 +74,21 @@ class Options:
             object.__setattr__(self, "reference", Reference(value=self.reference))
         if not isinstance(self.reference, Reference | None):
             raise UsageError(f"reference must be a function or a Reference, not {type(self.reference).__name__}")
+        if self.all_modes not in (True, False):
+            raise UsageError(f"all_modes is True or False, not {self.all_modes!r}")
+        self._validate_search()
         self._validate_sizes()
         for module in self.after_import:
             if not all(part.isidentifier() for part in str(module).split(".")):
                 raise UsageError(f"{module!r} is not a module name; write it as in an import statement")
+
+    def _validate_search(self) -> None:
+        if self.domain is not None and not callable(self.domain):
+            for bounds in self.domain.values() if isinstance(self.domain, Mapping) else [self.domain]:
+                interval_ends(bounds)
+        # By a method that every strategy has, since the core does not import Hypothesis.
+        if not (self.strategy is None or callable(self.strategy) or hasattr(self.strategy, "flatmap")):
+            raise UsageError(f"{STRATEGY_FORMS}, not {self.strategy!r:.60}")
 
     def _validate_sizes(self) -> None:
         if self.order is not None and not (isinstance(self.order, Real) and 0 < self.order < math.inf):
@@ -102,6 +117,20 @@ class Options:
                 "To pass a keyword to your function, use functools.partial."
             )
         return cls(**keywords)
+
+
+def interval_ends(bounds: Any) -> tuple[float, float]:
+    """The ends of an interval in `domain`, where None stands for an infinite one."""
+    is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
+    if not is_pair or not all(bound is None or isinstance(bound, Real) for bound in bounds):
+        raise UsageError(f"domain must be {DOMAIN_FORMS}, not {bounds!r:.60}")
+    low, high = (
+        -math.inf if bounds[0] is None else float(bounds[0]),
+        math.inf if bounds[1] is None else float(bounds[1]),
+    )
+    if not low < high:
+        raise UsageError(f"the domain {bounds!r} is empty: an interval is (low, high), without its ends")
+    return low, high
 
 
 def _as_tuple(name: str, chosen: Any) -> tuple[int | str, ...]:

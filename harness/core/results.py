@@ -1,7 +1,6 @@
-"""What a check returns: a status, and findings with the root cause first."""
+"""What a check returns: a status and findings with the root cause first, and the same as plain text."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -30,6 +29,7 @@ Role = Literal["user", "conformance", "reproduction", "framework-bug", "document
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)
+DIGITS = 8  # significant digits that are printed: enough to show the smallest difference that is ever reported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,12 +73,80 @@ class Result:
     must_find: Kind | None = None  # the kind that the case is written to produce
     source: str | None = None  # the URL that the case comes from
     replay: str = ""  # a command that gives this result again
+    # By array: the smallest error, as a share of that array's gradient, that would have been reported.
+    resolution: Mapping[str, float] = field(default_factory=dict)
+    calls: int = field(default=0, compare=False)  # of the function, with or without differentiation
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
 
     def __str__(self) -> str:
-        from gradconform.core.text import describe
-
         return describe(self)
 
     def _repr_html_(self) -> str:
-        # By name, since only a notebook ever asks, and the core must not depend on the reports.
-        return importlib.import_module("gradconform.reports.details").result_html(self)
+        return renderers["html"](self)
+
+
+renderers: dict[str, Callable[[Result], str]] = {}  # by format; filled from outside, since reports lie above the core
+
+
+def describe(result: Result) -> str:
+    """Every finding of a result, or the reason for its status, and what was left unchecked."""
+    lines = [line for finding in result.findings for line in describe_finding(finding, result.version)]
+    if not lines:
+        lines = [_heading(result.status, result.case, result.version)]
+        lines += _indent(result.reason) + _indent(result.traceback)
+        if result.status == "pass" and result.resolution:
+            lines.append(f"  {describe_resolution(result.resolution)}")
+        if result.checked and result.status == "pass":
+            groups = dict.fromkeys(probe.partition(":")[0] for probe in result.checked)
+            lines.append(f"  Checked: {', '.join(groups)}")
+        lines += [f"  Not checked: {probe} ({why})" for probe, why in result.not_checked.items()]
+    if result.replay and result.status != "pass":
+        lines.append(f"  Replay: {result.replay}")
+    return "\n".join(lines)
+
+
+def describe_resolution(resolution: Mapping[str, float]) -> str:
+    """One line on the array that was confirmed most coarsely."""
+    path = max(resolution, key=resolution.__getitem__)
+    among = f", the coarsest of {len(resolution):,} arrays" if len(resolution) > 1 else ""
+    return f"Resolution: {resolution[path]:.1e} of the gradient of {path}{among}"
+
+
+def describe_finding(finding: Finding, version: str = "") -> list[str]:
+    """The lines for one finding: where, the numbers, what they mean, and what to do."""
+    lines = [_heading(finding.kind, place(finding), version)]
+    numbers = {finding.observed_by: finding.observed, **finding.evidence, finding.expected_by: finding.expected}
+    rows = {label: f"{number + 0.0: .{DIGITS}g}" for label, number in numbers.items() if number is not None}
+    if finding.bound and finding.expected_by in rows:
+        rows[finding.expected_by] += f" ± {finding.bound:.0e}"
+    width = max(map(len, rows), default=0)
+    lines += [f"  {label:<{width}}  {number}" for label, number in rows.items()]
+    lines += _indent(finding.message)
+    if finding.location:
+        lines.append(f"  {finding.location}   {finding.code or ''}".rstrip())
+    if finding.operation:
+        lines.append(f"  Operation: {finding.operation}")
+    return lines + _indent(finding.advice)
+
+
+def place(finding: Finding) -> str:
+    """The argument entry and output entry that a finding is about."""
+    argument = entry(finding.argument, finding.index) if finding.argument else ""
+    if argument and finding.output == "output":
+        return argument
+    return " -> ".join(part for part in (argument, finding.output) if part)
+
+
+def entry(path: str, index: tuple[int, ...] | None) -> str:
+    """A path with its index, as one would write it in Python."""
+    return f"{path}[{', '.join(map(str, index))}]" if index else path
+
+
+def _heading(label: str, subject: str, version: str) -> str:
+    return "  ".join(part for part in (label, subject, f"({version})" if version else "") if part)
+
+
+def _indent(text: str) -> list[str]:
+    return [f"  {line}" for line in text.splitlines()]

@@ -1,7 +1,7 @@
 """Several arrays, real or complex, seen as one real float64 vector. The checks work on such vectors alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal
 from gradconform.core.protocols.backend import Array, Arrays, Backend, as_numpy
-from gradconform.core.text import entry
+from gradconform.core.results import entry
 
 Vector = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -25,9 +27,11 @@ EPSILON = {
     "complex32": 2.0**-10,
     "bfloat16": 2.0**-7,
 }
+# The bits of a float64 that hold its sign and fraction, and the exponent bits of the numbers from 1/2 to 1.
+SIGN_AND_FRACTION, EXPONENT_OF_ONE_HALF = np.uint64(0x800F_FFFF_FFFF_FFFF), np.uint64(0x3FE0_0000_0000_0000)
 
 
-class ShapeMismatch(Exception):
+class ShapeMismatch(Refusal):
     """An array has another shape than its place in a space."""
 
     def __init__(self, slot: "Slot", shape: tuple[int, ...]) -> None:
@@ -51,6 +55,20 @@ class Slot:
     @property
     def size(self) -> int:
         return math.prod(self.shape) * (2 if self.is_complex else 1)
+
+    @property
+    def epsilon(self) -> float:
+        return EPSILON[self.dtype]
+
+    @property
+    def underflow(self) -> float:
+        """The size below which a number of this type may become zero. bfloat16 has float32's range."""
+        half = np.finfo(np.float16)
+        if self.epsilon == EPSILON["float16"]:
+            return (
+                float(half.tiny) * self.epsilon
+            )  # Its subnormal numbers are kept, where wider ones are often flushed.
+        return float(np.finfo(np.float64 if self.epsilon == EPSILON["float64"] else np.float32).tiny)
 
     def widened(self) -> "Slot":
         return Slot(self.path, self.shape, "complex128" if self.is_complex else "float64", self.like)
@@ -86,12 +104,17 @@ class Space:
     def pack(self, arrays: Arrays) -> Vector:
         """A copy of the arrays' values. The imaginary part of an array in a real slot is dropped."""
         vector = np.empty(self.size)
+        if len(arrays) != len(self.slots):
+            raise Refusal(f"there are {len(arrays)} arrays in place of {len(self.slots)}")
         for (slot, span), array in zip(self._parts, arrays, strict=True):
-            values = as_numpy(self.backend, array)
+            values = guarded(as_numpy, self.backend, array)
             if values.shape != slot.shape:
                 raise ShapeMismatch(slot, values.shape)
             slot.view(vector[span])[...] = values if slot.is_complex else values.real
         return vector
+
+    def widened(self) -> "Space":
+        return Space([slot.widened() for slot in self.slots], self.backend)
 
     def views(self, vector: Vector) -> list[NDArray[Any]]:
         return [slot.view(vector[span]) for slot, span in self._parts]
@@ -99,11 +122,18 @@ class Space:
     def unpack(self, vector: Vector) -> Arrays:
         """New arrays of the backend's, holding the vector's values."""
         make = self.backend.from_numpy
-        return tuple(make(slot.view(vector[span]), slot.dtype, slot.like) for slot, span in self._parts)
+        return tuple(guarded(make, slot.view(vector[span]), slot.dtype, slot.like) for slot, span in self._parts)
 
     def rounded(self, vector: Vector) -> Vector:
         """The nearest vector that the arrays' types can hold."""
         return vector if self.epsilon == EPSILON["float64"] else self.pack(self.unpack(vector))
+
+    def only(self, positions: Iterable[int], vector: Vector) -> Vector:
+        """The vector with zeros outside these arrays."""
+        part = np.zeros(self.size)
+        for span in map(self.spans.__getitem__, positions):
+            part[span] = vector[span]
+        return part
 
     def position(self, coordinate: int) -> int:
         """Which array a coordinate lies in."""
@@ -132,3 +162,23 @@ class Space:
             total = total if np.isfinite(total) else part[np.isfinite(part)].sum()
             sizes[span] = total / part.size if 0 < total < np.inf else 1.0
         return sizes
+
+
+def random_weights(rng: np.random.Generator, size: int) -> Vector:
+    """Random signs on sizes from 3/4 to 3/2: no weight is near zero, and no two are alike."""
+    bits = np.asarray(rng.bit_generator.random_raw(size))  # a third of the time of drawing floats and signs
+    bits &= SIGN_AND_FRACTION
+    bits |= EXPONENT_OF_ONE_HALF
+    weights = bits.view(np.float64)
+    weights *= 1.5
+    return weights
+
+
+def finite(vector: Vector) -> Vector:
+    """The vector with zeros in place of NaN and infinities."""
+    return vector if np.isfinite(vector).all() else np.nan_to_num(vector, posinf=0.0, neginf=0.0)
+
+
+def largest(vector: Vector) -> float:
+    """The largest finite absolute value, or 0."""
+    return float(np.abs(finite(vector)).max(initial=0.0))

@@ -10,67 +10,60 @@ from gradconform.core.checks import (
     fresh,
     history,
     nearby,
-    precision,
     reference,
     repeat,
     reverse,
     second_order,
     value,
 )
-from gradconform.core.results import KINDS, Finding
+from gradconform.core.evidence import Claim, Evidence, Halted, Refuted, Unresolved, open_claims
+from gradconform.core.results import KINDS
 from gradconform.core.trial import Trial
 
 
 class Step(NamedTuple):
-    check: Callable[[Trial], Iterable[Finding]]
+    check: Callable[[Trial], Iterable[Evidence]]
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
-    probe: str | None = None  # how results list it; None if it lists its own probes
+    needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
 
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
 VALUE_STEPS = (
-    Step(repeat.check, None, "repeat"),
-    Step(value.check, "value", "value"),
+    Step(repeat.check),
+    Step(value.check, "value"),
     Step(history.check, "history"),
-    Step(fresh.check, "history", "fresh build"),
+    Step(fresh.check, "history"),
     Step(reference.check_value, "value"),
 )
 DERIVATIVE_STEPS = (
-    Step(reverse.check, None, "reverse"),
-    Step(precision.check, None, "reverse"),
+    Step(reverse.check),
     Step(reference.check_derivatives),
-    Step(nearby.check, "history", "history: nearby input"),
-    Step(forward.check, "forward", "forward"),
-    Step(second_order.check, "second-order"),
+    Step(nearby.check, "history"),
+    Step(forward.check, "forward"),
+    Step(second_order.check, "second-order", needs_gradient=True),
     Step(batched.check, "batched"),
 )
-LIMIT_STEPS = (Step(convergence.check, None, "convergence"),)  # in their place, where a case declares an order
+LIMIT_STEPS = (Step(convergence.check),)  # in their place, where a case declares an order
 
 
-def first_findings(trial: Trial, steps: Iterable[Step]) -> list[Finding]:
-    """The findings of the first step that has any, root cause first. The trial must have made its first pass."""
-    findings: list[Finding] = []
+def gather(trial: Trial, steps: Iterable[Step]) -> list[Evidence]:
+    """The evidence of each step, up to the first that ends the trial. The trial must have made its first pass."""
+    evidence: list[Evidence] = []
     for step in steps:
-        if findings or trial.halted:
+        if has_ended(evidence):
             break
-        findings = repeat.rule_out_chance(trial, take(step, trial))
-    if "convergence" in trial.not_checked:
-        trial.doubt = f"The rate of convergence is unknown: {trial.not_checked['convergence']}."
-    if "reverse" in trial.not_checked and not trial.doubt:
-        trial.doubt = f"Reverse mode ran once and then raised {trial.not_checked['reverse']}"
-    return by_kind(findings)
+        if step.group is not None and not trial.wants(step.group):
+            continue
+        if step.needs_gradient and open_claims(trial.claims(), evidence):
+            evidence.append(Unresolved(Claim(str(step.group)), "the first derivative is not confirmed"))
+        else:
+            evidence += root_cause_first(repeat.rule_out_chance(trial, list(step.check(trial))))
+    return evidence
 
 
-def by_kind(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: KINDS.index(finding.kind))
+def has_ended(evidence: Iterable[Evidence]) -> bool:
+    return any(isinstance(item, Refuted | Halted) for item in evidence)
 
 
-def take(step: Step, trial: Trial) -> list[Finding]:
-    if step.group is not None and not trial.wants(step.group):
-        return []
-    if step.probe is None:
-        return list(step.check(trial))
-    findings: list[Finding] = []
-    with trial.attempt(step.probe):
-        findings.extend(step.check(trial))
-    return findings
+def root_cause_first(evidence: Iterable[Evidence]) -> list[Evidence]:
+    return sorted(evidence, key=lambda item: KINDS.index(item.finding.kind) if isinstance(item, Refuted) else -1)

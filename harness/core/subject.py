@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradconform.core.door import Counted, guarded
+from gradconform.core.errors import Refusal
+from gradconform.core.evidence import Derivative
 from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode, Pullback
 from gradconform.core.space import Slot, Space, Vector
+from gradconform.core.tolerance import FLOOR_FLOAT64
 
 
 def _nothing() -> None:
@@ -17,24 +21,24 @@ def _nothing() -> None:
 class Pass:
     """One forward pass of reverse mode, still holding the backend's own arrays."""
 
-    function: "Function"
+    subject: "Subject"
     outputs: Arrays
     pullback: Pullback
 
     @property
     def value(self) -> Vector:
-        return self.function.outputs.pack(self.outputs)
+        return self.subject.outputs.pack(self.outputs)
 
     def pull(self, cotangent: Vector) -> Vector:
-        return self.function.inputs.pack(self.pullback(self.function.outputs.unpack(cotangent)))
+        return self.subject.inputs.pack(self.pullback(self.subject.outputs.unpack(cotangent)))
 
 
 @dataclass(frozen=True)
-class Function:
+class Subject:
     """Every call on vectors makes new arrays, so nothing that the user's code does to them can spread."""
 
     backend: Backend
-    flat: Flat
+    flat: Flat  # for the backend to call; the core calls `evaluate`
     inputs: Space
     outputs: Space
     # Called after a forward pass. What it returns puts that pass's parameters back into the user's modules.
@@ -42,25 +46,29 @@ class Function:
 
     @property
     def epsilon(self) -> float:
+        """That of the narrowest type among the inputs and outputs."""
         return max(self.inputs.epsilon, self.outputs.epsilon)
 
+    def evaluate(self, arrays: Arrays) -> Arrays:
+        return guarded(self.flat, *arrays)
+
     def value(self, point: Vector) -> Vector:
-        return self.outputs.pack(self.flat(*self.inputs.unpack(point)))
+        return self.outputs.pack(self.evaluate(self.inputs.unpack(point)))
 
     def value_or_nan(self, point: Vector) -> Vector:
         """The value at a point that we chose, and that the function is entitled to refuse."""
         try:
             return self.value(point)
-        except Exception:
+        except Refusal:
             return np.full(self.outputs.size, np.nan)
 
     def forward(self, arrays: Arrays) -> Pass:
-        outputs, pullback = self.backend.vjp(self.flat, arrays)
+        outputs, pullback = guarded(self.backend.vjp, self.flat, arrays)
         rebind = self.bookmark()
 
         def bound(cotangents: Arrays) -> Arrays:
             rebind()
-            return pullback(cotangents)
+            return guarded(pullback, cotangents)
 
         return Pass(self, outputs, bound)
 
@@ -70,14 +78,46 @@ class Function:
     def gradient(self, point: Vector, cotangent: Vector) -> Vector:
         return self.forward_at(point).pull(cotangent)
 
-    def tangent(self, point: Vector, direction: Vector) -> Vector:
-        unpack = self.inputs.unpack
-        return self.outputs.pack(self.backend.jvp(self.flat, unpack(point), unpack(direction))[1])
+    def push(self, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        return guarded(self.backend.jvp, self.flat, arrays, tangents)
 
-    def on(self, backend: Backend) -> "Function":
+    def tangent(self, point: Vector, direction: Vector) -> Vector:
+        return self.outputs.pack(self.push(self.inputs.unpack(point), self.inputs.unpack(direction))[1])
+
+    def assign(self, arrays: Arrays, point: Vector) -> None:
+        """Overwrite input arrays in place, as an optimiser would."""
+        for array, values in zip(arrays, self.inputs.views(point), strict=True):
+            guarded(self.backend.assign, array, values)
+
+    def prepared(self, arrays: Arrays) -> "Subject":
+        """The function recorded or compiled at these inputs, or itself if the backend does neither."""
+        plain = self.flat.fn if isinstance(self.flat, Counted) else self.flat
+        flat = guarded(self.backend.prepare, plain, arrays)
+        if flat is plain:
+            return self
+        return replace(self, flat=Counted(flat, self.flat.counter) if isinstance(self.flat, Counted) else flat)
+
+    def quickened(self, point: Vector, value: Vector) -> tuple["Subject", Vector]:
+        """The backend's faster route to the values, if it has one that gives this value, and the value by it."""
+        try:
+            flat = guarded(self.backend.quickened, self.flat, self.inputs.unpack(point))
+        except Refusal:
+            return self, value
+        if flat is self.flat:
+            return self, value
+        quick = replace(self, flat=flat)
+        again = quick.value_or_nan(point)  # NaN if it cannot be traced
+        is_same = np.allclose(again, value, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True)
+        return (quick, again) if is_same else (self, value)
+
+    def on(self, backend: Backend) -> "Subject":
         return replace(self, backend=backend)
 
-    def derivative(self, mode: Mode) -> "Function":
+    def nesting_backend(self, derivative: Derivative, point: Vector) -> Backend:
+        """The backend that takes this second derivative. Raises Unsupported if there is none."""
+        return guarded(self.backend.nested, derivative.outer, derivative.inner, self.flat, self.inputs.unpack(point))
+
+    def derivative(self, mode: Mode) -> "Subject":
         """The derivative as a function of the inputs followed by a cotangent, or by a tangent."""
         count = len(self.inputs.slots)
 

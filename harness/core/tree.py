@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradconform.core.door import guarded
 from gradconform.core.errors import UsageError
 from gradconform.core.protocols.backend import Backend, Node
 
@@ -55,7 +56,7 @@ class Tree:
             return None
         if len(ancestors) > MAX_DEPTH:
             raise UsageError(f"{path[:40]}... is nested more than {MAX_DEPTH} deep")
-        node = self._backend.expand(value) or expand(value)
+        node = guarded(self._backend.expand, value) or expand(value)
         if node is None:
             return None
         if node.restore:  # altered in place, so a second mention of it is served by the first

@@ -1,182 +1,239 @@
-"""One function under test: what every check starts from, and where it leaves its remarks."""
+"""One function under test: what every check starts from. A check reads it, and returns evidence."""
 
 import random
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.options import DEFAULT_CHECKS
+from gradconform.core.compare import Difference, differ, sensitivity, vanishing
+from gradconform.core.door import CallCounter, guarded
+from gradconform.core.errors import Refusal, UsageError, summarise
+from gradconform.core.evidence import REVERSE, Claim, Derivative, Halted
+from gradconform.core.options import DEFAULT_CHECKS, Options
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.line import Site, scatter
-from gradconform.core.sources.differences.survey import Survey, whitened
-from gradconform.core.sources.differences.verdict import Reverse
-from gradconform.core.space import EPSILON, Vector
-from gradconform.core.subject import Function
-from gradconform.core.tolerance import Tolerance
+from gradconform.core.sources.differences.line import natural_sizes
+from gradconform.core.sources.differences.moves import balanced_cotangent
+from gradconform.core.sources.examination import Examination
+from gradconform.core.sources.twin import Twin, find_twin
+from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.subject import Subject
 
-NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # relative moves to another input, each tried if the one before is refused
-SAME_FUNCTION = 0.05  # in float64 the values must stay this close, or it has become another function
+NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # Relative moves to another input, each tried if the one before is refused.
 
 
+class Call(NamedTuple):
+    """What one forward pass and its pullback of the trial's cotangent give."""
+
+    value: Vector
+    gradient: Vector
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trial:
-    """Making one builds the case and makes the plain call, either of which may raise."""
+    case: Case
+    backend: Backend
+    seed: int
+    cleanup: ExitStack
+    binding: Binding
+    first_point: Vector  # where the function is recorded or compiled
+    eager: Subject
+    eager_value: Vector  # at `first_point`
+    subject: Subject  # as the backend runs it, which may be recorded or compiled
+    value: Vector
+    cotangent: Vector
+    primed_at: Vector | None  # another input, at which the function's very first call and pullback were made
+    first_pass: Call | None = None
 
-    def __init__(self, case: Case, backend: Backend, seed: int, cleanup: ExitStack) -> None:
-        self.case, self.backend, self.seed, self.options = case, backend, seed, case.options
-        self.checked: list[str] = []
-        self.not_checked: dict[str, str] = {}
-        self.doubt = ""  # why the first reverse derivative is not confirmed
-        self.halted = False
-        self._cleanup = cleanup
-
-        self.binding = self.build()
-        self.point = self.binding.point
-        self.first_point = self.point if case.first_at is None else self.binding.point_of(case.first_at)
-        self.eager, self.eager_value = self.binding.function(self.first_point)
-        if not self.eager.outputs.size:
+    @classmethod
+    def start(
+        cls,
+        case: Case,
+        backend: Backend,
+        seed: int,
+        cleanup: ExitStack,
+        *,
+        counter: CallCounter | None = None,
+        binding: Binding | None = None,
+        prepare: Callable[[Subject], Subject] | None = None,
+    ) -> "Trial":
+        """Build the case, unless its `binding` is given, and make the plain call. Either may raise a Refusal."""
+        is_first_use = binding is None and not case.rebuilds and case.size is None and "history" in case.checks
+        binding = binding or _build(case, backend, seed, cleanup, counter)
+        primed_at = _prime(binding, _stream(seed, "first call")) if is_first_use else None
+        first_point = binding.point if case.first_at is None else binding.point_of(case.first_at)
+        eager, eager_value = binding.function(first_point)
+        if not eager.outputs.size:
             raise UsageError("nothing to differentiate: every floating output is empty")
-        self.function = self._prepare(self.eager)
-        self.tolerance = Tolerance.of(self.function.epsilon, self.options.accuracy)
-        unchanged = self.function is self.eager and case.first_at is None
-        self.value = self.eager_value if unchanged else self.function.value(self.point)
-        self.cotangent = whitened(self.function.outputs, self.value, self.rng("cotangent"))
-        # The first reverse pass fills these in.
-        self.traced_value: Vector
-        self.gradient: Vector
+        subject = prepare(eager) if prepare else eager.prepared(eager.inputs.unpack(first_point))
+        value = eager_value if subject is eager and case.first_at is None else subject.value(binding.point)
+        return cls(
+            case=case,
+            backend=backend,
+            seed=seed,
+            cleanup=cleanup,
+            binding=binding,
+            first_point=first_point,
+            eager=eager,
+            eager_value=eager_value,
+            subject=subject,
+            value=value,
+            cotangent=balanced_cotangent(subject.outputs, value, _stream(seed, "cotangent")),
+            primed_at=primed_at,
+        )
+
+    @property
+    def options(self) -> Options:
+        return self.case.options
+
+    @property
+    def point(self) -> Vector:
+        return self.binding.point
+
+    @property
+    def first(self) -> Call:
+        """The first reverse pass, for the checks that come after it."""
+        assert self.first_pass is not None
+        return self.first_pass
+
+    def claims(self, derivative: Derivative = REVERSE) -> list[Claim]:
+        """One for each differentiated array. Those about reverse mode are required for a pass."""
+        return [Claim(derivative, slot.path) for slot in self.subject.inputs.slots]
+
+    def halt(self, reason: str) -> list[Halted]:
+        return [Halted(claim, reason) for claim in self.claims()]
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no check's draws depend on which others ran."""
-        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+        return _stream(self.seed, purpose)
 
-    def build(self) -> Binding:
-        """Call the case's builder, from the same random state each time if it can be built afresh."""
-        if self.case.rebuilds:
-            seed = self.seed % 2**32
-            random.seed(seed)
-            np.random.seed(seed)
-            self.backend.seed(seed)
-        binding = Binding(*self.case(self.backend.xp), self.backend, self.options)
-        self._cleanup.callback(binding.release)
-        return binding
-
-    @contextmanager
-    def attempt(self, probe: str) -> Iterator[None]:
-        """Run a probe. If it raises, or calls `skip`, it is listed as not checked."""
-        try:
-            yield
-        except UsageError:
-            raise
-        except Exception as error:
-            self.skip(probe, summarise(error))
-        finally:
-            if probe not in self.not_checked and probe not in self.checked:
-                self.checked.append(probe)
-
-    def first_finding(self, probes: Mapping[str, Callable[["Trial"], Iterator[Finding]]]) -> list[Finding]:
-        """Attempt each probe in turn, until one finds something."""
-        for name, probe in probes.items():
-            with self.attempt(name):
-                if finding := next(probe(self), None):
-                    return [finding]
-        return []
-
-    def skip(self, probe: str, reason: str) -> None:
-        self.not_checked.setdefault(probe, reason)
-
-    def halt(self, doubt: str) -> None:
-        """End the trial as inconclusive, since no further check could be trusted."""
-        self.doubt, self.halted = doubt, True
+    def rebuild(self) -> Binding:
+        return _build(self.case, self.backend, self.seed, self.cleanup, self.binding.counter)
 
     def wants(self, group: str) -> bool:
         return group in (DEFAULT_CHECKS if self.options.checks is None else self.options.checks)
+
+    def values_differ(self, observed: Vector, expected: Vector) -> Difference | None:
+        return differ(observed, expected, self.subject.outputs, self.options.accuracy)
+
+    def gradients_differ(self, observed: Vector, expected: Vector) -> Difference | None:
+        return differ(observed, expected, self.subject.inputs, self.options.accuracy)
+
+    def differ_beyond_noise(
+        self, space: Space, observed: Vector, expected: Vector, evaluate: Callable[[Vector], Vector], point: Vector
+    ) -> Difference | None:
+        """For the results of different code, whose rounding an ill-conditioned `evaluate` magnifies."""
+        accuracy, epsilon = self.options.accuracy, self.subject.epsilon
+        if differ(observed, expected, space, accuracy) is None:
+            return None
+        noise = sensitivity(evaluate, point, space, epsilon, self.rng("nudges"))
+        noise[vanishing(observed, expected, noise, epsilon)] = np.inf
+        return differ(observed, expected, space, accuracy, noise)
 
     @cached_property
     def forward_gap(self) -> str:
         """Why forward mode is not to be held against the function. `all_modes` asks for it regardless."""
         if self.options.all_modes:
             return ""
-        return self.backend.reverse_only(self.eager.flat, self.eager.inputs.unpack(self.point))
+        return guarded(self.backend.reverse_only, self.eager.flat, self.eager.inputs.unpack(self.point))
 
     @cached_property
-    def native_site(self) -> Site:
-        """The point in the user's own precision."""
-        return self._site(self.function, self.value, wide=False)
+    def truth(self) -> tuple[Subject, Vector]:
+        """The function whose slopes the derivatives should be, with its value: the subject, or its surrogate."""
+        if self.options.surrogate is None:
+            return self.subject, self.value
+        try:
+            surrogate, value = self.binding.function(self.point, instead=self.options.surrogate)
+        except Refusal as refusal:
+            raise UsageError(f"the surrogate raised {summarise(refusal)}") from refusal
+        if [slot.shape for slot in surrogate.outputs.slots] != [slot.shape for slot in self.subject.outputs.slots]:
+            raise UsageError("the surrogate must return arrays of the same shapes as the function")
+        return surrogate, value
 
     @cached_property
-    def site(self) -> Site:
-        """Where differences are taken: in float64 if the function allows. Use it inside `measuring`."""
-        if self.function.inputs.epsilon > EPSILON["float64"]:
-            with self.attempt("float64 reference"), self.backend.float64():
-                function, value = self.binding.function(self.point, wide=True)
-                function = self._prepare(function)
-                if _resembles(value, self.value, self.native_site.bulk):
-                    self.measured_gradient = function.gradient(self.point, self.cotangent)
-                    return self._site(function, function.value(self.point), wide=True).quickened()
-                self.skip("float64 reference", "the function gives other values in float64")
-        self.measured_gradient = self.gradient
-        return self.native_site.quickened()
-
-    @property
-    def is_widened(self) -> bool:
-        return self.site.function is not self.function
-
-    @contextmanager
-    def measuring(self) -> Iterator[Site]:
-        with self.backend.float64() if self.is_widened else nullcontext():
-            yield self.site
+    def twin(self) -> Twin | str | None:
+        """The function in float64, or why it has no such form, or None if it needs none."""
+        surrogate = self.truth[0] if self.options.surrogate else None
+        return find_twin(self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin"))
 
     @cached_property
-    def survey(self) -> Survey:
-        """The first-order differences, which reverse and forward mode share."""
-        return Survey.thorough(self.site, self.cotangent, self.measured_gradient)
+    def examination(self) -> Examination:
+        """The sources of truth at the point, which reverse and forward mode share."""
+        return Examination(
+            subject=self.subject,
+            truth=self.truth[0],
+            twin=self.twin if isinstance(self.twin, Twin) else None,
+            point=self.point,
+            value=self.truth[1],
+            cotangent=self.cotangent,
+            gradient=self.first_pass.gradient if self.first_pass else None,
+            accuracy=self.options.accuracy,
+            rng=self.rng("differences"),
+        )
 
-    @cached_property
-    def reverse(self) -> Reverse:
-        return Reverse(self.site, (self.cotangent, self.measured_gradient))
+    def examination_at(self, point: Vector) -> Examination:
+        """A lighter one, at another input."""
+        value = self.truth[0].value(point)
+        cotangent = np.where(np.isfinite(value), self.cotangent, 0.0)
+        return replace(self.examination, point=point, value=value, cotangent=cotangent, gradient=None, thorough=False)
 
     @cached_property
     def neighbour(self) -> tuple[Vector, Vector]:
         """Another input that the function accepts, and its value there."""
-        move = scatter(self.rng("neighbour"), len(self.point)) * self.native_site.sizes
-        for distance in NEAR:
-            for direction in (move, move * (self.point != 0)):
-                point = self.function.inputs.rounded(self.point + distance * direction)
-                value = self.function.value_or_nan(point)
-                if np.isfinite(value)[np.isfinite(self.value)].all() and not np.array_equal(point, self.point):
-                    return point, value
-        raise ValueError("the function has no finite value at any nearby input")
-
-    def _prepare(self, function: Function) -> Function:
-        flat = self.backend.prepare(function.flat, function.inputs.unpack(self.first_point))
-        return function if flat is function.flat else replace(function, flat=flat)
-
-    def _site(self, function: Function, value: Vector, *, wide: bool) -> Site:
-        truth = function
-        if self.options.surrogate:
-            try:
-                truth, value = self.binding.function(self.point, wide=wide, instead=self.options.surrogate)
-            except Exception as error:
-                if wide:
-                    raise ValueError(f"the surrogate refuses float64 ({summarise(error)})") from error
-                raise UsageError(f"the surrogate raised {summarise(error)}") from error
-            if [slot.shape for slot in truth.outputs.slots] != [slot.shape for slot in function.outputs.slots]:
-                raise UsageError("the surrogate must return arrays of the same shapes as the function")
-        tolerance = Tolerance.of(function.epsilon, self.options.accuracy, self.function.epsilon)
-        return Site(function, truth, self.point, value, tolerance, self.rng("differences"))
+        for point in _nearby(self.subject.inputs, self.point, self.rng("neighbour")):
+            value = self.subject.value_or_nan(point)
+            if np.isfinite(value)[np.isfinite(self.value)].all():
+                return point, value
+        raise Refusal("the function has no finite value at any nearby input")
 
 
-def _resembles(wide: Vector, narrow: Vector, bulk: float) -> bool:
-    finite = np.isfinite(narrow)
-    if wide.shape != narrow.shape or not np.array_equal(np.isfinite(wide), finite):
-        return False
-    # Values that cancel to zero resemble each other only beside the inputs, or 1.
-    allowed = SAME_FUNCTION * np.abs(wide[finite]).max(initial=0.0) + 8 * EPSILON["float32"] * max(bulk, 1.0)
-    return bool((np.abs(wide - narrow)[finite] <= allowed).all())
+def seed_generators(backend: Backend, seed: int) -> None:
+    """Seed the global random generators."""
+    seed %= 2**32
+    random.seed(seed)
+    np.random.seed(seed)
+    backend.seed(seed)
+
+
+def _stream(seed: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
+
+
+def _build(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter: CallCounter | None) -> Binding:
+    """Call the case's builder, from the same random state each time if it can be built afresh."""
+    if case.rebuilds:
+        seed_generators(backend, seed)
+    binding = Binding(*case(backend.xp), backend, case.options, counter)
+    cleanup.callback(binding.release)
+    return binding
+
+
+def _nearby(inputs: Space, point: Vector, rng: np.random.Generator) -> Iterator[Vector]:
+    move = random_weights(rng, len(point)) * natural_sizes(inputs, point)
+    for distance in NEAR:
+        for direction in (move, move * (point != 0)):
+            if not np.array_equal(other := inputs.rounded(point + distance * direction), point, equal_nan=True):
+                yield other
+
+
+def _prime(binding: Binding, rng: np.random.Generator) -> Vector | None:
+    """Make the first call and pullback at an input of our choosing.
+
+    After its first call, a rule that keeps something from that call looks just like a wrong rule that keeps nothing.
+    Only the first is right at whichever input it met first. A case needs none of this, since it can be built afresh.
+    """
+    with suppress(Refusal):
+        for point in _nearby(binding.inputs, binding.point, rng):
+            subject, value = binding.function(point)
+            if value.size and np.isfinite(value).any():
+                subject.gradient(point, balanced_cotangent(subject.outputs, value, rng))
+                subject.value(binding.point)  # Whatever lags by one call has now caught up.
+                return point
+            break
+    return None

@@ -4,15 +4,19 @@ At each step count it is compared with differences of the function at that same 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
+from gradconform.core.errors import Refusal, summarise
+from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
 from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.ladder import glance
-from gradconform.core.sources.differences.line import Line, scatter
-from gradconform.core.space import Vector
+from gradconform.core.sources.differences.ladder import three_step_estimate
+from gradconform.core.sources.differences.line import Line, project
+from gradconform.core.space import Vector, random_weights
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
 MOST_DIRECTIONS = 4  # in each array: every entry if it has no more, and otherwise random ones
@@ -35,6 +39,11 @@ class Slopes(NamedTuple):
     def error(self) -> float:
         return self.share(self.observed - self.expected)
 
+    @property
+    def uncertainty(self) -> float:
+        """The least relative error that a rate is taken from."""
+        return RESOLVED * self.share(self.bound)
+
     def share(self, vector: Vector) -> float:
         return float(np.linalg.norm(vector) / (np.linalg.norm(self.expected) or 1.0))
 
@@ -43,22 +52,41 @@ class Slopes(NamedTuple):
         return Slopes([path], self.observed[mine], self.expected[mine], self.bound[mine])
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    trial.skip("forward and second-order", "the gradient is declared to be exact only in the limit")
-    coarse, fine = at_sizes(trial, _slopes)
+def check(trial: Trial) -> list[Evidence]:
+    later = Unresolved(Claim("forward and second-order"), "the gradient is declared to be exact only in the limit")
+    return [later, *attempt(trial.claims(), partial(_examine, trial))]
+
+
+def _examine(trial: Trial) -> Iterator[Evidence]:
+    try:
+        coarse, fine = at_sizes(trial, _slopes)
+    except Refusal as refusal:
+        raise Refusal(f"The rate of convergence is unknown: {summarise(refusal)}.") from refusal
+    yield Confirmed(Claim("convergence"))
     paths = list(dict.fromkeys(fine.paths))
-    if found := [finding for path in paths if (finding := _unusable(path, fine.of(path)))]:
-        yield from found
+    findings = [finding for path in paths if (finding := _unusable(path, fine.of(path)))]
+    floor = Tolerance.of(trial.subject.inputs.epsilon, 0.0).floor
+    if findings := findings or list(_too_slow(trial, coarse, fine, floor, SHARE_OF_ORDER)):
+        yield from (Refuted(Claim(REVERSE, finding.argument or ""), finding) for finding in findings)
         return
-    uncertainty = RESOLVED * max(slopes.share(slopes.bound) for slopes in (coarse, fine))
-    if not uncertainty < trial.tolerance.widest:
-        trial.skip("convergence", "finite differences cannot resolve the function's slope")
-        return
-    floor, order = max(uncertainty, trial.tolerance.floor), trial.options.order or 0.0
-    if (
-        fine.error <= floor
-        or (rate := -exponent(trial, max(coarse.error, floor), fine.error)) >= SHARE_OF_ORDER * order
-    ):
+    for claim, slot in zip(trial.claims(), trial.subject.inputs.slots, strict=True):
+        own_coarse, own = coarse.of(claim.array), fine.of(claim.array)
+        uncertainty = max(own_coarse.uncertainty, own.uncertainty)
+        if not (own.observed.any() or (np.abs(own.expected) > own.bound).any()):
+            yield Confirmed(claim, floor)  # Nothing moves with it, and its gradient is zero.
+        elif not uncertainty < Tolerance.of(slot.epsilon, trial.options.accuracy).required_resolution:
+            yield Unresolved(claim, "The rate of convergence is unknown: finite differences cannot resolve the slope.")
+        # One array's error may pass through zero at the coarser size, so it need not fall below the whole's there.
+        elif finding := next(_too_slow(trial, own_coarse, own, max(floor, coarse.error), SHARE_OF_ORDER / 2), None):
+            yield Refuted(claim, finding)
+        else:
+            yield Confirmed(claim, max(own.error, uncertainty, floor))
+
+
+def _too_slow(trial: Trial, coarse: Slopes, fine: Slopes, floor: float, share: float) -> Iterator[Finding]:
+    """A finding if the error is above the floor, and falls at less than this share of the declared order."""
+    floor, order = max(floor, coarse.uncertainty, fine.uncertainty), trial.options.order or 0.0
+    if not fine.error > floor or (rate := -exponent(trial, max(coarse.error, floor), fine.error)) >= share * order:
         return
     start, end = largest_sizes(trial)
     yield Finding(
@@ -100,23 +128,20 @@ def _unusable(path: str, slopes: Slopes) -> Finding | None:
 
 
 def _slopes(trial: Trial) -> Slopes:
-    trial.gradient = trial.function.gradient(trial.point, trial.cotangent)
-    rows = []
-    with trial.measuring() as site:
-        for path, direction in _directions(trial):
-            direction *= site.sizes
-            estimate = glance([Line(site, trial.cotangent[None], direction)]).at((0, 0))
-            moved = direction != 0
-            rows.append((path, trial.measured_gradient[moved] @ direction[moved], estimate.slope, estimate.bound))
+    base, gradient, rows = trial.examination.base, trial.subject.gradient(trial.point, trial.cotangent), []
+    for path, direction in _directions(trial):
+        direction *= base.sizes
+        estimate = three_step_estimate(Line(base, trial.cotangent[None], direction)).at(0)
+        rows.append((path, project(direction[None], gradient)[0], estimate.slope, estimate.bound))
     paths, *columns = zip(*rows, strict=True)
     return Slopes(list(paths), *map(np.array, columns))
 
 
 def _directions(trial: Trial) -> Iterator[tuple[str, Vector]]:
-    inputs, rng = trial.function.inputs, trial.rng("convergence")
+    inputs, rng = trial.subject.inputs, trial.rng("convergence")
     for slot, span in zip(inputs.slots, inputs.spans, strict=True):
         few = slot.size <= MOST_DIRECTIONS
-        for part in np.eye(slot.size) if few else [scatter(rng, slot.size) for _ in range(MOST_DIRECTIONS)]:
+        for part in np.eye(slot.size) if few else [random_weights(rng, slot.size) for _ in range(MOST_DIRECTIONS)]:
             direction = np.zeros(inputs.size)
             direction[span] = part
             yield slot.path, direction

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal
+from gradconform.core.instructions import located
 from gradconform.core.protocols.meter import Instruction, Work
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
@@ -45,24 +48,27 @@ def check(trial: Trial) -> Iterator[Finding]:
             observed_by="derivative's exponent",
             expected_by="function's exponent",
             advice=ADVICE,
-            **(place.fields() if place else {}),
+            **(located(place.code.co_filename, place.line) if place else {}),
         )
     elif hidden := large.function.hidden or large.derivative.hidden:
-        trial.skip("cost-blowup", f"{rates}, but {hidden} does work that cannot be counted")
+        raise Refusal(f"{rates}, but {hidden} does work that cannot be counted")
     elif excess > HARMLESS:
-        trial.skip("cost-blowup", f"{rates}, which is too close to call: declare larger sizes")
+        raise Refusal(f"{rates}, which is too close to call: declare larger sizes")
     elif (small.entries, small.function.elements) == (large.entries, large.function.elements):
-        trial.skip("cost-blowup", "the case is the same at both sizes")
+        raise Refusal("the case is the same at both sizes")
 
 
 def count(trial: Trial) -> Counts:
     """The work at one size, as the code is written: before any recording or compiling by the backend."""
-    function, meter = trial.eager, trial.backend.meter()
+    function, meter = trial.eager, guarded(trial.backend.meter)
     return Counts(
         function.inputs.size + function.outputs.size,
-        meter.function_work(function.flat, function.inputs.unpack(trial.point)),
-        meter.derivative_work(
-            function.flat, function.inputs.unpack(trial.point), function.outputs.unpack(trial.cotangent)
+        guarded(meter.function_work, function.flat, function.inputs.unpack(trial.point)),
+        guarded(
+            meter.derivative_work,
+            function.flat,
+            function.inputs.unpack(trial.point),
+            function.outputs.unpack(trial.cotangent),
         ),
     )
 

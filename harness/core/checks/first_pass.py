@@ -1,43 +1,50 @@
 """The first reverse pass: it must run, return arrays of the right form, and leave what it was given alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.evidence import REVERSE, Claim, Evidence, Refuted
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
 from gradconform.core.space import EPSILON, ShapeMismatch, Space, Vector
-from gradconform.core.trial import Trial
+from gradconform.core.trial import Call, Trial
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    function = trial.function
+def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
+    """The trial with its first pass, and what is wrong with that. Raises a Refusal if it does not run."""
+    subject, inputs = trial.subject, trial.subject.inputs
+
+    def refuted(findings: Iterable[Finding]) -> list[Evidence]:
+        return [Refuted(Claim(REVERSE, finding.argument or ""), finding) for finding in findings]
+
     if trial.case.first_at is not None:
-        function.gradient(trial.first_point, trial.cotangent)
-    arrays, cotangents = function.inputs.unpack(trial.point), function.outputs.unpack(trial.cotangent)
-    forward = function.forward(arrays)
+        subject.gradient(trial.first_point, trial.cotangent)
+    arrays, cotangents = inputs.unpack(trial.point), subject.outputs.unpack(trial.cotangent)
+    forward = subject.forward(arrays)
     try:
-        trial.traced_value = forward.value
+        value = forward.value
     except ShapeMismatch as mismatch:
-        yield Finding(kind="wrong-value", output=mismatch.slot.path, message=f"Under reverse mode {mismatch}.")
-        return
-    yield from overwritten(function.inputs, arrays, trial.point, "The forward pass overwrites the caller's input.")
-    arrays_after_forward = function.inputs.pack(arrays)
+        message = f"Under reverse mode {mismatch}."
+        return trial, refuted([Finding(kind="wrong-value", output=mismatch.slot.path, message=message)])
+    findings = list(overwritten(inputs, arrays, trial.point, "The forward pass overwrites the caller's input."))
+    arrays_after_forward = inputs.pack(arrays)
     gradients = forward.pullback(cotangents)
-    yield from overwritten(function.inputs, arrays, arrays_after_forward, "The pullback overwrites the caller's input.")
+    findings += overwritten(inputs, arrays, arrays_after_forward, "The pullback overwrites the caller's input.")
     message = "The pullback overwrites its cotangent, which other rules may still need."
-    yield from overwritten(function.outputs, cotangents, trial.cotangent, message, "cotangent of ")
+    findings += overwritten(subject.outputs, cotangents, trial.cotangent, message, "cotangent of ")
     try:
-        trial.gradient = function.inputs.pack(gradients)
+        gradient = inputs.pack(gradients)
     except ShapeMismatch as mismatch:
-        yield Finding(
+        misshapen = Finding(
             kind="wrong-gradient",
             argument=mismatch.slot.path,
             message=f"The gradient has shape {mismatch.shape}, but the argument has shape {mismatch.slot.shape}.",
             advice="The gradient of a broadcast argument must be summed back to the argument's shape.",
         )
-        return
-    yield from _wrong_types(trial, gradients)
+        return trial, refuted([*findings, misshapen])
+    return replace(trial, first_pass=Call(value, gradient)), refuted([*findings, *_wrong_types(trial, gradients)])
 
 
 def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, prefix: str = "") -> Iterator[Finding]:
@@ -61,11 +68,11 @@ def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, pref
 
 
 def _wrong_types(trial: Trial, gradients: Arrays) -> Iterator[Finding]:
-    """A wider float is harmless, and autograd returns one routinely."""
+    """A wider float is harmless, and NumPy promotes to one routinely."""
     backend = trial.backend
-    for slot, gradient in zip(trial.function.inputs.slots, gradients, strict=True):
+    for slot, gradient in zip(trial.subject.inputs.slots, gradients, strict=True):
         dtype = backend.dtype(gradient) if backend.owns(gradient) else np.asarray(gradient).dtype.name
-        narrower = EPSILON.get(dtype, np.inf) > trial.function.epsilon
+        narrower = EPSILON.get(dtype, np.inf) > trial.subject.epsilon
         if (narrower or (dtype.startswith("complex") and not slot.is_complex)) and np.any(backend.to_numpy(gradient)):
             message = f"The gradient has type {dtype}, but the argument has type {slot.dtype}."
             yield Finding(kind="wrong-gradient", argument=slot.path, message=message)

@@ -1,63 +1,59 @@
-"""Forward mode agrees with finite differences, and with the plain value."""
+"""Forward mode gives the right tangents, and the plain value."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from gradconform.core.checks.diagnosis import evidence_of, finding
 from gradconform.core.checks.first_pass import overwritten
-from gradconform.core.compare import differ_beyond_noise, value_finding
-from gradconform.core.diagnosis import explain, finding
+from gradconform.core.compare import value_finding
 from gradconform.core.errors import Unsupported
+from gradconform.core.evidence import FORWARD, Claim, Evidence, Refuted, attempt
 from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.survey import relative_direction
-from gradconform.core.sources.differences.verdict import Forward
-from gradconform.core.space import ShapeMismatch
+from gradconform.core.sources.differences.line import natural_sizes
+from gradconform.core.space import ShapeMismatch, random_weights
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
-BESIDE_REVERSE = "Forward mode is wrong where reverse mode is right."
-ALONE = "Forward mode is wrong, and reverse mode raises."
-REPEATS = 3  # plain calls that must agree, in place of the repeat check, which needs reverse mode
+REPEATS = 3  # Plain calls that must agree, in place of the repeat check, which needs reverse mode.
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    if trial.forward_gap:
-        raise Unsupported(trial.forward_gap)
-    if found := list(_first_pass(trial)):
-        yield from found
-        return
-    with trial.measuring() as site:
-        outcome = trial.survey.examine(Forward(site))
-    for fault in outcome.faults:
-        yield finding(fault, "wrong-tangent", BESIDE_REVERSE)
-    if outcome.doubts and not outcome.faults:
-        trial.skip("forward", explain(outcome.doubts))
+def check(trial: Trial, message: str = "Forward mode is wrong where reverse mode is right.") -> list[Evidence]:
+    return attempt(trial.claims(FORWARD), partial(_examine, trial, message))
 
 
-def check_alone(trial: Trial) -> list[Finding]:
+def check_alone(trial: Trial) -> list[Evidence]:
     """Under `all_modes`, forward mode is judged even if reverse mode raised. A loud fault can hide a silent one."""
     if not (trial.options.all_modes and trial.options.order is None and trial.wants("forward")):
         return []
-    trial.gradient = np.ones(len(trial.point))  # there is none, so no entry counts as unreached
-    with suppress(Exception):
-        is_steady = all(np.array_equal(trial.function.value(trial.point), trial.value) for _ in range(REPEATS))
-        if is_steady and np.isfinite(trial.value).all():
-            return [replace(found, message=found.message.replace(BESIDE_REVERSE, ALONE)) for found in check(trial)]
-    return []
+    is_steady = all(np.array_equal(trial.subject.value_or_nan(trial.point), trial.value) for _ in range(REPEATS))
+    is_usable = is_steady and np.isfinite(trial.value).all()
+    return check(trial, "Forward mode is wrong, and reverse mode raises.") if is_usable else []
+
+
+def _examine(trial: Trial, message: str) -> Iterator[Evidence]:
+    if trial.forward_gap:
+        raise Unsupported(trial.forward_gap)
+    if findings := list(_first_pass(trial)):
+        yield from (Refuted(Claim(FORWARD, found.argument or ""), found) for found in findings)
+        return
+    describe = partial(finding, kind="wrong-tangent", message=message)
+    yield from evidence_of(FORWARD, trial.subject.inputs, trial.examination.examine("forward"), describe)
 
 
 def _first_pass(trial: Trial) -> Iterator[Finding]:
-    function = trial.function
-    direction = function.inputs.rounded(relative_direction(trial.native_site))
+    function = trial.subject
+    weights = random_weights(trial.rng("tangent"), len(trial.point))
+    direction = function.inputs.rounded(weights * natural_sizes(function.inputs, trial.point))
     arrays, tangents = function.inputs.unpack(trial.point), function.inputs.unpack(direction)
-    outputs, pushed = trial.backend.jvp(function.flat, arrays, tangents)
+    outputs, pushed = function.push(arrays, tangents)
     yield from overwritten(function.inputs, arrays, trial.point, "Forward mode overwrites the caller's input.")
     yield from overwritten(function.inputs, tangents, direction, "Forward mode overwrites its tangent.", "tangent of ")
     value = function.outputs.pack(outputs)
     if trial.wants("value") and (
-        difference := differ_beyond_noise(trial, value, trial.value, function.value, trial.point)
+        difference := trial.differ_beyond_noise(function.outputs, value, trial.value, function.value, trial.point)
     ):
         labels = {"observed_by": "under forward mode", "expected_by": "plain call"}
         message = "The function computes another value under forward mode."
@@ -69,7 +65,11 @@ def _first_pass(trial: Trial) -> Iterator[Finding]:
         return
     for slot, tangent in zip(function.outputs.slots, pushed, strict=True):
         values = as_numpy(trial.backend, tangent)
-        if not slot.is_complex and np.iscomplexobj(values) and _is_far_from_real(values, trial.tolerance.floor):
+        if (
+            not slot.is_complex
+            and np.iscomplexobj(values)
+            and _is_far_from_real(values, Tolerance.of(slot.epsilon, 0.0).floor)
+        ):
             message = f"The tangent has type {values.dtype}, but the output has type {slot.dtype}."
             yield Finding(kind="wrong-tangent", output=slot.path, message=message)
 

@@ -2,43 +2,51 @@
 
 from collections.abc import Iterator
 
-from gradconform.core.compare import differ, differ_beyond_noise, gradient_finding, value_finding
+from gradconform.core.compare import gradient_finding, value_finding
+from gradconform.core.errors import Refusal
+from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
-from gradconform.core.subject import Function
+from gradconform.core.subject import Subject
 from gradconform.core.trial import Trial
 
 FAR = (0.5, -1.5)  # multiples of the input: smaller, and larger with the other sign, so as to take other branches
 ADVICE = "Look for a Python branch, a scalar read or a side effect that a recording misses, or for a cache."
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    recorded = trial.function is not trial.eager
+def check(trial: Trial) -> list[Evidence]:
+    return probe("fresh build", lambda: _findings(trial))
+
+
+def _findings(trial: Trial) -> Iterator[Finding]:
+    recorded = trial.subject is not trial.eager
     if not (recorded or trial.case.rebuilds):
-        trial.skip("fresh build", "only a case can be built afresh")
-        return
-    if trial.case.rebuilds and differ(trial.build().function(trial.first_point)[1], trial.eager_value, trial.tolerance):
-        trial.skip("fresh build", "each build of the case gives another function")
-        return
+        raise Refusal("only a case can be built afresh")
+    if trial.case.rebuilds:
+        again = trial.rebuild().function(trial.first_point)[1]
+        if again.shape != trial.eager_value.shape or trial.values_differ(again, trial.eager_value):
+            raise Refusal("each build of the case gives another function")
     points = [trial.point] if trial.case.first_at is not None else []
     points += [trial.neighbour[0], *(trial.point * factor for factor in FAR if recorded)]
-    for point in map(trial.function.inputs.rounded, points):
+    for point in map(trial.subject.inputs.rounded, points):
         try:
             fresh, value = (
-                trial.build().function(point) if trial.case.rebuilds else (trial.eager, trial.eager.value(point))
+                trial.rebuild().function(point) if trial.case.rebuilds else (trial.eager, trial.eager.value(point))
             )
-        except Exception:
+        except Refusal:
             continue  # outside the function's domain
+        if value.shape != trial.value.shape:
+            continue  # The shape of its output depends on the values.
         if found := _compare(trial, fresh, value, point):
             yield found
             return
 
 
-def _compare(trial: Trial, fresh: Function, value: Vector, point: Vector) -> Finding | None:
-    function, cotangent = trial.function, trial.cotangent
+def _compare(trial: Trial, fresh: Subject, value: Vector, point: Vector) -> Finding | None:
+    function, cotangent = trial.subject, trial.cotangent
     fields = {"observed_by": "after another input", "expected_by": "fresh", "advice": ADVICE}
     message = "The {} belongs in part to the input at which the function was first called or recorded."
-    if difference := differ_beyond_noise(trial, function.value(point), value, fresh.value, point):
+    if difference := trial.differ_beyond_noise(function.outputs, function.value(point), value, fresh.value, point):
         whole = difference.observed == trial.eager_value[difference.coordinate]
         message = "The value is the earlier call's answer." if whole else message.format("value")
         return value_finding("stale-value", message, function.outputs, difference, **fields)
@@ -46,7 +54,9 @@ def _compare(trial: Trial, fresh: Function, value: Vector, point: Vector) -> Fin
     def pull(at: Vector) -> Vector:
         return fresh.gradient(at, cotangent)
 
-    difference = differ_beyond_noise(trial, function.gradient(point, cotangent), pull(point), pull, point)
+    difference = trial.differ_beyond_noise(
+        function.inputs, function.gradient(point, cotangent), pull(point), pull, point
+    )
     if difference and not _differs_from_the_start(trial):
         return gradient_finding(
             "stale-value", message.format("gradient"), function.inputs, difference, cotangent, **fields
@@ -56,7 +66,7 @@ def _compare(trial: Trial, fresh: Function, value: Vector, point: Vector) -> Fin
 
 def _differs_from_the_start(trial: Trial) -> bool:
     """A compiler that gets the gradient wrong at its own input is not stale. The differences will judge it."""
-    if trial.function is trial.eager:
+    if trial.subject is trial.eager:
         return False
-    compiled, eager = (f.gradient(trial.first_point, trial.cotangent) for f in (trial.function, trial.eager))
-    return differ(compiled, eager, trial.tolerance) is not None
+    compiled, eager = (f.gradient(trial.first_point, trial.cotangent) for f in (trial.subject, trial.eager))
+    return trial.gradients_differ(compiled, eager) is not None

@@ -1,19 +1,20 @@
 """A result depends on its own call alone. Differences cannot see this, so calls are made in several orders."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from itertools import takewhile
-from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.compare import Difference, differ, gradient_finding, value_finding
+from gradconform.core.compare import Difference, differ, exceeding, gradient_finding, value_finding
+from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.ladder import glance
-from gradconform.core.sources.differences.line import Line
-from gradconform.core.space import Vector
+from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, three_step_estimate
+from gradconform.core.sources.differences.line import BasePoint, Line
+from gradconform.core.space import Vector, largest
 from gradconform.core.subject import Pass
-from gradconform.core.trial import Trial
+from gradconform.core.tolerance import rounding
+from gradconform.core.trial import Call, Trial
 
 MOST_GROUPS = 4  # of arguments that are changed on their own
 TINY_MOVE = 2.0**-22  # within the tolerance of any `allclose`, and far above float64 rounding
@@ -26,17 +27,12 @@ ADVICE = "Look for state outside the rule's own context or residuals: a global, 
 FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice": ADVICE}
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    yield from trial.first_finding({f"history: {probe}": script for probe, script in SCRIPTS.items()})
-
-
-class Call(NamedTuple):
-    value: Vector
-    gradient: Vector
+def check(trial: Trial) -> list[Evidence]:
+    return until_refuted({f"history: {name}": partial(script, trial) for name, script in SCRIPTS.items()})
 
 
 def call(trial: Trial, point: Vector) -> Call:
-    return finish(trial, trial.function.forward_at(point))
+    return finish(trial, trial.subject.forward_at(point))
 
 
 def finish(trial: Trial, forward: Pass) -> Call:
@@ -45,41 +41,37 @@ def finish(trial: Trial, forward: Pass) -> Call:
 
 def compare(trial: Trial, observed: Call, expected: Call, earlier: Call, situation: str) -> Iterator[Finding]:
     """A finding if two calls at one input differ. `earlier` is the call that came before the observed one."""
-    function, tolerance = trial.function, trial.tolerance
-    if difference := differ(observed.value, expected.value, tolerance):
+    function = trial.subject
+    if difference := trial.values_differ(observed.value, expected.value):
         echo = " It is the earlier call's answer." * bool(difference.observed == earlier.value[difference.coordinate])
         yield value_finding(
             "stale-value", f"The value is wrong {situation}.{echo}", function.outputs, difference, **FIELDS
         )
-    elif difference := differ(observed.gradient, expected.gradient, tolerance):
+    elif difference := trial.gradients_differ(observed.gradient, expected.gradient):
         stale = difference.observed == earlier.gradient[difference.coordinate]
         message = f"The gradient is wrong {situation}." + " It is the earlier call's answer." * bool(stale)
         yield gradient_finding("cache-leak", message, function.inputs, difference, trial.cotangent, **FIELDS)
 
 
 def _spoiled(trial: Trial, gradient: Vector, message: str) -> Iterator[Finding]:
-    if difference := differ(gradient, trial.gradient, trial.tolerance):
-        yield gradient_finding("cache-leak", message, trial.function.inputs, difference, trial.cotangent, **FIELDS)
-
-
-def _first(trial: Trial) -> Call:
-    return Call(trial.traced_value, trial.gradient)
+    if difference := trial.gradients_differ(gradient, trial.first.gradient):
+        yield gradient_finding("cache-leak", message, trial.subject.inputs, difference, trial.cotangent, **FIELDS)
 
 
 def there_and_back(trial: Trial) -> Iterator[Finding]:
     other = call(trial, trial.neighbour[0])
-    yield from compare(trial, call(trial, trial.point), _first(trial), other, "after a call at another input")
+    yield from compare(trial, call(trial, trial.point), trial.first, other, "after a call at another input")
 
 
 def reused_pullback(trial: Trial) -> Iterator[Finding]:
-    forward = trial.function.forward_at(trial.point)
+    forward = trial.subject.forward_at(trial.point)
     forward.pull(-0.5 * trial.cotangent[::-1])
     yield from _spoiled(trial, forward.pull(trial.cotangent), "A pullback gives a wrong gradient at its second use.")
 
 
 def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
     """Also reads the first results again at the end, since a later call may write into the same memory."""
-    function = trial.function
+    function = trial.subject
     first = function.forward_at(trial.point)
     second = function.forward_at(trial.neighbour[0])
     gradients = first.pullback(function.outputs.unpack(trial.cotangent))
@@ -87,7 +79,7 @@ def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
     yield from _spoiled(trial, function.inputs.pack(gradients), message)
     second.pull(trial.cotangent)
     yield from _spoiled(trial, function.inputs.pack(gradients), "A later call overwrites a gradient already returned.")
-    if difference := differ(first.value, trial.traced_value, trial.tolerance):
+    if difference := trial.values_differ(first.value, trial.first.value):
         fields = {"observed_by": "read later", "expected_by": "when returned", "advice": ADVICE}
         message = "A later call or pullback overwrites a value already returned."
         yield value_finding("cache-leak", message, function.outputs, difference, **fields)
@@ -95,7 +87,7 @@ def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
 
 def one_argument_changed(trial: Trial) -> Iterator[Finding]:
     """Finds a cache whose key leaves an argument out. With a single array, its key may leave entries out."""
-    other, spans = trial.neighbour[0], [span for span in trial.function.inputs.spans if span.stop > span.start]
+    other, spans = trial.neighbour[0], [span for span in trial.subject.inputs.spans if span.stop > span.start]
     groups = [spans[i::MOST_GROUPS] for i in range(min(len(spans), MOST_GROUPS))]
     if len(spans) == 1:
         groups = [[slice(len(other) // 2, len(other) // 2 + 1)]] if len(other) > 1 else []
@@ -107,13 +99,13 @@ def one_argument_changed(trial: Trial) -> Iterator[Finding]:
         after_first = call(trial, mixed)
         call(trial, (trial.point + other) / 2)  # shares nothing with the mixed input
         yield from compare(
-            trial, after_first, call(trial, mixed), _first(trial), "when only a part of the input has changed"
+            trial, after_first, call(trial, mixed), trial.first, "when only a part of the input has changed"
         )
 
 
 def tiny_move(trial: Trial) -> Iterator[Finding]:
     """Finds a cache that takes close inputs for equal."""
-    function, epsilon = trial.function, trial.tolerance.epsilon
+    function, epsilon = trial.subject, trial.subject.epsilon
     moved = function.inputs.rounded(trial.point * (1 + max(TINY_MOVE, TINY_ULPS * epsilon)))
     function.value(trial.point)
     after_same = function.value(moved)
@@ -122,22 +114,26 @@ def tiny_move(trial: Trial) -> Iterator[Finding]:
         return
     function.value(trial.neighbour[0])
     after_other = function.value(moved)
-    exact = replace(trial.tolerance, floor=TINY_MOVE / 16)
-    if difference := differ(np.where(frozen, after_same, after_other), after_other, exact):
+    # Stricter than the floor, which is larger than the move.
+    allowed = TINY_MOVE / 16 * np.abs(after_other) + (rounding(epsilon) + trial.options.accuracy) * largest(after_other)
+    allowed += ROUNDING_ULPS * epsilon * np.abs(after_other)
+    if difference := exceeding(np.where(frozen, after_same, after_other), after_other, allowed):
         yield value_finding("stale-value", STUCK, function.outputs, difference, **FIELDS)
 
 
 def swapped_entries(trial: Trial) -> Iterator[Finding]:
     """Finds a cache keyed on a sum or a norm, which gives the same answer until a nudge changes the key."""
-    function, swapped = trial.function, trial.point.copy()
+    function, swapped = trial.subject, trial.point.copy()
     for span in function.inputs.spans:
         swapped[span][:2] = trial.point[span][:2][::-1]
     function.value(trial.point)
     if np.array_equal(swapped, trial.point) or not np.array_equal(function.value_or_nan(swapped), trial.value):
         return
-    nudge = max(TINY_MOVE, TINY_ULPS * trial.tolerance.epsilon)
+    nudge = max(TINY_MOVE, TINY_ULPS * trial.subject.epsilon)
     above, below = (function.value(swapped * (1 + sign * nudge)) for sign in (1, -1))
-    difference = differ(trial.value, (above + below) / 2, trial.tolerance, CLEAR * np.abs(above - below))
+    difference = differ(
+        trial.value, (above + below) / 2, function.outputs, trial.options.accuracy, CLEAR * np.abs(above - below)
+    )
     if not difference or not np.isfinite(above + below).all():
         return
     # A function that jumps right here, as on a test for equality, does so whether or not the entries are swapped.
@@ -149,34 +145,34 @@ def swapped_entries(trial: Trial) -> Iterator[Finding]:
 
 def rounded_key(trial: Trial) -> Iterator[Finding]:
     """A function that rounds its input is rough at every scale. One behind a rounded key is exact, and yet flat."""
-    site = trial.native_site
-    line = Line(site, trial.cotangent[None], site.typical * np.sign(np.nan_to_num(trial.gradient)))
+    subject = trial.subject
+    base = BasePoint(subject, subject, trial.point, trial.value, (), trial.rng("history"))
+    line = Line(base, trial.cotangent[None], base.typical * np.sign(np.nan_to_num(trial.first.gradient)))
     flat = list(takewhile(lambda t: line(t)[0] == 0 or line(-t)[0] == 0, FLAT_MOVES))
-    if not flat or not line.direction.any() or site.truth is not trial.function:
+    if not flat or not line.direction.any() or trial.options.surrogate:
         return
     for step in EXACT_STEPS:
-        estimate = glance([line], step).at((0, 0))
+        estimate = three_step_estimate(line, step).at(0)
         if abs(estimate.slope) * flat[-1] > CLEAR * estimate.bound * step:
-            change = (trial.function.value(site.point + step * line.direction) - site.value) * (flat[-1] / step)
+            change = (subject.value(base.point + step * line.direction) - base.value) * (flat[-1] / step)
             i = int(np.argmax(np.abs(np.nan_to_num(change * trial.cotangent))))
             fields = {"observed_by": "change", "expected_by": "due", "advice": "Look for a cache whose key is rounded."}
-            yield value_finding("stale-value", STUCK, site.function.outputs, Difference(i, 0.0, change[i]), **fields)
+            yield value_finding("stale-value", STUCK, subject.outputs, Difference(i, 0.0, change[i]), **fields)
             return
 
 
 def updated_in_place(trial: Trial) -> Iterator[Finding]:
     """Finds a cache keyed on which array it was given, or one that keeps the array itself as its key."""
-    function, (other, _) = trial.function, trial.neighbour
+    function, (other, _) = trial.subject, trial.neighbour
     arrays = function.inputs.unpack(other)
-    function.flat(*arrays)
+    function.evaluate(arrays)
     earlier = finish(trial, function.forward(arrays))
-    for array, values in zip(arrays, function.inputs.views(trial.point), strict=True):
-        trial.backend.assign(array, values)
-    plain = function.outputs.pack(function.flat(*arrays))
+    function.assign(arrays, trial.point)
+    plain = function.outputs.pack(function.evaluate(arrays))
     observed = finish(trial, function.forward(arrays))
-    if differ(plain, trial.value, trial.tolerance):
+    if trial.values_differ(plain, trial.value):
         observed = observed._replace(value=plain)
-    yield from compare(trial, observed, _first(trial), earlier, "after the input array is updated in place")
+    yield from compare(trial, observed, trial.first, earlier, "after the input array is updated in place")
 
 
 SCRIPTS = {

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gradconform.core.checks.sizes import at_sizes
+from gradconform.core.door import guarded
+from gradconform.core.instructions import located
 from gradconform.core.protocols.meter import Instruction, Read
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
@@ -30,7 +32,7 @@ def _watch(trial: Trial) -> Reads:
     function = trial.eager
     arrays, cotangents = function.inputs.unpack(trial.point), function.outputs.unpack(trial.cotangent)
     reads: Reads = defaultdict(list)
-    for read in trial.backend.meter().reads(function.flat, arrays, cotangents):
+    for read in guarded(guarded(trial.backend.meter).reads, function.flat, arrays, cotangents):
         reads[read.place].append(read)
     return reads
 
@@ -41,7 +43,7 @@ def _to_host(place: Instruction, made: list[Read]) -> Finding | None:
         return None
     times = f" {len(reads):,} times" if len(reads) > 1 else ""
     message = f"The pullback reads values to the host{times}, by {reads[0].operation}."
-    return Finding(kind="host-read", message=message, advice=HOST_ADVICE, **place.fields())
+    return Finding(kind="host-read", message=message, advice=HOST_ADVICE, **located(place.code.co_filename, place.line))
 
 
 def _entry_by_entry(place: Instruction, made: list[Read], smaller: Reads | None) -> Finding | None:
@@ -54,4 +56,4 @@ def _entry_by_entry(place: Instruction, made: list[Read], smaller: Reads | None)
     if entries < FEWEST_ENTRIES or not is_loop:
         return None
     message = f"The pullback indexes {entries:,} of an array's {made[0].among:,} entries, one at a time."
-    return Finding(kind="host-read", message=message, advice=LOOP_ADVICE, **place.fields())
+    return Finding(kind="host-read", message=message, advice=LOOP_ADVICE, **located(place.code.co_filename, place.line))

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from gradconform.core.checks.growing_containers import growing_container
+from gradconform.core.door import guarded
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 
@@ -25,11 +26,11 @@ ADVICE = "Keep a number or a detached summary instead, or give the cache a limit
 
 def check(trial: Trial) -> Iterator[Finding]:
     def call() -> None:
-        trial.function.gradient(trial.point, trial.cotangent)
+        trial.subject.gradient(trial.point, trial.cotangent)
 
-    instruments = (trial.backend.meter().kept_bytes, _numpy_bytes)
+    instruments = (guarded(trial.backend.meter).kept_bytes, _numpy_bytes)
     with ExitStack() as stack:
-        gauges = [stack.enter_context(instrument()) for instrument in instruments]
+        gauges = [guarded(stack.enter_context, instrument()) for instrument in instruments]
         for _ in range(FIRST_STRETCH):
             call()
         if any(gauge() > 0 for gauge in gauges):

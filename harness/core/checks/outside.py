@@ -5,7 +5,6 @@ such as an optimiser's step holds.
 """
 
 import copy
-import random
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,31 +12,34 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding import Binding
-from gradconform.core.checks.history import Call, finish
-from gradconform.core.compare import differ, gradient_finding, value_finding
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.checks.history import finish
+from gradconform.core.compare import gradient_finding, value_finding
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal, UsageError, summarise
+from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.protocols.backend import Arrays, Backend, Node
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
-from gradconform.core.subject import Function, Pass
+from gradconform.core.subject import Pass, Subject
+from gradconform.core.tolerance import FLOOR_FLOAT32
 from gradconform.core.tree import leaves_of
-from gradconform.core.trial import Trial
+from gradconform.core.trial import Call, Trial, seed_generators
 
 LATER_CALLS, OPEN_PULLBACK = "outside state: later calls", "outside state: open pullback"
 STALE_ADVICE = "Pass the state as an argument, or clear the cache or recording that keeps it."
 LEAK_ADVICE = "Save a copy of the state in the forward pass, or pass it as an argument."
 
 
-def check(trial: Trial) -> Iterator[Finding]:
+def check(trial: Trial) -> list[Evidence]:
     if not _declares_change(trial):
-        return
-    yield from trial.first_finding({LATER_CALLS: later_calls, OPEN_PULLBACK: open_pullback})
+        return []
+    return until_refuted({LATER_CALLS: lambda: later_calls(trial), OPEN_PULLBACK: lambda: open_pullback(trial)})
 
 
 def _declares_change(trial: Trial) -> bool:
     try:
         return trial.case.rebuilds and trial.case.parts(trial.backend.xp)[2] is not None
-    except Exception:
+    except Refusal:
         return False  # a builder that works only once is listed by the check against a fresh build
 
 
@@ -48,19 +50,19 @@ class Scenario:
         self._trial, self._backend = trial, _keeping_modules(trial.backend)
         self._seed()
         self._fn, self._args, self._change = trial.case.parts(trial.backend.xp)
-        self._prepared: Function | None = None
+        self._prepared: Subject | None = None
 
     def change(self) -> None:
         assert self._change is not None
         self._seed()
         try:
-            self._change()
-        except Exception as error:
+            guarded(self._change)
+        except Refusal as error:
             raise UsageError(f"the change of outside state raised {summarise(error)}") from error
 
     def forward(self) -> Pass:
         """A plain call and then a forward pass. A backend that records or compiles does so at the first only."""
-        binding = Binding(self._fn, self._args, self._backend, self._trial.options)
+        binding = Binding(self._fn, self._args, self._backend, self._trial.options, self._trial.binding.counter)
         self._seed()
         function = binding.function(binding.point)[0]
         copies = function.inputs.unpack(binding.point)
@@ -68,8 +70,8 @@ class Scenario:
             array if slot.like is None else slot.like for slot, array in zip(function.inputs.slots, copies, strict=True)
         )
         if self._prepared is None:
-            flat = self._backend.prepare(function.flat, arrays)
-            self._prepared = None if flat is function.flat else replace(function, flat=flat)
+            prepared = function.prepared(arrays)
+            self._prepared = None if prepared is function else prepared
         return (self._prepared or function).forward(arrays)
 
     def call(self) -> Call:
@@ -84,10 +86,7 @@ class Scenario:
         return np.concatenate([np.zeros(0, complex), *parts]).view(np.float64)
 
     def _seed(self) -> None:
-        seed = self._trial.seed % 2**32
-        random.seed(seed)
-        np.random.seed(seed)
-        self._backend.seed(seed)
+        seed_generators(self._backend, self._trial.seed)
 
 
 def later_calls(trial: Trial) -> Iterator[Finding]:
@@ -96,15 +95,14 @@ def later_calls(trial: Trial) -> Iterator[Finding]:
     used.change()
     observed, arguments = used.call(), used.arguments()
     expected, fresh_arguments = _fresh(trial)
-    if differ(arguments, fresh_arguments, trial.tolerance):
-        trial.skip(LATER_CALLS, "calling the function alters its own arrays, so a fresh build is no reference")
+    if arguments.shape != fresh_arguments.shape or not np.allclose(arguments, fresh_arguments, FLOOR_FLOAT32, 0, True):
+        raise Refusal("calling the function alters its own arrays, so a fresh build is no reference")
     elif found := _stale(trial, observed, expected, before):
         if _stale(trial, _fresh(trial)[0], expected, before):
-            trial.skip(LATER_CALLS, "each build of the case, once changed, gives another function")
-        else:
-            yield found
+            raise Refusal("each build of the case, once changed, gives another function")
+        yield found
     elif not _stale(trial, before, expected, before):
-        trial.skip(LATER_CALLS, "the change makes no difference, even to a fresh build")
+        raise Refusal("the change makes no difference, even to a fresh build")
 
 
 def open_pullback(trial: Trial) -> Iterator[Finding]:
@@ -113,14 +111,14 @@ def open_pullback(trial: Trial) -> Iterator[Finding]:
     scenario.change()
     try:
         observed = forward.pull(trial.cotangent)
-    except Exception:
+    except Refusal:
         return  # to refuse is right too
-    if difference := differ(observed, expected, trial.tolerance):
+    if difference := trial.gradients_differ(observed, expected):
         yield gradient_finding(
             "cache-leak",
             "Outside state changed between a forward pass and its pullback, which neither kept the earlier "
             "gradient nor raised.",
-            trial.function.inputs,
+            trial.subject.inputs,
             difference,
             trial.cotangent,
             observed_by="after the change",
@@ -136,14 +134,14 @@ def _fresh(trial: Trial) -> tuple[Call, Vector]:
 
 
 def _stale(trial: Trial, observed: Call, expected: Call, before: Call) -> Finding | None:
-    function = trial.function
+    function = trial.subject
     message = "After the change of outside state, the {} differs from that of a fresh build."
     echo = " It is the earlier call's answer."
     fields = {"observed_by": "after the change", "expected_by": "fresh build", "advice": STALE_ADVICE}
-    if difference := differ(observed.value, expected.value, trial.tolerance):
+    if difference := trial.values_differ(observed.value, expected.value):
         message = message.format("value") + echo * bool(difference.observed == before.value[difference.coordinate])
         return value_finding("stale-value", message, function.outputs, difference, **fields)
-    if difference := differ(observed.gradient, expected.gradient, trial.tolerance):
+    if difference := trial.gradients_differ(observed.gradient, expected.gradient):
         same = difference.observed == before.gradient[difference.coordinate]
         message = message.format("gradient") + echo * bool(same)
         return gradient_finding("stale-value", message, function.inputs, difference, trial.cotangent, **fields)

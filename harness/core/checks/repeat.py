@@ -1,19 +1,22 @@
 """The same call, made again, gives the same result. If it does not, it is either leaking or random."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from gradconform.core.compare import Difference, differ, gradient_finding, value_finding
-from gradconform.core.results import Finding
-from gradconform.core.space import Vector
+from gradconform.core.compare import differ, gradient_finding, value_finding
+from gradconform.core.errors import Refusal
+from gradconform.core.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
+from gradconform.core.space import Space, Vector
 from gradconform.core.state import random_state
 from gradconform.core.trial import Trial
 
 REPEATS = 12  # independent draws come out in order once in 12!/2, or 240 million, runs
 COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39
-LONGEST_CYCLE = 4
+LONGEST_CYCLE = 4  # of results that still counts as a leak, as from a pool of buffers
+CLAIM = Claim("repeat")
 RANDOM = (
     "The function is random: the same call gives another {} each time. Fix its seed or key inside the function, "
     "or put a model in evaluation mode."
@@ -22,50 +25,52 @@ BY_CHANCE = ("stale-value", "cache-leak", "wrong-value")
 LABELS = {"observed_by": "later call", "expected_by": "first call"}
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    function, point = trial.function, trial.point
+def check(trial: Trial) -> list[Evidence]:
+    return attempt([CLAIM], partial(_examine, trial))
+
+
+def _examine(trial: Trial) -> Sequence[Evidence]:
+    subject, point = trial.subject, trial.point
+    call, pull = partial(subject.value, point), partial(subject.gradient, point, trial.cotangent)
     state = random_state(trial.backend)
-    value, gradient = function.value(point), function.gradient(point, trial.cotangent)
+    value, gradient = call(), pull()
     draws = random_state(trial.backend) != state
     message = "The same call, made again, gives another {}. Something is kept from one call to the next."
-    if difference := differ(value, trial.value, trial.tolerance):
-        if draws or not _is_orderly(trial, lambda: function.value(point), value):
-            trial.halt(RANDOM.format("value"))
-        else:
-            yield value_finding("cache-leak", message.format("value"), function.outputs, difference, **LABELS)
-    elif difference := differ(gradient, trial.gradient, trial.tolerance):
-        if draws or not _is_orderly(trial, lambda: function.gradient(point, trial.cotangent), gradient):
-            trial.halt(RANDOM.format("gradient"))
-        else:
-            message = message.format("gradient")
-            yield gradient_finding("cache-leak", message, function.inputs, difference, trial.cotangent, **LABELS)
-    elif draws and any(_moved(trial, function.value(point)) for _ in range(COIN_FLIPS)):
-        trial.halt(RANDOM.format("value"))  # a rare event, such as dropping a layer, had not come up yet
+    if difference := trial.values_differ(value, trial.value):
+        if draws or not _is_orderly(call, value, trial.values_differ):
+            return trial.halt(RANDOM.format("value"))
+        found = value_finding("cache-leak", message.format("value"), subject.outputs, difference, **LABELS)
+        return [Refuted(CLAIM, found)]
+    if difference := trial.gradients_differ(gradient, trial.first.gradient):
+        if draws or not _is_orderly(pull, gradient, trial.gradients_differ):
+            return trial.halt(RANDOM.format("gradient"))
+        message = message.format("gradient")
+        found = gradient_finding("cache-leak", message, subject.inputs, difference, trial.cotangent, **LABELS)
+        return [Refuted(CLAIM, found)]
+    if draws and any(trial.values_differ(call(), trial.value) for _ in range(COIN_FLIPS)):
+        return trial.halt(RANDOM.format("value"))  # a rare event, such as dropping a layer, had not come up yet
+    return [Confirmed(CLAIM)]
 
 
-def rule_out_chance(trial: Trial, findings: list[Finding]) -> list[Finding]:
+def rule_out_chance(trial: Trial, evidence: list[Evidence]) -> Sequence[Evidence]:
     """A function with few outcomes can give the same one twice, and then seem to depend on its history."""
-    if not any(finding.kind in BY_CHANCE for finding in findings):
-        return findings
+    if not any(finding.kind in BY_CHANCE for finding in findings_of(evidence)):
+        return evidence
+    both = Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
+    differs = partial(differ, space=both, accuracy=trial.options.accuracy)
 
     def call() -> Vector:
-        forward = trial.function.forward_at(trial.point)
+        forward = trial.subject.forward_at(trial.point)
         return np.concatenate([forward.value, forward.pull(trial.cotangent)])
 
-    with suppress(Exception):  # the fault that was found may well make further calls raise
+    with suppress(Refusal):  # the fault that was found may well make further calls raise
         settled = [call() for _ in range(LONGEST_CYCLE)][-1]
-        varies = any(differ(call(), settled, trial.tolerance) for _ in range(COIN_FLIPS))
-        if varies and not _is_orderly(trial, call, settled):
-            trial.halt(RANDOM.format("result"))
-            return []
-    return findings
+        if any(differs(call(), settled) for _ in range(COIN_FLIPS)) and not _is_orderly(call, settled, differs):
+            return trial.halt(RANDOM.format("result"))
+    return evidence
 
 
-def _moved(trial: Trial, value: Vector) -> Difference | None:
-    return differ(value, trial.value, trial.tolerance)
-
-
-def _is_orderly(trial: Trial, call: Callable[[], Vector], latest: Vector) -> bool:
+def _is_orderly(call: Callable[[], Vector], latest: Vector, differs: Callable[[Vector, Vector], object]) -> bool:
     """Whether further results drift one way, settle or go round a short cycle, as random ones do not."""
     results = [latest, *(call() for _ in range(REPEATS))]
     steps = np.diff(results, axis=0)
@@ -77,7 +82,7 @@ def _is_orderly(trial: Trial, call: Callable[[], Vector], latest: Vector) -> boo
     periods = set(range(1, LONGEST_CYCLE + 1))
     for _ in range(COIN_FLIPS):
         result = call()
-        periods = {period for period in periods if not differ(result, recent[-period], trial.tolerance)}
+        periods = {period for period in periods if not differs(result, recent[-period])}
         if not periods:
             return False
         recent = [*recent[1:], result]

@@ -1,33 +1,85 @@
-"""Reverse mode agrees with finite differences."""
+"""Reverse mode gives each array its right gradient."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from gradconform.core.diagnosis import explain, reverse_finding
+from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
+from gradconform.core.errors import Refusal, summarise
+from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
 from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
+from gradconform.core.sources.differences.fault_search import Fault
+from gradconform.core.sources.differences.moves import relative_direction
+from gradconform.core.sources.differences.projection import Projection, Verdict
+from gradconform.core.space import Vector
+from gradconform.core.tolerance import FLOOR_16_BIT_ULPS
+from gradconform.core.trial import NEAR, Trial
+
+TWIN = Claim("float64 reference")
+CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it that rounding cannot have caused.
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    unusable = np.flatnonzero(~np.isfinite(trial.value))
-    if len(unusable) and not _is_mask(trial, unusable):
-        entry = trial.function.outputs.entry(unusable[0])
-        trial.doubt = f"The value of {entry} is {trial.value[unusable[0]]}. Check at a point where it is finite."
+def check(trial: Trial) -> list[Evidence]:
+    unusable = _why_unusable(trial)
     if not (trial.cotangent.any() and np.isfinite(trial.point).any()):
-        trial.halt(trial.doubt or "No input or no output is finite. Check at a point where they are.")
-        return
-    with trial.measuring():
-        outcome = trial.survey.examine(trial.reverse)
-        for fault in outcome.faults:
-            yield reverse_finding(fault, trial.survey, trial.cotangent, trial.measured_gradient)
-    if outcome.doubts and not trial.doubt:
-        trial.doubt = explain(outcome.doubts)
+        return [*trial.halt(unusable or "No input or no output is finite. Check at a point where they are.")]
+    evidence = attempt(trial.claims(), partial(_examine, trial))
+    if unusable:  # The finite outputs can still show a fault.
+        return [item if isinstance(item, Refuted) else Unresolved(item.claim, unusable) for item in evidence]
+    return evidence
 
 
-def _is_mask(trial: Trial, outputs: np.ndarray) -> bool:
-    """An infinity that stays as it is at other inputs, as in masked logits, is meant."""
+def _examine(trial: Trial) -> Iterator[Evidence]:
+    if trial.twin is not None:
+        yield Unresolved(TWIN, trial.twin) if isinstance(trial.twin, str) else Confirmed(TWIN)
     try:
-        return np.array_equal(trial.neighbour[1][outputs], trial.value[outputs])
-    except ValueError:
+        outcomes = trial.examination.examine("reverse")
+    except Refusal as refusal:
+        raise Refusal(f"Reverse mode ran once and then raised {summarise(refusal)}") from refusal
+    yield from evidence_of(REVERSE, trial.subject.inputs, outcomes, partial(_describe, trial))
+
+
+def _describe(trial: Trial, fault: Fault) -> Finding:
+    found = reverse_finding(fault, trial.cotangent)
+    with suppress(Refusal):
+        if found.kind == "wrong-gradient" and _keeps_first_call(trial, fault.projection.array):
+            message = "The gradient is right at the input of the function's first call, and wrong at later ones."
+            kept = finding(fault, "stale-value", message, "Look for something that the rule computes once and keeps.")
+            return replace(kept, evidence=found.evidence)
+    return found
+
+
+def _keeps_first_call(trial: Trial, array: int) -> bool:
+    """Whether the gradient is right at the input that we chose to call first, and wrong close by on either side.
+
+    A rule without a memory cannot single out an input that was drawn at random.
+    """
+    if (first := trial.primed_at) is None:
         return False
+    inputs = trial.subject.inputs
+    direction = inputs.rounded(inputs.only([array], relative_direction(trial.examination.base)))
+
+    def measure(point: Vector) -> Projection:
+        there = trial.examination_at(inputs.rounded(point))
+        return Projection.measure(there.base, there.mode("reverse"), there.cotangent, direction)
+
+    at_first = measure(first)
+    if at_first.verdict_with_floor is not Verdict.AGREES:
+        return False
+    distance = max(NEAR[1], CLEARLY_MORE * FLOOR_16_BIT_ULPS * inputs.epsilon)
+    move = distance * relative_direction(trial.examination.base)
+    beside = (measure(first + sign * move) for sign in (1, -1))
+    return all(near.verdict is Verdict.DIFFERS and near.error > CLEARLY_MORE * at_first.error for near in beside)
+
+
+def _why_unusable(trial: Trial) -> str:
+    """An output that is not finite leaves no verdict, unless it stays as it is at other inputs, as a mask does."""
+    outputs = np.flatnonzero(~np.isfinite(trial.value))
+    with suppress(Refusal):
+        if not len(outputs) or np.array_equal(trial.neighbour[1][outputs], trial.value[outputs]):
+            return ""
+    entry = trial.subject.outputs.entry(outputs[0])
+    return f"The value of {entry} is {trial.value[outputs[0]]}. Check at a point where it is finite."

@@ -5,94 +5,86 @@ The cotangent or tangent is an input too, since in a composition it depends on t
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
-from gradconform.core.diagnosis import explain, finding
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Mode
+from gradconform.core.checks.diagnosis import evidence_of, finding
+from gradconform.core.errors import Refusal, Unsupported
+from gradconform.core.evidence import Claim, Derivative, Evidence, Unresolved, attempt, findings_of
+from gradconform.core.protocols.backend import Backend, Mode
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.fault_search import Inquiry
-from gradconform.core.sources.differences.line import Site, scatter
-from gradconform.core.sources.differences.projection import Cell
-from gradconform.core.sources.differences.survey import Survey, balanced_direction, relative_direction
-from gradconform.core.sources.differences.verdict import Forward, Reverse
-from gradconform.core.space import Vector
-from gradconform.core.subject import Function
+from gradconform.core.sources.differences.explanations import RESIDUE_ULPS, Explanation, Reason
+from gradconform.core.sources.differences.fault_search import Fault
+from gradconform.core.sources.differences.moves import balanced_cotangent, balanced_direction
+from gradconform.core.sources.differences.projection import Projection
+from gradconform.core.sources.examination import Examination
+from gradconform.core.space import largest
+from gradconform.core.tolerance import rounding
 from gradconform.core.trial import Trial
 
 MODES: tuple[Mode, ...] = ("reverse", "forward")
-FLOOR_GAIN = 30  # each differentiation magnifies the error of a solver or of a float32 constant
-SPLITS = 4
-VALUE_ULPS = 64
-TINY = 1e-8  # an entry this small beside its neighbours or 1 needs a larger move than its own size to show anything
+FLOOR_GAIN = 30  # Each differentiation magnifies the error of a solver or of a float32 constant by up to this.
 ADVICE = (
     "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
 )
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    if trial.doubt or trial.options.surrogate:
-        trial.skip("second-order", "the first derivative is a surrogate's or is not confirmed")
-        return
-    with trial.measuring() as site:
-        for inner in MODES if trial.options.all_modes else MODES[:1]:
-            survey = None
-            for outer in MODES:
-                pair, found = f"{outer}-over-{inner}", None
-                with trial.attempt(pair):
-                    if outer == "forward" and trial.forward_gap:
-                        raise Unsupported(trial.forward_gap)
-                    backend = trial.backend.nested(
-                        outer, inner, site.function.flat, site.function.inputs.unpack(site.point)
-                    )
-                    survey = survey or _survey(trial, site, inner)
-                    found = _examine(trial, survey, site.function.on(backend).derivative(inner), outer, inner)
-                if found:
-                    yield found
-                    return
+def check(trial: Trial) -> list[Evidence]:
+    if trial.options.surrogate:
+        return [Unresolved(Claim("second-order"), "the first derivative is a surrogate's")]
+    examination = cache(partial(_examination, trial))
+
+    def examine(pair: Derivative) -> Iterator[Evidence]:
+        if pair.outer == "forward" and trial.forward_gap:
+            raise Unsupported(trial.forward_gap)
+        of_first = examination(trial.subject.nesting_backend(pair, trial.point), pair.inner)
+        yield from evidence_of(pair, of_first.subject.inputs, of_first.examine(pair.outer), partial(_describe, pair))
+
+    evidence: list[Evidence] = []
+    for inner in MODES if trial.options.all_modes else MODES[:1]:
+        for pair in (Derivative(outer, inner) for outer in MODES):
+            if not findings_of(evidence):
+                evidence += attempt(trial.claims(pair), partial(examine, pair))
+    return evidence
 
 
-def _survey(trial: Trial, site: Site, inner: Mode) -> Survey:
-    seed: Vector = trial.cotangent if inner == "reverse" else balanced_direction(site)
-    derivative = site.function.derivative(inner)
-    point = derivative.inputs.rounded(np.concatenate([site.point, seed]))
-    tolerance = replace(site.tolerance, floor=min(FLOOR_GAIN * site.tolerance.floor, site.tolerance.widest))
-    outer = Site(
-        derivative, derivative, point, derivative.value(point), tolerance, trial.rng(f"over {inner}")
-    ).quickened()
-    if not np.isfinite(outer.value).any():
-        raise ValueError(f"the first derivative in {inner} mode is not finite")
-    directions = [relative_direction(outer)]
-    if (outer.sizes < TINY * outer.typical).any():
-        directions.append(balanced_direction(outer))
-    if (tiny := (outer.sizes > 0) & (outer.typical < TINY)).any():
-        directions.append(tiny * scatter(outer.rng, len(point)))
-    return Survey.light(outer, *directions)
+def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
+    first = trial.examination
+    seed = trial.cotangent if inner == "reverse" else balanced_direction(first.base)
+    subject = trial.subject.on(backend).derivative(inner)
+    point = subject.inputs.rounded(np.concatenate([trial.point, seed]))
+    value = subject.value(point)
+    if not np.isfinite(value).any():
+        raise Refusal(f"the first derivative in {inner} mode is not finite")
+    twin = first.twin and first.twin.derivative(backend, inner, point)
+    rng = trial.rng(f"over {inner}")
+    return Examination(
+        subject=subject,
+        truth=subject,
+        twin=twin,
+        point=point,
+        value=value,
+        cotangent=balanced_cotangent(subject.outputs, value, rng),
+        accuracy=first.accuracy,
+        rng=rng,
+        thorough=False,
+        floor_gain=FLOOR_GAIN,
+        explainers=[partial(_lost_curvature, trial, inner)],
+    )
 
 
-def _examine(trial: Trial, survey: Survey, derivative: Function, outer: Mode, inner: Mode) -> Finding | None:
-    pair = f"{outer}-over-{inner}"
-    survey = survey.of(derivative)
-    mode = Reverse(survey.site) if outer == "reverse" else Forward(survey.site)
-    outcome = survey.examine(mode, Inquiry(most_faults=1, splits=SPLITS))
-    for fault in outcome.faults:
-        if _is_negligible(trial, fault.cell, inner):
-            continue
-        message = f"The first derivative is right, but its own derivative, by {pair}, is not."
-        return replace(finding(fault, "wrong-second-order", message, ADVICE), observed_by=pair)
-    if outcome.doubts:
-        trial.skip(pair, explain(outcome.doubts).replace("The function", "The first derivative", 1))
-    return None
+def _describe(pair: Derivative, fault: Fault) -> Finding:
+    message = f"The first derivative is right, but its own derivative, by {pair}, is not."
+    return replace(finding(fault, "wrong-second-order", message, ADVICE), observed_by=str(pair))
 
 
-def _is_negligible(trial: Trial, cell: Cell, inner: Mode) -> bool:
+def _lost_curvature(trial: Trial, inner: Mode, projection: Projection) -> Explanation | None:
     """Curvature in a saturated tail, such as p - p**2 at p = 1, is lost in the rounding of what it is computed from."""
-    site = trial.site
-    first = np.abs(np.nan_to_num(cell.site.value, posinf=0.0, neginf=0.0)).max()
-    value = np.abs(np.nan_to_num(site.value * trial.cotangent)).max()
-    value /= site.typical.max() if inner == "reverse" else 1.0
-    allowed = site.tolerance.rounding * first + VALUE_ULPS * site.tolerance.epsilon * value
+    first, epsilon = trial.examination, projection.base.epsilon
+    value = largest(first.base.value * trial.cotangent) / (first.base.typical.max() if inner == "reverse" else 1.0)
+    allowed = rounding(epsilon) * largest(projection.base.value) + RESIDUE_ULPS * epsilon * value
     # A constant has no scale but its input's own.
-    reach = cell.own_size if trial.survey.estimate.still.all() else cell.comparison.reach
-    return bool(cell.error * reach <= allowed * np.abs(cell.row).max())
+    step = projection.own_size if first.moves.is_constant else projection.comparison.large_step
+    is_lost = projection.error * step <= allowed * largest(projection.row)
+    return Explanation(Reason.ERRATIC, projection.error) if is_lost else None

@@ -21,7 +21,8 @@ def at_sizes(trial: Trial, measure: Callable[[Trial], T]) -> tuple[T, T]:
 
     def at(size: int) -> T:
         with ExitStack() as cleanup:
-            return measure(Trial(replace(trial.case, size=size, first_at=None), trial.backend, trial.seed, cleanup))
+            case = replace(trial.case, size=size, first_at=None)
+            return measure(Trial.start(case, trial.backend, trial.seed, cleanup, counter=trial.binding.counter))
 
     small, large = largest_sizes(trial)
     return at(small), at(large)

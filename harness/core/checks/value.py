@@ -2,26 +2,33 @@
 
 from collections.abc import Iterator
 
-from gradconform.core.compare import differ_beyond_noise, value_finding
+from gradconform.core.compare import value_finding
+from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 
 
-def check(trial: Trial) -> Iterator[Finding]:
-    function, point = trial.function, trial.point
-    if difference := differ_beyond_noise(trial, trial.traced_value, trial.value, function.value, point):
+def check(trial: Trial) -> list[Evidence]:
+    return probe("value", lambda: _findings(trial))
+
+
+def _findings(trial: Trial) -> Iterator[Finding]:
+    subject, outputs, eager = trial.subject, trial.subject.outputs, trial.eager
+    if difference := trial.differ_beyond_noise(outputs, trial.first.value, trial.value, subject.value, trial.point):
         yield value_finding(
             "wrong-value",
             "The function computes another value when it is being differentiated.",
-            function.outputs,
+            outputs,
             difference,
             observed_by="under reverse mode",
             expected_by="plain call",
             advice="Look for a rule whose forward half differs from the function, or a test of the argument's type.",
         )
-    elif function is not trial.eager:
-        prepared = function.value(trial.first_point)
-        if difference := differ_beyond_noise(trial, prepared, trial.eager_value, trial.eager.value, trial.first_point):
+    elif subject is not eager:
+        point = trial.first_point
+        if difference := trial.differ_beyond_noise(
+            outputs, subject.value(point), trial.eager_value, eager.value, point
+        ):
             message = "The recorded or compiled function computes another value, at the very input it was made from."
             labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
-            yield value_finding("wrong-value", message, function.outputs, difference, **labels)
+            yield value_finding("wrong-value", message, outputs, difference, **labels)

@@ -2,7 +2,7 @@
 
 `symptom` measures the finding again as one slope. `tape` records the function's operations through the backend's
 locator, `suspects` checks each on its own, and `blame` names the one whose removal from the derivative ends the
-symptom. `gauge` takes every measurement with the oracle.
+symptom. `gauge` takes every measurement by finite differences.
 """
 
 from collections.abc import Iterator
@@ -10,57 +10,65 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from gradconform.core import frames as source
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal
+from gradconform.core.evidence import Derivative, Evidence, Refuted
 from gradconform.core.location.blame import Search
 from gradconform.core.location.budget import Budget, Exhausted
-from gradconform.core.location.gauge import Order
-from gradconform.core.location.symptom import Symptom, order_of
+from gradconform.core.location.gauge import base_point
+from gradconform.core.location.symptom import Symptom
 from gradconform.core.location.tape import Call, Tape
 from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.line import Site
-from gradconform.core.tolerance import Tolerance
+from gradconform.core.sources.differences.line import BasePoint
+from gradconform.core.sources.twin import Twin
+from gradconform.core.tolerance import FLOAT64, Tolerance
 from gradconform.core.trial import Trial
 
+LOCATED_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient", "wrong-tangent", "wrong-second-order")
 
-def locate(trial: Trial, findings: list[Finding]) -> list[Finding]:
-    """The same findings, each with the line and operation that cause it where those can be confirmed."""
-    located, budget = list(findings), Budget()
+
+def locate(trial: Trial, evidence: list[Evidence]) -> list[Evidence]:
+    """The same evidence, with the line and operation that cause each wrong derivative where those can be confirmed."""
+    located, budget = list(evidence), Budget()
     with suppress(Exhausted):
-        for i, finding in enumerate(findings):
-            with suppress(Exception):  # a location is a courtesy, and nothing that goes wrong here may cost the verdict
-                order = order_of(finding)
-                if order and (culprit := _culprit(trial, finding, order, budget)):
-                    located[i] = _blamed(finding, culprit, order.inner or order.outer)
+        for i, item in enumerate(evidence):
+            derivative = item.claim.about
+            if not (isinstance(item, Refuted) and isinstance(derivative, Derivative)):
+                continue
+            if item.finding.kind in LOCATED_KINDS and (culprit := _culprit(trial, item.finding, derivative, budget)):
+                mode = derivative.inner or derivative.outer
+                located[i] = replace(item, finding=_blamed(item.finding, culprit, mode))
     return located
 
 
-def _culprit(trial: Trial, finding: Finding, order: Order, budget: Budget) -> Call | None:
-    if not (locator := trial.backend.locator()):
-        return None
+def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Budget) -> Call | None:
     for wide in _precisions(trial):
         budget.check()
-        with trial.backend.float64() if wide else nullcontext():
-            site = _unrecorded_site(trial, budget, wide=wide)
-            surrogate = (trial.site if wide else trial.native_site) if trial.options.surrogate else None
-            symptom = Symptom.of(finding, order, site)
+        # The function may refuse float64, or any of the ways in which it is run here.
+        with suppress(Refusal), trial.backend.float64() if wide else nullcontext():
+            if not (locator := guarded(trial.backend.locator)):
+                return None
+            base = _unrecorded(trial, budget, wide=wide)
+            symptom = Symptom.of(finding, derivative, base)
             # Where the function departs from its surrogate, its stops are meant, and nothing says which they are.
-            if symptom and (surrogate is None or symptom.shows_against(surrogate)):
-                return Search(Tape(site.function, locator, budget), symptom).culprit()
+            if symptom and (not trial.options.surrogate or symptom.shows_against(trial.examination.base)):
+                return Search(Tape(base.function, locator, budget), symptom).culprit()
     return None
 
 
 def _precisions(trial: Trial) -> Iterator[bool]:
-    """Whether to widen to float64: first as the check did, then not, since some faults show only in float32."""
-    if "site" in vars(trial) and trial.is_widened:  # asking a trial that has no site yet would add to its probes
+    """Whether to widen the arguments: first as the check did, then not, since some faults show only in float32."""
+    if trial.subject.inputs.epsilon > FLOAT64 and isinstance(trial.twin, Twin):
         yield True
     yield False
 
 
-def _unrecorded_site(trial: Trial, budget: Budget, *, wide: bool) -> Site:
+def _unrecorded(trial: Trial, budget: Budget, *, wide: bool) -> BasePoint:
     function, value = trial.binding.function(trial.point, wide=wide)
     function = replace(function, flat=budget.guarding(function.flat))
-    tolerance = Tolerance.of(function.epsilon, trial.options.accuracy, trial.function.epsilon)
-    return Site(function, function, trial.point, value, tolerance, trial.rng("location"))
+    tolerance = Tolerance.of(trial.subject.epsilon, trial.options.accuracy, function.epsilon)
+    return base_point(function, trial.point, value, tolerance, trial.rng("location"))
 
 
 def _blamed(finding: Finding, call: Call, mode: Mode) -> Finding:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations
 
+from gradconform.core.errors import Refusal
 from gradconform.core.location.suspects import Charge, Suspect, charge
 from gradconform.core.location.symptom import RESIDUE, Response, Symptom
 from gradconform.core.location.tape import Call, Hold, Statement, Tape
@@ -21,7 +22,7 @@ class Search:
         self._calls: dict[Statement, list[Call]] = defaultdict(list)
         for call in tape.record(symptom.base.point, symptom.direction):
             # 0 * inf needs no moving input.
-            if call.moves or symptom.cell is None:
+            if call.moves or symptom.projection is None:
                 self._calls[call.key[0]].append(call)
         self._suspects: dict[Statement, Suspect] = {}
         self._holds: dict[Statement, list[Hold]] = {}
@@ -100,7 +101,7 @@ class Search:
         key = frozenset((statement, self._suspects[statement].charge) for statement in statements)
         if key not in self._responses:
             self._responses[key] = None
-            with suppress(Exception):  # the function may not run with these inputs held
+            with suppress(Refusal):  # the function may not run with these inputs held
                 variant = self._tape.holding([hold for statement in statements for hold in self._holds_of(statement)])
                 invisible = all(self._suspects[statement].is_invisible for statement in statements)
                 self._responses[key] = self._symptom.response(variant, same_slope=invisible)

@@ -10,7 +10,7 @@ MOST_ENTRIES = 2**25  # copied in one run: 256 MiB of float64
 
 
 class Exhausted(BaseException):
-    """Not an Exception, since it must pass through the user's handlers and the oracle's."""
+    """Not an Exception, since it must pass through the user's handlers and ours."""
 
 
 class Budget:

@@ -1,56 +1,59 @@
-"""One slope against the oracle's differences, in any mode and at either order."""
-
-from dataclasses import dataclass
+"""One slope against finite differences, in any mode and at either order."""
 
 import numpy as np
 
-from gradconform.core.protocols.backend import Mode
-from gradconform.core.sources.differences.ladder import Estimate, Ladder, glance
-from gradconform.core.sources.differences.line import Line, Site
-from gradconform.core.sources.differences.projection import Cell
-from gradconform.core.sources.differences.verdict import Comparison, Differentiator, Forward, Reverse
+from gradconform.core.evidence import Derivative
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate
+from gradconform.core.sources.differences.line import BasePoint, Line
+from gradconform.core.sources.differences.modes import Forward, Reverse
+from gradconform.core.sources.differences.projection import Projection, compare
 from gradconform.core.space import ShapeMismatch, Vector
-from gradconform.core.subject import Function
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import Tolerance
 
 
-@dataclass(frozen=True)
-class Order:
-    """Which derivative is judged: the one by `outer` mode of the function, or of its derivative by `inner` mode."""
+def base_point(
+    function: Subject, point: Vector, value: Vector, tolerance: Tolerance, rng: np.random.Generator
+) -> BasePoint:
+    """For a function that is its own truth, with one tolerance for all its inputs."""
+    return BasePoint(function, function, point, value, (tolerance,) * len(function.inputs.slots), rng)
 
-    outer: Mode
-    inner: Mode | None = None
 
-    def subject(self, function: Function, point: Vector) -> Function:
-        """What `outer` differentiates. At second order its inputs end with a cotangent or a tangent."""
-        if self.inner is None:
-            return function
-        backend = function.backend.nested(self.outer, self.inner, function.flat, function.inputs.unpack(point))
-        return function.on(backend).derivative(self.inner)
-
-    def differentiator(self, site: Site) -> Differentiator:
-        return Reverse(site) if self.outer == "reverse" else Forward(site)
+def differentiated(order: Derivative, function: Subject, point: Vector) -> Subject:
+    """What the outer mode differentiates. At second order its inputs end with a cotangent or a tangent."""
+    if order.inner is None:
+        return function
+    return function.on(function.nesting_backend(order, point)).derivative(order.inner)
 
 
 class Gauge:
     """The backend's slope of one weighted sum of outputs along one direction."""
 
     def __init__(
-        self, site: Site, order: Order, row: Vector, direction: Vector, known: tuple[float, float] | None = None
+        self,
+        base: BasePoint,
+        order: Derivative,
+        row: Vector,
+        direction: Vector,
+        known: tuple[float, float] | None = None,
     ) -> None:
         """`known` is the slope and the size of its terms, where the backend need not be asked."""
-        self.site, self.row, self.direction = site, row, direction
-        self._mode, self._line = order.differentiator(site), Line(site, row[None], direction)
+        self.base, self.row, self.direction = base, row, direction
+        self._mode, self._line = (
+            (Reverse if order.outer == "reverse" else Forward)(base.function, base.point),
+            Line(base, row[None], direction),
+        )
         self.slope, self.terms = known or self._ask()
 
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.slope))
 
-    def glance(self, step: float | None = None) -> Cell:
-        return self._cell(glance([self._line], step).at((0, 0)))
+    def three_step_estimate(self, step: float | None = None) -> Projection:
+        return self._projection(three_step_estimate(self._line, step))
 
-    def climb(self) -> Cell:
-        return self._cell(Ladder(self._line).estimate().at(0))
+    def full_ladder(self) -> Projection:
+        return self._projection(Ladder(self._line).estimate())
 
     def _ask(self) -> tuple[float, float]:
         try:
@@ -59,6 +62,6 @@ class Gauge:
             return np.nan, 0.0
         return slopes.item(), terms.item()
 
-    def _cell(self, estimate: Estimate) -> Cell:
-        comparison = Comparison(estimate, self.slope, self.terms, 0.0, self._line.magnitude[0], self._line.reach)
-        return Cell(self.site, self._mode, self.row, self.direction, comparison)
+    def _projection(self, estimate: Estimate) -> Projection:
+        rows = compare(self._line, estimate, np.array([self.slope]), np.array([self.terms]))
+        return Projection.of_row(self._line, self._mode, rows, 0)

@@ -7,15 +7,18 @@ from enum import IntEnum
 
 import numpy as np
 
-from gradconform.core.location.gauge import Gauge, Order
-from gradconform.core.location.symptom import Symptom, site_for
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal
+from gradconform.core.evidence import REVERSE, Derivative
+from gradconform.core.location.gauge import Gauge, base_point
+from gradconform.core.location.symptom import Symptom, base_point_for
 from gradconform.core.location.tape import STEP_POWER, STILL_ULPS, Call, Hold
 from gradconform.core.sources.differences.explanations import weak_reference
-from gradconform.core.sources.differences.line import Site, scatter
-from gradconform.core.sources.differences.survey import whitened
-from gradconform.core.sources.differences.verdict import Verdict
-from gradconform.core.space import ShapeMismatch, Slot, Space, Vector
-from gradconform.core.subject import Function
+from gradconform.core.sources.differences.line import BasePoint
+from gradconform.core.sources.differences.moves import balanced_cotangent
+from gradconform.core.sources.differences.projection import Verdict
+from gradconform.core.space import ShapeMismatch, Slot, Space, Vector, random_weights
+from gradconform.core.subject import Subject
 from gradconform.core.tolerance import Tolerance
 
 LARGE = 2.0**12  # times the usual cotangent: above any usual clipping threshold, and within float16
@@ -54,28 +57,28 @@ class Suspect:
 def charge(call: Call, symptom: Symptom) -> Charge | None:
     """None if the call's derivative is right, or cannot be judged on its own."""
     if call.operation.stop:
-        return None if symptom.cell is None or call.switched else Charge.STOP
-    with suppress(Exception):
-        site = _site(call, symptom)
-        if symptom.cell is None:
-            return None if not site.value.size or _gauge(site, symptom.order).is_finite else Charge.NONFINITE
-        if not site.value.size:
+        return None if symptom.projection is None or call.switched else Charge.STOP
+    with suppress(Refusal):
+        base = _base_point(call, symptom)
+        if symptom.projection is None:
+            return None if not base.value.size or _gauge(base, symptom.order).is_finite else Charge.NONFINITE
+        if not base.value.size:
             return Charge.STOP if call.operation.rule else None
-        first = _judge(call, site, Order(symptom.order.inner or symptom.order.outer))
+        first = _judge(call, base, Derivative(symptom.order.inner or symptom.order.outer))
         if symptom.order.inner and first in (None, Charge.WRITE):
-            return _judge(call, site, symptom.order) or first
+            return _judge(call, base, symptom.order) or first
         return first
     return None
 
 
-def _judge(call: Call, site: Site, order: Order) -> Charge | None:
-    gauge = _gauge(site, order, site.function.inputs.pack(tuple(call.moves[i] for i in _positions(call))))
-    cell = gauge.glance()
-    if cell.lenient_verdict is not Verdict.SHARP:
-        cell = gauge.climb()
-    if cell.lenient_verdict is Verdict.SUSPECT and not weak_reference(cell):
+def _judge(call: Call, base: BasePoint, order: Derivative) -> Charge | None:
+    gauge = _gauge(base, order, base.function.inputs.pack(tuple(call.moves[i] for i in _positions(call))))
+    projection = gauge.three_step_estimate()
+    if not replace(projection.comparison, has_floor=True).is_sharp():
+        projection = gauge.full_ladder()
+    if projection.verdict_with_floor is Verdict.DIFFERS and not weak_reference(projection):
         return Charge.STOP if gauge.slope == 0 and order.inner is None else Charge.WRONG
-    if call.switched or cell.estimate.kinked:
+    if call.switched or projection.estimate.kinked:
         return Charge.KINK
     if call.operation.rule and order.inner is None:
         if _saturates(gauge, order):
@@ -84,47 +87,49 @@ def _judge(call: Call, site: Site, order: Order) -> Charge | None:
     return None
 
 
-def _saturates(gauge: Gauge, order: Order) -> bool:
+def _saturates(gauge: Gauge, order: Derivative) -> bool:
     """Whether a large cotangent is treated otherwise, as by clipping. The real one may or may not be large."""
-    large = Gauge(gauge.site, order, LARGE * gauge.row, gauge.direction)
-    return bool(abs(large.slope / LARGE - gauge.slope) > gauge.site.tolerance.widest * gauge.terms)
+    large = Gauge(gauge.base, order, LARGE * gauge.row, gauge.direction)
+    return bool(abs(large.slope / LARGE - gauge.slope) > gauge.base.tolerances[0].required_resolution * gauge.terms)
 
 
 def _positions(call: Call) -> list[int]:
     return sorted(call.moves) or list(range(len(call.values)))
 
 
-def _site(call: Call, symptom: Symptom) -> Site:
+def _base_point(call: Call, symptom: Symptom) -> BasePoint:
     backend, positions = symptom.base.function.backend, _positions(call)
     inputs = Space([call.slots[i] for i in positions], backend)
     point, flat = inputs.pack(tuple(call.values[i] for i in positions)), call.function(backend, positions)
-    results = flat(*inputs.unpack(point))
+    results = guarded(flat, *inputs.unpack(point))
     slots = [Slot("result", tuple(np.shape(y)), backend.dtype(y), y if backend.owns(y) else None) for y in results]
-    function = Function(backend, flat, inputs, Space(slots, backend))
-    tolerance = Tolerance.of(function.epsilon, symptom.base.tolerance.accuracy)
+    function = Subject(backend, flat, inputs, Space(slots, backend))
+    tolerance = Tolerance.of(function.epsilon, symptom.base.tolerances[0].accuracy)
     blur = STILL_ULPS * function.epsilon ** (1 - STEP_POWER)  # how well the direction of a move is known
-    tolerance = replace(tolerance, floor=max(tolerance.floor, symptom.base.tolerance.floor, blur))
-    return Site(function, function, point, function.outputs.pack(results), tolerance, symptom.base.rng)
+    tolerance = replace(tolerance, floor=max(tolerance.floor, symptom.base.tolerances[0].floor, blur))
+    return base_point(function, point, function.outputs.pack(results), tolerance, symptom.base.rng)
 
 
-def _gauge(base: Site, order: Order, move: Vector | None = None) -> Gauge:
+def _gauge(base: BasePoint, order: Derivative, move: Vector | None = None) -> Gauge:
     """An operator may be right only along the moves that its inputs can make, as on symmetric matrices."""
-    site = site_for(order, base)
-    direction = scatter(site.rng, len(site.point)) * site.typical
+    outer = base_point_for(order, base)
+    direction = random_weights(base.rng, len(outer.point)) * outer.typical
     if move is not None:
         direction[: len(move)] = move / np.abs(move / base.typical).max()
-    return Gauge(site, order, whitened(site.function.outputs, site.value, site.rng), direction)
+    return Gauge(outer, order, balanced_cotangent(outer.function.outputs, outer.value, base.rng), direction)
 
 
 def _nonfinite_entries(call: Call, symptom: Symptom) -> dict[int, np.ndarray | None]:
     """Holding only these leaves the rest of the path open, so that a NaN which comes from elsewhere still shows."""
     positions = _positions(call)
-    if symptom.order != Order("reverse"):
+    if symptom.order != REVERSE:
         return dict.fromkeys(positions if charge(call, symptom) else ())
-    site = _site(call, symptom)
+    base = _base_point(call, symptom)
     try:
-        gradient: Vector = site.function.gradient(site.point, whitened(site.function.outputs, site.value, site.rng))
+        gradient: Vector = base.function.gradient(
+            base.point, balanced_cotangent(base.function.outputs, base.value, base.rng)
+        )
     except ShapeMismatch:
         return dict.fromkeys(positions)
-    masks = (np.array(~np.isfinite(view)) for view in site.function.inputs.views(gradient))
+    masks = (np.array(~np.isfinite(view)) for view in base.function.inputs.views(gradient))
     return {i: mask for i, mask in zip(positions, masks, strict=True) if mask.any()}

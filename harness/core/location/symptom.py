@@ -7,31 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.location.gauge import Gauge, Order
-from gradconform.core.protocols.backend import Mode
+from gradconform.core.evidence import Derivative
+from gradconform.core.location.gauge import Gauge, base_point, differentiated
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.line import Site, scatter
-from gradconform.core.sources.differences.projection import Cell
-from gradconform.core.sources.differences.survey import relative_direction, whitened
-from gradconform.core.sources.differences.verdict import Verdict
-from gradconform.core.space import Space, Vector
-from gradconform.core.subject import Function
+from gradconform.core.sources.differences.line import BasePoint
+from gradconform.core.sources.differences.moves import balanced_cotangent, relative_direction
+from gradconform.core.sources.differences.projection import Projection, Verdict
+from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.subject import Subject
 
-REVERSE_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient")
-MODES: dict[str, Mode] = {"reverse": "reverse", "forward": "forward"}
 RESIDUE = 0.02  # the share of the discrepancy that a cure may leave, as an approximate solver does
 CLEAR = RESIDUE / 10  # a bound this narrow, beside the discrepancy, does not blur that share
 RESOLUTION = 1 / 3  # a bound wider than this share of the discrepancy cannot show that it has gone
-
-
-def order_of(finding: Finding) -> Order | None:
-    """The derivative that a finding is about, if it is about one."""
-    if finding.kind == "wrong-second-order":
-        outer, _, inner = finding.observed_by.partition("-over-")
-        return Order(MODES[outer], MODES[inner]) if outer in MODES and inner in MODES else None
-    if finding.kind == "wrong-tangent":
-        return Order("forward")
-    return Order("reverse") if finding.kind in REVERSE_KINDS else None
 
 
 class Response(NamedTuple):
@@ -41,81 +28,86 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True)
 class Symptom:
-    base: Site  # of the function itself, whatever the order
-    order: Order
+    base: BasePoint  # of the function itself, whatever the order
+    order: Derivative
     gauge: Gauge
-    cell: Cell | None  # None if the slope is not finite, which needs no differences
+    projection: Projection | None  # None if the slope is not finite, which needs no differences
 
     @classmethod
-    def of(cls, finding: Finding, order: Order, base: Site) -> "Symptom | None":
+    def of(cls, finding: Finding, order: Derivative, base: BasePoint) -> "Symptom | None":
         """None if the function does not show the fault, as when only its compiled form has it."""
-        site = site_for(order, base)
-        for row, direction in _sights(finding, site):
-            gauge = Gauge(site, order, row, direction)
+        outer = base_point_for(order, base)
+        for row, direction in _sights(finding, outer):
+            gauge = Gauge(outer, order, row, direction)
             if not gauge.is_finite:
                 return cls(base, order, gauge, None)
-            cell = gauge.glance()  # the fault is established already, so a clear sight of it will do
-            if not cell.estimate.bound < CLEAR * cell.error:
-                cell = gauge.climb()
-            if cell.verdict is Verdict.SUSPECT:
-                return cls(base, order, gauge, cell)
+            projection = gauge.three_step_estimate()  # the fault is established already, so a clear sight of it will do
+            if not projection.estimate.bound < CLEAR * projection.error:
+                projection = gauge.full_ladder()
+            if projection.verdict is Verdict.DIFFERS:
+                return cls(base, order, gauge, projection)
         return None
 
     @property
     def direction(self) -> Vector:
         """A move of the arguments that reaches every operation which could be the cause."""
-        if self.order.inner is None and self.cell is not None:
+        if self.order.inner is None and self.projection is not None:
             return self.gauge.direction
         return relative_direction(self.base)
 
-    def shows_against(self, surrogate: Site) -> bool:
+    def shows_against(self, surrogate: BasePoint) -> bool:
         """Whether the surrogate has the function's own slope, so that the discrepancy is the same against either."""
-        if self.cell is None:
+        if self.projection is None:
             return True
         gauge = self.gauge
-        other = Gauge(surrogate, self.order, gauge.row, gauge.direction, (gauge.slope, gauge.terms)).glance()
-        return bool(abs(other.estimate.slope - self.cell.estimate.slope) <= RESIDUE * self.cell.error)
+        other = Gauge(
+            surrogate, self.order, gauge.row, gauge.direction, (gauge.slope, gauge.terms)
+        ).three_step_estimate()
+        return bool(abs(other.estimate.slope - self.projection.estimate.slope) <= RESIDUE * self.projection.error)
 
-    def response(self, variant: Function, *, same_slope: bool) -> Response | None:
+    def response(self, variant: Subject, *, same_slope: bool) -> Response | None:
         """What becomes of the symptom in a variant of the function. None if its value is another.
 
         Args:
             variant: The function with some inputs held.
             same_slope: The backend should have no derivative through those inputs, so its slope is taken as it was.
         """
-        subject, old = self.order.subject(variant, self.base.point), self.gauge
-        value = subject.value(old.site.point)
-        if not (_close(value, old.site) or (self.order.inner and _close(variant.value(self.base.point), self.base))):
+        subject, old = differentiated(self.order, variant, self.base.point), self.gauge
+        value = subject.value(old.base.point)
+        if not (_close(value, old.base) or (self.order.inner and _close(variant.value(self.base.point), self.base))):
             return None
-        site = replace(old.site, function=subject, truth=subject, value=value)
-        known = (old.slope, old.terms) if same_slope and self.cell else None
-        gauge = Gauge(site, self.order, old.row, old.direction, known)
-        if self.cell is None or not gauge.is_finite:
+        base = replace(old.base, function=subject, truth=subject, value=value)
+        known = (old.slope, old.terms) if same_slope and self.projection else None
+        gauge = Gauge(base, self.order, old.row, old.direction, known)
+        if self.projection is None or not gauge.is_finite:
             return Response(gauge.is_finite, np.nan)
-        error = self.cell.error
-        cell = gauge.glance(float(self.cell.estimate.step))
-        if not cell.estimate.bound <= RESOLUTION * error and cell.verdict is not Verdict.SUSPECT:
-            cell = gauge.climb()
-        cured = cell.estimate.bound <= RESOLUTION * error and cell.error <= cell.estimate.bound + RESIDUE * error
-        return Response(bool(cured), _discrepancy(self.cell) - _discrepancy(cell))
+        error = self.projection.error
+        projection = gauge.three_step_estimate(float(self.projection.estimate.step))
+        if not projection.estimate.bound <= RESOLUTION * error and projection.verdict is not Verdict.DIFFERS:
+            projection = gauge.full_ladder()
+        cured = (
+            projection.estimate.bound <= RESOLUTION * error
+            and projection.error <= projection.estimate.bound + RESIDUE * error
+        )
+        return Response(bool(cured), _discrepancy(self.projection) - _discrepancy(projection))
 
 
-def site_for(order: Order, base: Site) -> Site:
-    """The site at which `order.outer` is judged."""
+def base_point_for(order: Derivative, base: BasePoint) -> BasePoint:
+    """The base at which `order.outer` is judged."""
     if order.inner is None:
         return base
     if order.inner == "reverse":
-        seed = whitened(base.function.outputs, base.value, base.rng)
+        seed = balanced_cotangent(base.function.outputs, base.value, base.rng)
     else:
-        seed = base.function.inputs.rounded(scatter(base.rng, len(base.point)) * base.typical)
-    subject, point = order.subject(base.function, base.point), np.concatenate([base.point, seed])
-    return replace(base, function=subject, truth=subject, point=point, value=subject.value(point))
+        seed = base.function.inputs.rounded(random_weights(base.rng, len(base.point)) * base.typical)
+    subject, point = differentiated(order, base.function, base.point), np.concatenate([base.point, seed])
+    return base_point(subject, point, subject.value(point), base.tolerances[0], base.rng)
 
 
-def _sights(finding: Finding, site: Site) -> Iterator[tuple[Vector, Vector]]:
+def _sights(finding: Finding, base: BasePoint) -> Iterator[tuple[Vector, Vector]]:
     """Rows and directions that may show the fault: the finding's own entries, and then whole arrays."""
-    inputs, outputs = site.function.inputs, site.function.outputs
-    row, direction = whitened(outputs, site.value, site.rng), relative_direction(site)
+    inputs, outputs = base.function.inputs, base.function.outputs
+    row, direction = balanced_cotangent(outputs, base.value, base.rng), relative_direction(base)
     argument = _mask(inputs, finding.argument, None)
     entry = _mask(inputs, finding.argument, finding.index)
     output = _mask(outputs, *_parse(finding.output, outputs))
@@ -140,11 +132,11 @@ def _parse(entry: str | None, space: Space) -> tuple[str | None, tuple[int, ...]
     return None, None
 
 
-def _close(value: Vector, site: Site) -> bool:
-    finite = np.isfinite(site.value)
-    allowed = site.tolerance.epsilon**0.5 * (np.abs(site.value) + site.function.outputs.typical(site.value))
-    return bool((np.abs(value - site.value) <= allowed)[finite].all())
+def _close(value: Vector, base: BasePoint) -> bool:
+    finite = np.isfinite(base.value)
+    allowed = base.epsilon**0.5 * (np.abs(base.value) + base.function.outputs.typical(base.value))
+    return bool((np.abs(value - base.value) <= allowed)[finite].all())
 
 
-def _discrepancy(cell: Cell) -> float:
-    return cell.observed - float(cell.estimate.slope)
+def _discrepancy(projection: Projection) -> float:
+    return projection.observed - float(projection.estimate.slope)

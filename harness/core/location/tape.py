@@ -13,9 +13,9 @@ from gradconform.core.location.budget import Budget
 from gradconform.core.protocols.backend import Array, Backend, Flat
 from gradconform.core.protocols.locator import Locator, Operation, Place
 from gradconform.core.space import EPSILON, Slot, Vector
-from gradconform.core.subject import Function
+from gradconform.core.subject import Subject
 
-STEP_POWER = 0.4  # of epsilon: both the curvature and the rounding in a move stay far below the oracle's floor
+STEP_POWER = 0.4  # of epsilon: both the curvature and the rounding in a move stay far below the tolerance's floor
 STILL_ULPS = 8  # an entry that changes by less has only been rounded differently
 
 Values = NDArray[Any]
@@ -84,7 +84,7 @@ class Hold:
 class Tape:
     """The runs of one function under a locator."""
 
-    def __init__(self, function: Function, locator: Locator, budget: Budget) -> None:
+    def __init__(self, function: Subject, locator: Locator, budget: Budget) -> None:
         self._function, self._locator, self.budget = function, locator, budget
         self.backend = function.backend
 
@@ -99,7 +99,7 @@ class Tape:
             calls[key].moves[i] = move
         return list(calls.values())
 
-    def holding(self, holds: list[Hold]) -> Function:
+    def holding(self, holds: list[Hold]) -> Subject:
         by_key = {hold.call.key: hold for hold in holds}
 
         def visit(key: Key, site: CallSite, operation: Operation) -> Any:
@@ -149,7 +149,7 @@ class Tape:
         self._visiting(visit).value_or_nan(point)
         return changes
 
-    def _visiting(self, visit: Callable[[Key, CallSite, Operation], Any], names: set[str] | None = None) -> Function:
+    def _visiting(self, visit: Callable[[Key, CallSite, Operation], Any], names: set[str] | None = None) -> Subject:
         """The function, with a visit to each operation that has one of these names."""
 
         def flat(*arrays: Array) -> tuple[Array, ...]:

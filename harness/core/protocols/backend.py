@@ -6,22 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Mode, Pullback
+from gradconform.core.protocols.locator import Locator
+from gradconform.core.protocols.meter import Meter
 
-if TYPE_CHECKING:
-    from gradconform.core.protocols.locator import Locator
-    from gradconform.core.protocols.meter import Meter
-
-Array = Any  # a framework's own array, or its stand-in while tracing
-Arrays = tuple[Array, ...]
-Flat = Callable[..., Arrays]  # takes arrays by position
-Pullback = Callable[[Arrays], Arrays]
-Mode = Literal["reverse", "forward"]
+__all__ = ["Array", "Arrays", "Backend", "Flat", "Mode", "Node", "Pullback", "Widening", "as_numpy"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,15 @@ class Node:
     rebuild: Callable[[list[Any]], Any]
     fixed: frozenset[str] = frozenset()  # labels of children that are not differentiated
     restore: Callable[[], None] | None = None  # given when `rebuild` alters the container in place
+
+
+class Widening(Protocol):
+    """One way of running a function with its operations in float64, whatever types they ask for."""
+
+    types: set[str]  # the narrower floating types that it has replaced so far
+
+    def __call__(self, fn: Flat, xs: Arrays) -> Flat:
+        """`fn`, which is written for arrays like `xs`, as a function of float64 ones. It is never differentiated."""
 
 
 class Backend(ABC):
@@ -111,17 +115,21 @@ class Backend(ABC):
         """One level of a container that only this framework knows, such as a module or a registered pytree."""
         return None
 
-    def locator(self) -> "Locator | None":
+    def locator(self) -> Locator | None:
         """What traces a fault to its source line, if the adapter has that."""
         return None
 
-    def meter(self) -> "Meter":
+    def meter(self) -> Meter:
         """The instruments of the resource checks and of import interference."""
         raise Unsupported(f"{self.name} has no instruments for memory, work or rules")
 
     def float64(self) -> AbstractContextManager[Any]:
         """A context in which float64 arrays can be made."""
         return nullcontext()
+
+    def widenings(self) -> Sequence[Widening]:
+        """New widenings, in the order in which to try them. Without any, only a function's inputs are widened."""
+        return ()
 
     def session(self) -> AbstractContextManager[Any]:
         """A context for one trial, which leaves the framework's settings and random state as it found them."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gradconform.core.protocols.backend import Arrays, Flat, Mode
+from gradconform.core.protocols.arrays import Arrays, Flat, Mode
 
 Frame = tuple[str, int, str]  # file, line and function name
 

@@ -1,17 +1,15 @@
-"""What a backend supplies so that memory, work and rules can be watched, and the source lines that it reports."""
+"""What a backend supplies so that memory, work and rules can be watched."""
 
 import dis
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import NamedTuple
 
-from gradconform.core import frames as source
 from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Arrays, Flat
-from gradconform.core.protocols.locator import Place
+from gradconform.core.protocols.arrays import Arrays, Flat
 
 
 class Instruction(NamedTuple):
@@ -30,10 +28,6 @@ class Instruction(NamedTuple):
         """Whether this is `a, b, c = array`, whose length is fixed."""
         operations = [step.opname for step in dis.get_instructions(self.code) if step.offset <= self.offset]
         return operations[-1:] == ["UNPACK_SEQUENCE"]
-
-    def fields(self) -> dict[str, Any]:
-        """The fields of a finding at this place."""
-        return located(self.code.co_filename, self.line)
 
 
 @dataclass
@@ -82,31 +76,3 @@ class Meter:
 
     def clear_caches(self) -> None:
         """Forget whatever was traced under earlier rules."""
-
-
-def located(file: str, line: int) -> dict[str, Any]:
-    """The fields of a finding at this line."""
-    place = Place(file, line)
-    return {"location": source.label(place), "code": source.text(place) or None}
-
-
-def users_place(stack: Iterable[tuple[CodeType, int]]) -> Instruction | None:
-    """The innermost of these calls that is the user's, unless the harness itself made the call."""
-    for code, offset in stack:
-        if source.owner(code.co_filename) is source.Owner.CORE:
-            return None
-        if not is_library(code.co_filename):
-            return Instruction(code, offset)
-    return None
-
-
-def calls(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
-    """The stack from this frame outwards."""
-    while frame is not None:
-        yield frame.f_code, frame.f_lasti
-        frame = frame.f_back
-
-
-def is_library(file: str) -> bool:
-    """Whether the file belongs to a framework, the harness or the standard library."""
-    return source.owner(file) in (source.Owner.MACHINERY, source.Owner.CORE)

@@ -15,11 +15,10 @@ import numpy as np
 from gradconform.core.case import Case
 from gradconform.core.compare import differ
 from gradconform.core.errors import UsageError
+from gradconform.core.instructions import is_library, located
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.protocols.meter import is_library, located
 from gradconform.core.results import Finding, Result
 from gradconform.core.space import Slot, Space
-from gradconform.core.tolerance import Tolerance
 from gradconform.planning.discovery import cases_in, load_suite, suite_names
 from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request
 
@@ -97,12 +96,11 @@ def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
         what = f"raises {new.error}" if new.vector is None else "has another shape"
         yield Finding(kind="import-interference", message=f"{subject} {what}".rstrip(".") + ".")
         return
-    tolerance = Tolerance.of(max(old.epsilon, new.epsilon), 0.0)
     space = Space([Slot(*array) for array in old.arrays], None)  # type: ignore[arg-type]  # only to name entries
     for span in space.spans:
         spliced = old.vector.copy()
         spliced[span] = new.vector[span]
-        if difference := differ(spliced, old.vector, tolerance):
+        if difference := differ(spliced, old.vector, space, 0.0):
             entry = space.entry(difference.coordinate)
             place: dict[str, Any] = (
                 {"argument": entry.slot.path, "index": entry.index} if old.by_argument else {"output": str(entry)}

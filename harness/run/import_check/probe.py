@@ -16,12 +16,12 @@ import numpy as np
 
 from gradconform.core.case import Case
 from gradconform.core.checks.second_order import MODES
-from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.errors import Refusal, Unsupported, UsageError, summarise
+from gradconform.core.evidence import Derivative
+from gradconform.core.instructions import is_library
 from gradconform.core.protocols.backend import Backend, Mode
-from gradconform.core.protocols.meter import is_library
 from gradconform.core.results import Result
-from gradconform.core.sources.differences.line import scatter
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import Space, Vector, random_weights
 from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
 from gradconform.planning.discovery import load_file, load_suite
@@ -50,9 +50,8 @@ class Measure(NamedTuple):
 
     order: int
     vector: Vector | None = None
-    arrays: tuple[tuple[str, tuple[int, ...], str], ...] = ()  # the path, shape and widened type of each
+    arrays: tuple[tuple[str, tuple[int, ...], str], ...] = ()  # the path, shape and type of each
     by_argument: bool = False  # whether those are arguments or outputs
-    epsilon: float = 0.0
     error: str = ""
 
 
@@ -125,18 +124,18 @@ def _is_foreign(place: str) -> bool:
 def _measures(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
     """The cotangent and tangent are all ones where there is one entry, so that the numbers are plain derivatives."""
     with preserved(backend), backend.float64(), ExitStack() as cleanup:
-        trial = cache(lambda: Trial(case, backend, seed, cleanup))
+        trial = cache(lambda: Trial.start(case, backend, seed, cleanup))
 
         def measure(order: int, compute: Callable[[Trial], tuple[Vector, Space]]) -> Measure:
             try:
                 vector, space = compute(trial())
-            except Exception as error:
+            except (Refusal, UsageError) as error:
                 return Measure(order, error=summarise(error))
-            arrays = tuple((slot.path, slot.shape, slot.widened().dtype) for slot in space.slots)
-            return Measure(order, vector, arrays, space is trial().function.inputs, trial().function.epsilon)
+            arrays = tuple((slot.path, slot.shape, slot.dtype) for slot in space.slots)
+            return Measure(order, vector, arrays, space is trial().subject.inputs)
 
         measures = {
-            VALUE: measure(0, lambda trial: (trial.value, trial.function.outputs)),
+            VALUE: measure(0, lambda trial: (trial.value, trial.subject.outputs)),
             "reverse mode": measure(1, _reverse),
         }
         if "forward" in case.checks:
@@ -147,23 +146,23 @@ def _measures(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
 
 
 def _weights(trial: Trial, space: Space) -> Vector:
-    return scatter(trial.rng("imports"), space.size) if space.size > 1 else np.ones(1)
+    return random_weights(trial.rng("imports"), space.size) if space.size > 1 else np.ones(1)
 
 
 def _reverse(trial: Trial) -> tuple[Vector, Space]:
-    function = trial.function
+    function = trial.subject
     return function.gradient(trial.point, _weights(trial, function.outputs)), function.inputs
 
 
 def _forward(trial: Trial) -> tuple[Vector, Space]:
-    function = trial.function
+    function = trial.subject
     return function.tangent(trial.point, _weights(trial, function.inputs)), function.outputs
 
 
 def _second(trial: Trial, outer: Mode) -> tuple[Vector, Space]:
     """A product of the Hessian with a vector."""
-    function, size = trial.function, trial.function.inputs.size
-    backend = trial.backend.nested(outer, "reverse", function.flat, function.inputs.unpack(trial.point))
+    function, size = trial.subject, trial.subject.inputs.size
+    backend = function.nesting_backend(Derivative(outer, "reverse"), trial.point)
     gradient, direction = function.on(backend).derivative("reverse"), _weights(trial, function.inputs)
     point = np.concatenate([trial.point, _weights(trial, function.outputs)])
     if outer == "reverse":

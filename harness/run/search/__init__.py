@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from gradconform.core.case import Case
 from gradconform.core.checks import first_pass, repeat
-from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.door import CallCounter
+from gradconform.core.engine import trial_context
+from gradconform.core.errors import Refusal, Unsupported, summarise
+from gradconform.core.evidence import Halted
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result
-from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
 from gradconform.run.search.domain import Domain
 from gradconform.run.search.explorer import Exploration
@@ -28,28 +29,25 @@ def search(case: Case, backend: Backend, seed: int, result: Result) -> Result:
         return result
     start = time.perf_counter()
     case = replace(case, options=replace(case.options, checks=case.checks))
-    with preserved(backend), ExitStack() as cleanup:
-        if case.rebuilds:
-            cleanup.enter_context(backend.float64())
+    counter = CallCounter(result.calls)
+    with trial_context(case, backend) as cleanup:
         try:
-            for probe, tally in _searches(Trial(case, backend, int(seed), cleanup)):
+            for probe, tally in _searches(Trial.start(case, backend, int(seed), cleanup, counter=counter)):
                 result = _with_tally(result, probe, tally)
                 if tally.failure:
                     break
-        except UsageError:
-            raise
-        except Exception as error:
+        except Refusal as error:
             result = replace(result, not_checked={**result.not_checked, "search": summarise(error)})
-    return replace(result, seconds=result.seconds + time.perf_counter() - start)
+    return replace(result, seconds=result.seconds + time.perf_counter() - start, calls=counter.count)
 
 
 def _searches(given: Trial) -> Iterator[tuple[str, Exploration[Any]]]:
+    given = first_pass.run(given)[0]
     domain = Domain(given.options.domain, given.binding)
     inputs = GeneratedInputs(given, domain) if given.options.strategy is None else DrawnInputs(given, domain)
-    list(first_pass.check(given))
-    list(repeat.check(given))
-    if given.halted:
-        raise Unsupported(given.doubt)
+    for item in repeat.check(given):
+        if isinstance(item, Halted):
+            raise Unsupported(item.reason)
     # Sequences come first: a fault of history would show at other inputs too, under a wrong name.
     if given.wants("history"):
         yield SEQUENCES, Sequences(given, domain).search()

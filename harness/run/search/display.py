@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding import Binding
+from gradconform.core.results import entry
 from gradconform.core.space import Slot, Vector
-from gradconform.core.text import entry
 from gradconform.run.search.simplify import changed
 
 MOST_ENTRIES = 36  # of an array that is shown whole

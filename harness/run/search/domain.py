@@ -1,17 +1,17 @@
 """The `domain` option: where inputs may be searched."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradconform.core.binding import Binding
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal, UsageError, summarise
+from gradconform.core.options import interval_ends
 from gradconform.core.space import Mask, Vector
 
 PATHS_SHOWN = 12
-FORMS = "an interval (low, high), a dict of intervals by argument, or a function that says whether arguments are inside"
 
 
 class Interval(NamedTuple):
@@ -41,11 +41,13 @@ class Domain:
         self._intervals: dict[str, Interval] = {}
         if isinstance(declared, Mapping):
             paths = [slot.path for slot in given.inputs.slots]
-            self._intervals = {_path(name, paths): _interval(bounds) for name, bounds in declared.items()}
+            self._intervals = {
+                _path(name, paths): Interval(*interval_ends(bounds)) for name, bounds in declared.items()
+            }
         elif self._predicate:
             self._try_predicate(given)
         elif declared is not None:
-            self._intervals = {"": _interval(declared)}
+            self._intervals = {"": Interval(*interval_ends(declared))}
 
     def interval(self, path: str) -> Interval:
         """The interval of one array: that of the longest path that covers it."""
@@ -56,7 +58,7 @@ class Domain:
         """Whether the binding's point is inside. A predicate may test by trying, so raising means no."""
         try:
             return self._holds(binding)
-        except Exception:
+        except Refusal:
             return False
 
     def _holds(self, binding: Binding) -> bool:
@@ -64,14 +66,16 @@ class Domain:
             values = binding.point[span]
             if not self.interval(slot.path).holds(values[np.isfinite(values)]).all():  # the others are masks
                 return False
-        return self._predicate is None or bool(np.all(self._predicate(*binding.numpy_arguments(binding.point))))
+        return self._predicate is None or bool(
+            np.all(guarded(self._predicate, *binding.numpy_arguments(binding.point)))
+        )
 
     def _try_predicate(self, given: Binding) -> None:
         try:
             self._holds(given)
         except UsageError as error:
             raise UsageError("a domain that is a function cannot take a module; give intervals by path") from error
-        except Exception as error:
+        except Refusal as error:
             raise UsageError(f"at the given arguments, the domain function raised {summarise(error)}") from error
 
 
@@ -85,15 +89,3 @@ def _path(name: Any, paths: list[str]) -> str:
         shown = ", ".join(paths[:PATHS_SHOWN]) + ", ..." * (len(paths) > PATHS_SHOWN)
         raise UsageError(f"domain= names {name!r}, which is no path of a differentiated array; there are: {shown}")
     return prefix
-
-
-def _interval(bounds: Any) -> Interval:
-    is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
-    if not is_pair or not all(bound is None or isinstance(bound, Real) for bound in bounds):
-        raise UsageError(f"domain must be {FORMS}, not {bounds!r:.60}")
-    interval = Interval(
-        *(end if bound is None else float(bound) for bound, end in zip(bounds, Interval(), strict=True))
-    )
-    if not interval.low < interval.high:
-        raise UsageError(f"the domain {bounds!r} is empty: an interval is (low, high), without its ends")
-    return interval

@@ -10,14 +10,17 @@ import numpy as np
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
 from gradconform.core.checks import first_pass
-from gradconform.core.compare import differ_beyond_noise, value_finding
-from gradconform.core.errors import summarise
+from gradconform.core.checks.repeat import BY_CHANCE
+from gradconform.core.compare import value_finding
+from gradconform.core.errors import Refusal, UsageError, summarise
+from gradconform.core.evidence import Claim, Evidence, Refuted, findings_of, open_claims
 from gradconform.core.options import Reference
 from gradconform.core.protocols.backend import Flat
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
-from gradconform.core.steps import DERIVATIVE_STEPS, VALUE_STEPS, Step, by_kind, first_findings
-from gradconform.core.subject import Function
+from gradconform.core.steps import DERIVATIVE_STEPS, VALUE_STEPS, Step, gather, root_cause_first
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 from gradconform.run.search.explorer import Outcome
 
@@ -25,24 +28,21 @@ Recordings = dict[tuple[str, ...], Flat]  # by the types of the inputs
 EXTREME = 1e6  # times larger or smaller than 1 and than any given entry: its square swamps most of float64's digits
 
 
-class Example(Trial):
-    """A trial of a function that is built already, at the point of `binding`."""
+def example(given: Trial, binding: Binding, seed: int, recordings: Recordings | None = None) -> Trial:
+    """A trial of a function that is built already, at the point of `binding`.
 
-    def __init__(self, given: Trial, binding: Binding, seed: int, recordings: Recordings | None = None) -> None:
-        """With `recordings`, the function is recorded or compiled once, at the given input, for all the examples."""
-        self._given, self._binding, self._recordings = given, binding, recordings
-        super().__init__(_anywhere(given.case), given.backend, seed, ExitStack())
+    With `recordings`, the function is recorded or compiled once, at the given input, for all the examples.
+    """
 
-    def build(self) -> Binding:
-        return self._binding
-
-    def _prepare(self, function: Function) -> Function:
-        if self._recordings is None or self._given.function is self._given.eager:
-            return super()._prepare(function)
+    def prepare(function: Subject) -> Subject:
+        if recordings is None or given.subject is given.eager:
+            return function.prepared(function.inputs.unpack(binding.point))
         types = tuple(slot.dtype for slot in function.inputs.slots)
-        if types not in self._recordings:
-            self._recordings[types] = self.backend.prepare(function.flat, function.inputs.unpack(self._given.point))
-        return replace(function, flat=self._recordings[types])
+        if types not in recordings:
+            recordings[types] = function.prepared(function.inputs.unpack(given.point)).flat
+        return replace(function, flat=recordings[types])
+
+    return Trial.start(_anywhere(given.case), given.backend, seed, ExitStack(), binding=binding, prepare=prepare)
 
 
 def moved(binding: Binding, point: Vector) -> Binding:
@@ -52,43 +52,45 @@ def moved(binding: Binding, point: Vector) -> Binding:
     return other
 
 
-def judge(make: Callable[[int], Example], given: Trial) -> Outcome:
+def judge(make: Callable[[int], Trial], given: Trial) -> Outcome:
     """The outcome at one input. `make` gives its trial for a seed.
 
     Hundreds of trials are hundreds of chances for an unlucky draw, so a fault counts only if a second seed finds it.
     """
     try:
         trial = make(given.seed)
-    except Exception as error:
+    except (Refusal, UsageError) as error:
         return Outcome(doubt=f"The function raised {summarise(error)}", outside=True)
     if not _is_finite(trial, given):
         return Outcome(doubt="The function is not finite there.", outside=True)
     try:
-        finding = first_finding(trial)
-        if finding is None:
-            return Outcome(doubt=trial.doubt)
+        trial, evidence = examine(trial)
+        if not (findings := findings_of(evidence)):
+            return Outcome(doubt=next((item.reason for item in open_claims(trial.claims(), evidence)), ""))
         if _is_extreme(trial.point, given.point):
             return Outcome(doubt="A discrepancy at an entry this tiny or huge may be underflow or cancellation.")
-        if "survey" in vars(trial) and trial.survey.estimate.kinked.any():
+        if findings[0].kind not in ("input-mutated", *BY_CHANCE) and trial.examination.moves.has_kink:
             return Outcome(doubt="A discrepancy lies at a kink or a tie of another output or entry.")
-        if _is_negligible(finding, given):
+        if _is_negligible(findings[0], given):
             return Outcome(doubt="A discrepancy is mere rounding beside the slope at the given input.")
-        again = first_finding(make(given.seed + 1))
-    except Exception as error:
-        return Outcome(doubt=f"A derivative raised {summarise(error)}")
-    return Outcome(finding) if again else Outcome(doubt="A discrepancy did not recur with other random directions.")
+        again = findings_of(examine(make(given.seed + 1))[1])
+    except (Refusal, UsageError) as refusal:
+        return Outcome(doubt=f"A derivative raised {summarise(refusal)}")
+    return Outcome(findings[0]) if again else Outcome(doubt="A discrepancy did not recur with other random directions.")
 
 
-def first_finding(trial: Trial) -> Finding | None:
-    """The root cause, if there is a fault. An exception in the first reverse pass is the caller's."""
-    return next(iter(by_kind(first_pass.check(trial)) or first_findings(trial, STEPS)), None)
+def examine(trial: Trial) -> tuple[Trial, list[Evidence]]:
+    """The trial after its first pass, and its evidence. A refusal in that pass is the caller's to handle."""
+    trial, evidence = first_pass.run(trial)
+    return trial, root_cause_first(evidence) or gather(trial, STEPS)
 
 
-def _recording_holds(trial: Trial) -> Iterator[Finding]:
-    if difference := differ_beyond_noise(trial, trial.value, trial.eager_value, trial.eager.value, trial.point):
+def _recording_holds(trial: Trial) -> Iterator[Evidence]:
+    outputs = trial.subject.outputs
+    if difference := trial.differ_beyond_noise(outputs, trial.value, trial.eager_value, trial.eager.value, trial.point):
         message = "The recorded or compiled function computes another value than a plain call."
         labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
-        yield value_finding("stale-value", message, trial.function.outputs, difference, **labels)
+        yield Refuted(Claim("recording"), value_finding("stale-value", message, outputs, difference, **labels))
 
 
 # History has a search of its own, and a batching rule is the same at every point.
@@ -114,11 +116,15 @@ def _is_negligible(finding: Finding, given: Trial) -> bool:
         return False
     if finding.kind == "cache-leak":  # a solver that starts from its last answer leaves its tolerance of a true 0
         size = np.abs(given.value[np.isfinite(given.value)]).max(initial=0.0)
-        return bool(max(abs(finding.observed), abs(finding.expected)) <= given.tolerance.floor * size)
+        return bool(
+            max(abs(finding.observed), abs(finding.expected)) <= Tolerance.of(given.subject.epsilon, 0.0).floor * size
+        )
     if finding.bound is None:
         return False
-    slope = np.abs(given.gradient[np.isfinite(given.gradient)]).max(initial=0.0) / np.abs(given.cotangent).max()
-    return bool(abs(finding.observed - finding.expected) <= given.tolerance.epsilon * slope)
+    slope = (
+        np.abs(given.first.gradient[np.isfinite(given.first.gradient)]).max(initial=0.0) / np.abs(given.cotangent).max()
+    )
+    return bool(abs(finding.observed - finding.expected) <= given.subject.epsilon * slope)
 
 
 def _anywhere(case: Case) -> Case:

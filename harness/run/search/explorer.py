@@ -88,7 +88,7 @@ def explore(
     except _Stop as stop:
         if stop.__cause__:
             raise stop.__cause__ from None
-    except Exception as error:
+    except Exception as error:  # Ours come out as _Stop, so this is the strategy's.
         raise UsageError(f"the strategy raised {summarise(error)}") from error
     return tally
 

@@ -11,14 +11,17 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from gradconform.core.binding import Binding, argument_names
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal, UsageError, summarise
+from gradconform.core.evidence import Refuted, findings_of
 from gradconform.core.location import locate
+from gradconform.core.options import STRATEGY_FORMS
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 from gradconform.run.search.display import show_arguments, show_point
 from gradconform.run.search.domain import Domain
-from gradconform.run.search.example import Example, Recordings, first_finding, judge, moved
+from gradconform.run.search.example import Recordings, examine, example, judge, moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
 from gradconform.run.search.points import points
 from gradconform.run.search.simplify import simplify
@@ -38,7 +41,7 @@ class GeneratedInputs:
 
     def search(self) -> Exploration[Any]:
         given = self._given
-        strategy = points(given.function.inputs, given.point, self._domain)
+        strategy = points(given.subject.inputs, given.point, self._domain)
         budget = Budget(given.options.examples, SHRINKS if len(given.point) < LARGE else 0)
         tally = explore(strategy, self._judge, _digest, budget, given.seed)
         if tally.failure:
@@ -48,8 +51,8 @@ class GeneratedInputs:
             tally.failure = point, finding
         return tally
 
-    def _trial(self, binding: Binding, seed: int) -> Example:
-        return Example(self._given, binding, seed, self._recordings)
+    def _trial(self, binding: Binding, seed: int) -> Trial:
+        return example(self._given, binding, seed, self._recordings)
 
     def _judge(self, point: Vector) -> Outcome:
         binding = moved(self._given.binding, point)
@@ -65,7 +68,7 @@ class GeneratedInputs:
             findings.append(found)
             return True
 
-        suspects = self._given.function.inputs.coordinates(finding.argument, finding.index)
+        suspects = self._given.subject.inputs.coordinates(finding.argument, finding.index)
         return simplify(point, self._given.point, suspects, fails), findings[-1]
 
 
@@ -87,7 +90,7 @@ class DrawnInputs:
                 args, finding = self._arguments(tally.failure[0]), tally.failure[1]
                 binding = self._bind(args)
                 try:
-                    make = partial(Example, given, binding, given.seed)
+                    make = partial(example, given, binding, given.seed)
                     tally.failure = args, _explained(finding, make, show_arguments(self._names, args))
                 finally:
                     binding.release()
@@ -107,7 +110,7 @@ class DrawnInputs:
             return hashlib.sha256(repr(drawn).encode()).digest()
 
     def _bind(self, args: tuple[Any, ...]) -> Binding:
-        return Binding(self._fn, args, self._given.backend, self._given.options)
+        return Binding(self._fn, args, self._given.backend, self._given.options, self._given.binding.counter)
 
     def _judge(self, drawn: Any) -> Outcome:
         args = self._arguments(drawn)
@@ -118,7 +121,7 @@ class DrawnInputs:
         try:
             if not self._domain.admits(binding):
                 return OUTSIDE
-            return judge(partial(Example, self._given, binding), self._given)
+            return judge(partial(example, self._given, binding), self._given)
         finally:
             binding.release()
 
@@ -126,11 +129,11 @@ class DrawnInputs:
 def _as_strategy(declared: Any) -> SearchStrategy[Any]:
     """A function that returns the strategy lets a file of cases load without Hypothesis."""
     try:
-        strategy = declared() if callable(declared) else declared
-    except Exception as error:
+        strategy = guarded(declared) if callable(declared) else declared
+    except Refusal as error:
         raise UsageError(f"the strategy raised {summarise(error)}") from error
     if not isinstance(strategy, SearchStrategy):
-        raise UsageError(f"strategy must be a Hypothesis strategy or a function that returns one, not {strategy!r:.60}")
+        raise UsageError(f"{STRATEGY_FORMS}, not {strategy!r:.60}")
     return strategy
 
 
@@ -138,11 +141,12 @@ def _digest(point: Vector) -> bytes:
     return hashlib.sha256(point.tobytes()).digest()
 
 
-def _explained(finding: Finding, make: Callable[[], Example], shown: list[str]) -> Finding:
+def _explained(finding: Finding, make: Callable[[], Trial], shown: list[str]) -> Finding:
     """The finding with its source line, which is looked for only now, and with its input."""
-    with suppress(Exception):
-        trial = make()
-        if (again := first_finding(trial)) and again.kind == finding.kind:
-            finding = locate(trial, [again])[0]
+    with suppress(Refusal):
+        trial, evidence = examine(make())
+        again = [item for item in evidence if isinstance(item, Refuted)][:1]
+        if again and again[0].finding.kind == finding.kind:
+            (finding,) = findings_of(locate(trial, [*again]))
     message = "\n".join([finding.message, "Found by search, at", *(f"  {line}" for line in shown)])
     return replace(finding, message=message, advice=f"{finding.advice}\n{ADVICE}".strip())

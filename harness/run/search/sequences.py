@@ -8,13 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from gradconform.core.compare import differ, gradient_finding, value_finding
-from gradconform.core.errors import summarise
+from gradconform.core.compare import gradient_finding, value_finding
+from gradconform.core.errors import Refusal, summarise
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.line import scatter
-from gradconform.core.space import Vector
-from gradconform.core.subject import Function, Pass
+from gradconform.core.space import Vector, random_weights
+from gradconform.core.subject import Pass, Subject
 from gradconform.core.trial import Trial
 from gradconform.run.search.domain import Domain
 from gradconform.run.search.example import moved
@@ -58,7 +57,7 @@ class Live:
 class Player:
     """Makes the calls of one sequence, and keeps their script."""
 
-    def __init__(self, trial: Trial, function: Function, inputs: list[Known], cotangents: list[Vector]) -> None:
+    def __init__(self, trial: Trial, function: Subject, inputs: list[Known], cotangents: list[Vector]) -> None:
         self._trial, self._function, self._inputs, self._cotangents = trial, function, inputs, cotangents
         self._kept, self._held = function.inputs.unpack(inputs[0].point), inputs[0]  # arrays that are updated in place
         self._live: list[Live] = []
@@ -77,7 +76,7 @@ class Player:
     def _evaluate(self, step: Step) -> Iterator[Finding]:
         name, arrays, known = self._arguments(step)
         self.script.append(f"f({name})")
-        outputs = self._function.flat(*arrays)
+        outputs = self._function.evaluate(arrays)
         yield from self._now_and_later(step.variant, lambda: self._value(outputs, known))
 
     def _forward(self, step: Step) -> Iterator[Finding]:
@@ -103,8 +102,7 @@ class Player:
         self._held = self._inputs[step.target % len(self._inputs)]
         self._mention_kept()
         self.script.append(f"x[...] = {self._held.name}")
-        for array, values in zip(self._kept, self._function.inputs.views(self._held.point), strict=True):
-            self._trial.backend.assign(array, values)
+        self._function.assign(self._kept, self._held.point)
         yield from ()
 
     def _arguments(self, step: Step) -> tuple[str, Arrays, Known]:
@@ -124,12 +122,12 @@ class Player:
 
     def _value(self, outputs: Arrays, known: Known) -> Iterator[Finding]:
         space = self._function.outputs
-        if difference := differ(space.pack(outputs), known.value, self._trial.tolerance):
+        if difference := self._trial.values_differ(space.pack(outputs), known.value):
             yield value_finding("stale-value", "The last call gives a wrong value.", space, difference, **FIELDS)
 
     def _gradient(self, gradients: Arrays, known: Known, which: int) -> Iterator[Finding]:
         space = self._function.inputs
-        if difference := differ(space.pack(gradients), known.gradients[which], self._trial.tolerance):
+        if difference := self._trial.gradients_differ(space.pack(gradients), known.gradients[which]):
             message = "The last call gives a wrong gradient."
             yield gradient_finding("cache-leak", message, space, difference, self._cotangents[which], **FIELDS)
 
@@ -139,13 +137,13 @@ class Sequences:
 
     def __init__(self, given: Trial, domain: Domain) -> None:
         self._given = given
-        self._cotangents = [given.cotangent, given.function.outputs.rounded(self._other_cotangent())]
+        self._cotangents = [given.cotangent, given.subject.outputs.rounded(self._other_cotangent())]
         points = (
             point for point in _nearby(given) if point is given.point or domain.admits(moved(given.binding, point))
         )
         self._inputs: list[Known] = []
         for point in points:
-            with suppress(Exception):  # the function may refuse any input but the given one
+            with suppress(Refusal):  # the function may refuse any input but the given one
                 self._learn(point)
         self._failed = False
 
@@ -168,13 +166,13 @@ class Sequences:
             outcome = self._play(steps)
             if outcome.finding and self._failed:  # while shrinking: it must not owe its failure to the run before
                 outcome = self._play(steps)
-        except Exception as error:
+        except Refusal as error:
             return Outcome(doubt=f"A call raised {summarise(error)}")
         self._failed = self._failed or outcome.finding is not None
         return outcome
 
     def _play(self, steps: list[Step]) -> Outcome:
-        player = Player(self._given, self._given.function, self._inputs, self._cotangents)
+        player = Player(self._given, self._given.subject, self._inputs, self._cotangents)
         for finding in player.play(steps):
             heading = (
                 f"Found by search, with these calls ({NAMES[0]} is the given input, and other capitals are near it):"
@@ -185,24 +183,25 @@ class Sequences:
 
     def _learn(self, point: Vector) -> None:
         """Adds an input, if the function is finite and not random there."""
-        given, function = self._given, self._given.function
+        given, function = self._given, self._given.subject
         first, second = (
             (function.value(point), *(function.gradient(point, cotangent) for cotangent in self._cotangents))
             for _ in range(2)
         )
-        repeats = not any(differ(a, b, given.tolerance) for a, b in zip(first, second, strict=True))
+        repeats = not (
+            given.values_differ(first[0], second[0]) or any(map(given.gradients_differ, first[1:], second[1:]))
+        )
         if repeats and np.isfinite(first[0])[np.isfinite(given.value)].all():
             self._inputs.append(Known(NAMES[len(self._inputs)], point, first[0], first[1:]))
 
     def _other_cotangent(self) -> Vector:
-        return self._given.cotangent * scatter(self._given.rng("second cotangent"), len(self._given.cotangent))
+        return self._given.cotangent * random_weights(self._given.rng("second cotangent"), len(self._given.cotangent))
 
     def _can_update(self) -> bool:
-        space, point = self._given.function.inputs, self._given.point
+        space, point = self._given.subject.inputs, self._given.point
         try:
-            for array, values in zip(space.unpack(point), space.views(point), strict=True):
-                self._given.backend.assign(array, values)
-        except Exception:
+            self._given.subject.assign(space.unpack(point), point)
+        except Refusal:
             return False
         return True
 
@@ -219,7 +218,7 @@ def _nearby(given: Trial) -> Iterator[Vector]:
     halfway = (point + other) / 2
     others = [other, halfway, np.where(first_half, point, other), np.where(first_half, halfway, point), point[::-1]]
     seen = [point]
-    for candidate in (given.function.inputs.rounded(np.ascontiguousarray(other)) for other in others):
+    for candidate in (given.subject.inputs.rounded(np.ascontiguousarray(other)) for other in others):
         if not any(np.array_equal(candidate, earlier) for earlier in seen):
             seen.append(candidate)
             yield candidate

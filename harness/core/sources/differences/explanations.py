@@ -1,167 +1,212 @@
 """Innocent reasons for a backend's slope to lie outside the ladder's bound.
 
-Each takes the suspect cell and returns an Excuse, or None if that reason does not apply.
+Each takes the projection that differs, and returns an Explanation, or None if that reason does not apply. None of them
+confirms anything: the most that one can do is to give a wider bound, which then counts in the array's resolution.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
 from gradconform.core.sources.differences.jumps import across_jumps
-from gradconform.core.sources.differences.ladder import Ladder, glance
-from gradconform.core.sources.differences.line import Line, scatter
-from gradconform.core.sources.differences.projection import Cell
-from gradconform.core.space import Vector
+from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate
+from gradconform.core.sources.differences.line import Line
+from gradconform.core.sources.differences.modes import Reverse, slope
+from gradconform.core.sources.differences.projection import Projection
+from gradconform.core.space import Vector, largest, random_weights
+from gradconform.core.tolerance import FLOAT64, rounding, target_resolution
 
-KINK = "has a kink or a tie"
-EDGE = "is at the edge of its domain"
-BLUR = "jumps, is chaotic or is too noisy for differences"
-STAIRS = "moves in small jumps, as a solver or a rounding does"
-ERRATIC = "has a derivative that changes wildly with the last digits of the input"
-
-DECISIVE = 0.03  # the relative bound that can convict; a slope that diverges as slowly as log(step) never gets there
-DECISIVE_AGAINST_ZERO = 0.25  # no rounding makes a slope exactly zero, so less is needed
-NEGLIGIBLE = 0.01  # the share of a discrepancy that an effect must reach to explain it
-FAINTEST_TIE = 1e-6  # among n equal numbers, one moves the median by about 1/n
-STRETCH = 4  # in its own sizes: a move that outruns every other entry of a random direction
-TAIL = 8.0  # no exponential is saturated unless some input is this large
-NEARER = 32.0  # dividing by this brings a logit from where exp(-x) is below rounding to about 1
-NUDGES = 4
-RESIDUE_ULPS = 64  # of the value, over a move of the input by its own size
-SMALL = 0.01  # a discrepancy, beside the function's slopes, that rounding in the backend could cause
-NOISY_ULPS = 1e6  # values this rough are not just rounded
+# The widest relative bound that can refute a slope. One that diverges as slowly as log(step) never gets there.
+DECISIVE = 0.03
+DECISIVE_AGAINST_ZERO = 0.25  # No rounding makes a slope exactly zero, so a wider bound will do.
+SMALL = 0.01  # A share that rounding in the backend could reach, and below which an effect explains nothing.
+FAINTEST_TIE = 1e-6  # Among n equal numbers, one moves the median by about 1/n.
+STRETCH = 4  # In an entry's own sizes: a move that outruns every other entry of a random direction.
+TAIL = 8.0  # No exponential is saturated unless some input is this large.
+NEARER = 32.0  # Dividing by this brings a logit from where exp(-x) is below rounding to about 1.
+NUDGES = 4  # Inputs with other last digits, at which the backend's slope is taken again.
+SPREAD_TO_ERROR = 10  # The range of those few slopes understates their rounding error by at most this factor.
+RESIDUE_ULPS = 64  # Of the value: what cancellation leaves of a zero slope, over a move by the input's own size.
+NOISY_ULPS = 1e6  # Values this rough are not just rounded.
 
 
-@dataclass(frozen=True)
-class Excuse:
-    reason: str
-    confirms: bool = False  # the slope is right to within a bound that still means something
+class Reason(Enum):
+    """Why a derivative is not confirmed: words that follow "The function", and what to do about it."""
 
-
-def weak_reference(cell: Cell) -> Excuse | None:
-    """The bound is too wide for the ladder to have converged."""
-    estimate, comparison = cell.estimate, cell.comparison
-    share = DECISIVE_AGAINST_ZERO if cell.observed == 0 else DECISIVE
-    converged = estimate.bound <= max(share * abs(estimate.slope), cell.site.tolerance.widest * comparison.yardstick)
-    if estimate.still and np.isfinite(cell.error) and cell.error * cell.site.tolerance.epsilon > 1:
-        return Excuse(BLUR)  # a map that doubles its input again and again has shifted every digit out
-    plateau = estimate.flat and estimate.bound <= DECISIVE * cell.error
-    return None if converged or plateau else Excuse(BLUR)
-
-
-def lost_tail(cell: Cell) -> Excuse | None:
-    """Far out in a tail, as of 1 + tanh(x), the value has cancelled to its last digits and the slope has not."""
-    tolerance = cell.site.tolerance
-    negligible = cell.error <= min(
-        tolerance.epsilon**0.4 * cell.estimate.spread, tolerance.rounding / cell.comparison.reach
+    KINK = "has a kink or a tie", "No derivative exists there. Check at a point a little way off."
+    EDGE = "is at the edge of its domain", "It has no finite value on one side. Check at a point further inside."
+    NOISE = (
+        "jumps, is chaotic or is too noisy for differences",
+        "Check at another point, in float64 or over fewer steps, or supply reference=.",
     )
-    return Excuse(STAIRS, confirms=True) if cell.estimate.flat and cell.observed != 0 and negligible else None
+    STAIRS = (
+        "moves in small jumps, as a solver or a rounding does",
+        "Tighten its tolerance, state one with accuracy=, or give the smooth function as surrogate=.",
+    )
+    ERRATIC = (
+        "has a derivative that changes wildly with the last digits of the input",
+        "That is chaos or cancellation. Check over fewer steps, or supply reference=.",
+    )
+    FAINT = (
+        "moves too little, beside the rounding of its value, for differences to resolve its slope",
+        "Check the part of the function that uses this array on its own, let it run in float64, or supply reference=.",
+    )
+    PRECISION = (
+        "has a derivative that is right in float64, but that its own types compute too coarsely",
+        "Look for cancellation, saturation, overflow or underflow, or a kink within rounding.",
+    )
 
 
-def saturated(cell: Cell) -> Excuse | None:
+class Explanation(NamedTuple):
+    reason: Reason
+    uncertainty: float = np.inf  # how far the backend's slope may be from the truth, given this reason
+
+
+Explainer = Callable[[Projection], Explanation | None]
+
+
+def weak_reference(projection: Projection) -> Explanation | None:
+    """The bound is too wide for the ladder to have converged."""
+    estimate, error = projection.estimate, projection.error
+    if estimate.constant_at_all_steps and np.isfinite(error) and error * projection.base.epsilon > 1:
+        return Explanation(Reason.NOISE)  # a map that doubles its input again and again has shifted every digit out
+    share = DECISIVE_AGAINST_ZERO if projection.observed == 0 else DECISIVE
+    usable = projection.tolerance.required_resolution * projection.comparison.slope_scale
+    is_plateau = estimate.constant_nearby and estimate.bound <= DECISIVE * error
+    return (
+        None if is_plateau or estimate.bound <= max(share * abs(estimate.slope), usable) else Explanation(Reason.NOISE)
+    )
+
+
+def lost_tail(projection: Projection) -> Explanation | None:
+    """Far out in a tail, as of 1 + tanh(x), the value has cancelled to its last digits and the slope has not."""
+    epsilon, estimate = projection.base.epsilon, projection.estimate
+    negligible = np.minimum(
+        target_resolution(epsilon) * estimate.spread, rounding(epsilon) / projection.comparison.large_step
+    )
+    applies = estimate.constant_nearby and projection.observed != 0 and projection.error <= negligible
+    return Explanation(Reason.STAIRS, projection.error) if applies else None
+
+
+def saturated(projection: Projection) -> Explanation | None:
     """A rule such as sigmoid(x) - 1 is right to the rounding of 1, and far out in a tail that is all of its slope.
 
     So it must be right nearer in, and its error here no more than the rounding of its slope there.
     """
-    site, rounding = cell.site, cell.site.tolerance.rounding
-    unit = np.abs(cell.direction).max() * np.abs(cell.row).max()
-    if not (cell.error <= rounding * unit and np.abs(site.point[np.isfinite(site.point)]).max() >= TAIL):
+    base, row, error, share = projection.base, projection.row, projection.error, projection.tolerance.rounding
+    if not (error <= share * largest(projection.direction) * largest(row) and largest(base.point) >= TAIL):
         return None
-    point = site.point / NEARER
-    nearer, direction = replace(site, point=point, value=site.truth.value_or_nan(point)), cell.direction / NEARER
-    if not np.array_equal(np.isfinite(nearer.value), np.isfinite(site.value)):
+    nearer, direction = base.moved(base.point / NEARER), projection.direction / NEARER
+    if not np.array_equal(np.isfinite(nearer.value), np.isfinite(base.value)):
         return None
-    estimate = glance([Line(nearer, cell.row[None], direction)]).at((0, 0))
-    if not estimate.bound < site.tolerance.sharp * abs(estimate.slope):
+    estimate = three_step_estimate(Line(nearer, row[None], direction)).at(0)
+    if not estimate.bound < target_resolution(base.epsilon) * abs(estimate.slope):
         return None
-    slope = cell.mode.at(nearer).slopes(cell.row[None], direction[None])[0].item()
-    is_right = abs(slope - estimate.slope) <= estimate.bound + rounding * abs(slope)
-    return Excuse(STAIRS, confirms=True) if is_right and cell.error <= rounding * NEARER * abs(slope) else None
+    there = slope(projection.mode.at(nearer.point), row, direction)
+    is_right = abs(there - estimate.slope) <= estimate.bound + share * abs(there)
+    return Explanation(Reason.STAIRS, error) if is_right and error <= share * NEARER * abs(there) else None
 
 
-def singular_elsewhere(cell: Cell) -> Excuse | None:
+def singular_elsewhere(projection: Projection) -> Explanation | None:
     """Zero times infinity is NaN, so one output or input with no derivative spoils the slopes of the others."""
-    if np.isfinite(cell.observed):
+    base, row, direction = projection.base, projection.row, projection.direction
+    if np.isfinite(projection.observed):
         return None
-    site = cell.site
-    if not np.isfinite(site.value).all():
-        return Excuse(EDGE)
-    if cell.mode.name == "reverse mode":
-        row, direction = scatter(site.rng, len(cell.row)), cell.direction
+    if not np.isfinite(base.value).all():
+        return Explanation(Reason.EDGE)
+    if isinstance(projection.mode, Reverse):
+        row = random_weights(base.rng, len(row))
     else:
-        row, direction = cell.row, scatter(site.rng, len(cell.direction)) * site.sizes
-    (whole,) = cell.remeasure(row[None], direction)
+        direction = random_weights(base.rng, len(direction)) * base.sizes
+    (whole,) = projection.remeasure(row[None], direction)
     if whole.estimate.undefined:
-        return Excuse(EDGE)
-    return Excuse(KINK) if whole.estimate.kinked else weak_reference(whole)
+        return Explanation(Reason.EDGE)
+    return Explanation(Reason.KINK) if whole.estimate.kinked else weak_reference(whole)
 
 
 class _Interaction:
     """What two moves do together, beyond what each does alone. It has no slope where the function is smooth."""
 
-    def __init__(self, cell: Cell, first: Vector, second: Vector) -> None:
-        self._lines = [Line(cell.site, cell.row[None], move) for move in (first + second, first, second)]
-        self.epsilon, self.bulk, self.reach = cell.site.tolerance.epsilon, cell.site.bulk, 1 / (2 * STRETCH)
-        self.magnitude = 3 * self._lines[0].magnitude
+    def __init__(self, projection: Projection, first: Vector, second: Vector) -> None:
+        base = projection.base
+        self._lines = [Line(base, projection.row[None], move) for move in (first + second, first, second)]
+        self.epsilon, self.input_l1_norm, self.large_step = base.epsilon, base.input_l1_norm, 1 / (2 * STRETCH)
+        self.magnitude = len(self._lines) * self._lines[0].magnitude
 
     def __call__(self, t: float) -> Vector:
         both, first, second = (line(t) for line in self._lines)
         return both - first - second
 
 
-def tie(cell: Cell) -> Excuse | None:
+def tie(projection: Projection) -> Explanation | None:
     """At a tie, as in the median of equal numbers, each entry alone has a slope and yet the slopes do not add up."""
-    site = cell.site
-    others = np.where(cell.direction == 0, scatter(site.rng, len(cell.direction)) * site.sizes, 0.0)
-    if len(cell.inputs) > 1:
-        others += cell.direction * scatter(site.rng, len(others))
+    base, direction = projection.base, projection.direction
+    others = np.where(direction == 0, random_weights(base.rng, len(direction)) * base.sizes, 0.0)
+    if len(projection.inputs) > 1:
+        others += direction * random_weights(base.rng, len(others))
     if not others.any():
         return None
-    stretch = STRETCH * cell.own_size
-    limit = stretch * (cell.error if np.isfinite(cell.error) else 0.0)
+    stretch = STRETCH * projection.own_size
+    limit = stretch * (projection.error if np.isfinite(projection.error) else 0.0)
+    step = min(float(projection.estimate.step), target_resolution(base.epsilon))
     for move in (others, np.abs(others), -np.abs(others)):
-        for own in (stretch * cell.direction, -stretch * cell.direction):
-            interaction = _Interaction(cell, own, move)
-            estimate = glance([interaction], min(float(cell.estimate.step), site.tolerance.epsilon**0.4)).at(0)
-            if np.abs(estimate.slope) <= estimate.bound <= NEGLIGIBLE * limit:
+        for own in (stretch * direction, -stretch * direction):
+            interaction = _Interaction(projection, own, move)
+            estimate = three_step_estimate(interaction, step).at(0)
+            if np.abs(estimate.slope) <= estimate.bound <= SMALL * limit:
                 continue
             estimate = Ladder(interaction).estimate()
-            if estimate.undefined and not np.isfinite(cell.error):
-                return Excuse(EDGE)
+            if estimate.undefined and not np.isfinite(projection.error):
+                return Explanation(Reason.EDGE)
             seen = estimate.kinked | (np.abs(estimate.slope) > 2 * estimate.bound)
             if seen and np.abs(estimate.slope) + estimate.bound > FAINTEST_TIE * limit:
-                return Excuse(KINK)
+                return Explanation(Reason.KINK)
     return None
 
 
-def erratic_backend(cell: Cell) -> Excuse | None:
-    """The backend's own slope changes by as much as the discrepancy when the input's last digits do."""
-    site, comparison, epsilon = cell.site, cell.comparison, cell.site.tolerance.epsilon
-    error = cell.error * comparison.reach
+def erratic_backend(projection: Projection) -> Explanation | None:
+    """The backend's own slope changes by as much as the mismatch when the input's last digits do."""
+    comparison, estimate, error = projection.comparison, projection.estimate, projection.error
+    epsilon, own_epsilon = projection.base.epsilon, projection.mode.function.epsilon
     # A constant has no scale of its own but its input's, and its slope is what is left of terms that cancel.
-    is_residue = cell.estimate.still and cell.error <= RESIDUE_ULPS * epsilon * comparison.magnitude / cell.own_size
-    small = is_residue or cell.error <= SMALL * comparison.yardstick or error <= np.sqrt(epsilon)
-    noise = cell.estimate.bound * cell.estimate.step
-    noisy = noise > min(NOISY_ULPS * epsilon, epsilon**0.5) * (comparison.magnitude + cell.estimate.variation)
-    noisy = noisy and not cell.estimate.flat
-    if not (small or noisy):
+    residue = RESIDUE_ULPS * own_epsilon * comparison.magnitude / projection.own_size
+    is_residue = estimate.constant_at_all_steps and error <= residue
+    is_small = is_residue or error <= max(SMALL * comparison.slope_scale, np.sqrt(epsilon) / comparison.large_step)
+    roughness = min(NOISY_ULPS * epsilon, np.sqrt(epsilon)) * (comparison.magnitude + estimate.variation)
+    is_noisy = estimate.bound * estimate.step > roughness and not estimate.constant_nearby
+    if not (is_small or is_noisy or own_epsilon > FLOAT64):
         return None
-    slopes = [cell.observed] if is_residue else []  # a residue is often exactly 0 at every other point tried
+    slopes = [projection.observed] if is_residue else []  # a residue is often exactly 0 at every other point tried
     for _ in range(NUDGES):
-        nudged = replace(site, point=site.point * (1 + epsilon**0.8 * scatter(site.rng, len(site.point))))
-        slopes.append(cell.mode.at(nudged).slopes(cell.row[None], cell.direction[None])[0].item())
+        mode = projection.mode.at(nudged(projection.base.point, own_epsilon, projection.base.rng))
+        slopes.append(slope(mode, projection.row, projection.direction))
     if not np.isfinite(slopes).all():
-        return Excuse(ERRATIC) if noisy else None
-    if 10 * np.ptp(slopes) < cell.error:
-        return None
-    negligible = max(site.tolerance.widest * comparison.yardstick, epsilon**0.75)
-    return Excuse(ERRATIC, confirms=is_residue or cell.error <= negligible)
+        return Explanation(Reason.ERRATIC) if is_noisy else None
+    # A large error on a smooth function must be within the range itself, on either side of the truth.
+    gain = SPREAD_TO_ERROR if is_small or is_noisy else 2
+    return Explanation(Reason.ERRATIC, error) if error <= gain * np.ptp(slopes) else None
 
 
-def staircase(cell: Cell) -> Excuse | None:
+def nudged(point: Vector, epsilon: float, rng: np.random.Generator) -> Vector:
+    """The point with the last fifth of its digits changed."""
+    return point * (1 + epsilon**0.8 * random_weights(rng, len(point)))
+
+
+def staircase(projection: Projection) -> Explanation | None:
     """A function made of small jumps has one slope between them and another across them. A rule may give the latter."""
-    confirmed = across_jumps(cell)
-    return None if confirmed is None else Excuse(STAIRS, confirms=confirmed)
+    bound = across_jumps(projection)
+    return None if bound is None else Explanation(Reason.STAIRS, bound)
 
 
-EXCUSES = (lost_tail, saturated, weak_reference, singular_elsewhere, erratic_backend, staircase, tie)  # cheapest first
+# Cheapest first.
+EXPLAINERS: tuple[Explainer, ...] = (
+    lost_tail,
+    saturated,
+    weak_reference,
+    singular_elsewhere,
+    erratic_backend,
+    staircase,
+    tie,
+)

@@ -1,160 +1,174 @@
-"""Following up the cells that did not agree: down to one entry, and to a fault or a doubt."""
+"""Following up a projection that does not agree: down to one entry, and to a fault, a doubt or a wider bound."""
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gradconform.core.sources.differences.explanations import BLUR, EDGE, EXCUSES, KINK
-from gradconform.core.sources.differences.ladder import Ladder
+from gradconform.core.errors import Refusal
+from gradconform.core.sources.differences.explanations import EXPLAINERS, Explainer, Explanation, Reason
+from gradconform.core.sources.differences.ladder import RATIO, Ladder
 from gradconform.core.sources.differences.line import Line
-from gradconform.core.sources.differences.projection import Cell, Indices
-from gradconform.core.sources.differences.verdict import Verdict
-from gradconform.core.space import Entry
+from gradconform.core.sources.differences.projection import Indices, Projection, Verdict
+from gradconform.core.space import Entry, Vector, finite
+from gradconform.core.tolerance import REQUIRED_RESOLUTION
 
-MOST_FAULTS = 4  # one for each argument, up to this many; more are nearly always echoes
-MOST_HEARINGS = 24  # suspects examined in full
-MOST_SPLITS = 8  # of unclear cells, in search of a fault beside a kink
-SECOND_OPINION = 0.59  # shifts the ladder by half a rung
-CARRIES = 0.25  # one half carries at least half of a sum's discrepancy; this leaves room for noise
-JUMPY = 1e-3  # share of the largest jump in the gradient that marks an entry as on a kink
+MOST_RECHECKS = 40  # Mismatches examined in full: two for each entry of a small array, and a few over.
+MOST_SPLITS = 8  # Of projections with a kink or a mismatch, in search of a fault in the rest.
+RECHECK_STEP_FACTOR = RATIO**-0.5  # So that a recheck shares no step with the first ladder.
+MIN_ERROR_SHARE = 0.25  # Descend into a half only if it has this share of the error: a half, less room for noise.
 
 
 @dataclass(frozen=True)
 class Fault:
-    cell: Cell
+    projection: Projection
     ladder: Ladder
+    observed: float  # the projection's slope as the caller's own types compute it
 
 
 @dataclass(frozen=True)
 class Doubt:
-    reason: str  # completes "The function ..."
-    entry: Entry | None
+    reason: Reason
+    entry: Entry | None = None
+    resolution: float | None = None  # where it was measured, but too coarsely
 
 
-@dataclass
-class Outcome:
-    faults: list[Fault] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+class FaultSearch:
+    """The work is bounded, so whatever is still open at the end is a doubt. Results are kept by input array."""
 
+    def __init__(self, gradient: Vector | None, explainers: Sequence[Explainer] = ()) -> None:
+        """`gradient` tells which entries are large. These `explainers` are tried before the usual ones."""
+        self.faults: dict[int, Fault] = {}
+        self.doubts: dict[int, Doubt] = {}  # each keeps its array from being confirmed
+        self.remarks: dict[int, Doubt] = {}  # why an array's bound was widened
+        self._gradient, self._explainers = gradient, (*explainers, *EXPLAINERS)
+        self._splits, self._rechecks = MOST_SPLITS, MOST_RECHECKS
 
-class Inquiry:
-    """The work is bounded, so whatever is still open at the end is a doubt."""
+    def pursue(self, projection: Projection, *, needed: bool) -> float:
+        """How far the backend's slope may be from the truth; infinite after a fault or a doubt.
 
-    def __init__(self, most_faults: int = MOST_FAULTS, splits: int = MOST_SPLITS) -> None:
-        self.outcome = Outcome()
-        self._most_faults, self._splits, self._hearings = most_faults, splits, MOST_HEARINGS
+        A projection that is not `needed` is there only to catch faults, and raises no doubt.
+        """
+        if projection.verdict is Verdict.AGREES:
+            return projection.uncertainty
+        if self.faults.keys() & projection.base.arrays_in(projection.direction):
+            return np.inf
+        if projection.verdict is Verdict.DIFFERS:
+            return self._recheck(projection, needed)
+        return self._split(projection) if needed else np.inf
 
-    def pursue(self, cells: Iterable[tuple[Cell, bool]]) -> Outcome:
-        """Each cell comes with whether it must be confirmed, or is there only to catch faults."""
-        waiting = deque(cells)
-        while waiting and len(self.outcome.faults) < self._most_faults:
-            cell, needed = waiting.popleft()
-            remainder = self._without_known_faults(cell)
-            if remainder is None:
-                continue
-            if remainder.verdict is Verdict.SUSPECT:
-                waiting.extendleft((again, needed) for again in self._hear(remainder, needed))
-            elif remainder.verdict is Verdict.UNCLEAR and needed and not self._agrees_on_other_steps(remainder):
-                waiting.extend((part, True) for part in self._split(remainder))
-        return self.outcome
-
-    def _without_known_faults(self, cell: Cell) -> Cell | None:
-        if not self.outcome.faults:
-            return cell
-        space, direction = cell.site.function.inputs, cell.direction.copy()
-        for fault in self.outcome.faults:
-            direction[space.spans[space.position(fault.cell.inputs[0])]] = 0.0
-        if np.array_equal(direction, cell.direction):
-            return cell
-        return cell.remeasure(cell.row[None], direction)[0] if direction.any() else None
-
-    def _hear(self, cell: Cell, needed: bool) -> list[Cell]:
-        """Convict or excuse a suspect, and return what is left of it to look at."""
-        if not self._hearings:
-            if needed and cell.lenient_verdict > Verdict.AGREES:
-                self._doubt(cell, BLUR)
-            return []
-        self._hearings -= 1
-        narrowed = narrow(cell)
+    def _recheck(self, whole: Projection, needed: bool) -> float:
+        """Narrow a mismatch to one entry and measure it again. Unless that is a fault, go on with the other entries."""
+        if not self._rechecks:
+            if whole.verdict_with_floor is Verdict.AGREES:
+                return whole.uncertainty
+            return self._doubt(whole, Reason.NOISE) if needed else np.inf
+        self._rechecks -= 1
+        narrowed = narrow(whole)
         # The steps must go down to the last digits of the entries that are left, however small those are.
-        line = Line(cell.site, narrowed.row[None], narrowed.direction * min(narrowed.own_size, 1.0))
-        ladder = Ladder(line, SECOND_OPINION)
-        (accused,) = narrowed.compare(line, ladder.estimate())
-        if accused.lenient_verdict <= Verdict.AGREES:
-            return []
-        reason = _why_unclear(accused)
-        if accused.lenient_verdict is Verdict.SUSPECT:
-            excuse = next(filter(None, (find(accused) for find in EXCUSES)), None)
-            if excuse is None:
-                self.outcome.faults.append(Fault(accused, ladder))
-                return [cell]
-            if excuse.confirms:
-                return []
-            reason = excuse.reason
-        if needed:
-            self._doubt(accused, reason)
-        if len(accused.inputs) == len(cell.inputs) or not self._splits:
-            return []
+        shrink = min(narrowed.own_size, 1.0)
+        line = Line(whole.base, narrowed.row[None], narrowed.direction * shrink)
+        ladder = Ladder(line, RECHECK_STEP_FACTOR)
+        (suspect,) = Projection.along(line, whole.mode, ladder.estimate(), whole.comparison.scale)
+        explainer, explanation = self._explain(suspect)
+        if explanation is None:
+            self.faults.setdefault(suspect.array, Fault(suspect, ladder, suspect.observed))
+            return np.inf
+        uncertainty = explanation.uncertainty / shrink
+        if np.isfinite(uncertainty):
+            self.remarks.setdefault(suspect.array, Doubt(explanation.reason, _entry(suspect)))
+        elif needed:
+            self._doubt(suspect, explanation.reason)
+        if narrowed is whole:
+            return uncertainty
+        if np.isfinite(uncertainty) and explainer and (better := explainer(whole)) and better.uncertainty < whole.error:
+            return better.uncertainty
+        self._pursue_rest(whole, narrowed)
+        return whole.uncertainty if np.isfinite(uncertainty) else np.inf
+
+    def _explain(self, suspect: Projection) -> tuple[Explainer | None, Explanation | None]:
+        if (verdict := suspect.verdict_with_floor) is not Verdict.DIFFERS:
+            uncertainty = suspect.uncertainty if verdict is Verdict.AGREES else np.inf
+            return None, Explanation(_why_unclear(suspect), uncertainty)
+        found = ((explainer, explainer(suspect)) for explainer in self._explainers)
+        return next((pair for pair in found if pair[1]), (None, None))
+
+    def _pursue_rest(self, whole: Projection, examined: Projection) -> None:
+        """An error that is harmless in a large entry can hide a real one in small entries, or in other outputs."""
+        if not self._splits:
+            return
         self._splits -= 1
-        return cell.remeasure(cell.row[None], cell.direction - narrowed.direction)
+        row, direction = whole.row, whole.direction - examined.direction
+        if not direction.any():
+            row, direction = whole.row - examined.row, whole.direction
+        elif self._gradient is not None:  # Entries that are large beside the whole error are confirmed already.
+            direction[
+                whole.tolerance.floor * np.abs(finite(self._gradient) * direction) > whole.error * REQUIRED_RESOLUTION
+            ] = 0.0
+        if direction.any():
+            self.pursue(whole.remeasure(row[None], direction)[0], needed=False)
 
-    def _agrees_on_other_steps(self, cell: Cell) -> bool:
-        """One ladder can be unlucky: rounded values line up by chance, or its steps suit another output."""
-        if not (cell.is_single and self._hearings and not self.outcome.doubts):
-            return False
-        self._hearings -= 1
-        (again,) = cell.compare(cell.line, Ladder(cell.line, SECOND_OPINION).estimate())
-        return again.verdict <= Verdict.AGREES
-
-    def _split(self, cell: Cell) -> list[Cell]:
-        jumpy = _jumpy(cell) if len(cell.inputs) > 1 else cell.inputs
-        if cell.is_single or not self._splits:
-            self._doubt(cell, _why_unclear(cell), jumpy)
-            return []
+    def _split(self, projection: Projection) -> float:
+        """Judge the parts of a projection that has no bound."""
+        if projection.is_single and self._rechecks and not self.doubts:
+            self._rechecks -= 1  # One ladder can be unlucky, as when rounded values line up by chance.
+            again = projection.with_estimate(Ladder(projection.line, RECHECK_STEP_FACTOR).estimate().at(0))
+            if again.verdict is Verdict.AGREES:
+                return again.uncertainty
+        kinks = _kinks(projection) if len(projection.inputs) > 1 else projection.inputs
+        if projection.is_single or not self._splits:
+            return self._doubt(projection, _why_unclear(projection), kinks)
         self._splits -= 1
-        if len(cell.inputs) == 1:
-            return cell.split_outputs()
-        return cell.split_inputs(jumpy if 0 < len(jumpy) < len(cell.inputs) else None)[::-1]
+        if len(projection.inputs) == 1:
+            parts = projection.split_outputs()
+        else:
+            parts = projection.split_inputs(kinks if 0 < len(kinks) < len(projection.inputs) else None)[::-1]
+        return sum(self.pursue(part, needed=True) for part in parts)
 
-    def _doubt(self, cell: Cell, reason: str, suspects: Indices | None = None) -> None:
-        named = len(cell.inputs) == 1 or (reason != BLUR and suspects is not None and len(suspects) > 0)
-        coordinate = suspects[0] if suspects is not None and len(suspects) else cell.inputs[0]
-        self.outcome.doubts.append(Doubt(reason, cell.site.function.inputs.entry(coordinate) if named else None))
-
-
-def narrow(cell: Cell) -> Cell:
-    """Halve the inputs and then the outputs, for as long as one half carries the discrepancy."""
-    while len(cell.inputs) > 1 and (half := _guilty_half(cell, cell.split_inputs)):
-        cell = half
-    while len(cell.outputs) > 1 and (half := _guilty_half(cell, cell.split_outputs)):
-        cell = half
-    return cell
+    def _doubt(self, projection: Projection, reason: Reason, kinks: Indices | None = None) -> float:
+        inputs, array, entry = projection.base.function.inputs, projection.array, _entry(projection)
+        if kinks is not None and len(kinks) and reason is not Reason.NOISE:
+            array, entry = inputs.position(kinks[0]), inputs.entry(kinks[0])
+        if array not in self.doubts or (entry and not self.doubts[array].entry):
+            self.doubts[array] = Doubt(reason, entry)
+        return np.inf
 
 
-def _guilty_half(cell: Cell, split: Callable[..., list[Cell]]) -> Cell | None:
+def narrow(projection: Projection) -> Projection:
+    """Halve the inputs and then the outputs, for as long as one half carries the mismatch."""
+    while len(projection.inputs) > 1 and (half := _worse_half(projection, projection.split_inputs)):
+        projection = half
+    while len(projection.outputs) > 1 and (half := _worse_half(projection, projection.split_outputs)):
+        projection = half
+    return projection
+
+
+def _worse_half(projection: Projection, split: Callable[..., list[Projection]]) -> Projection | None:
     for quick in (True, False):
-        halves = [half for half in split(quick=quick) if half.verdict is Verdict.SUSPECT]
+        halves = [half for half in split(quick=quick) if half.verdict is Verdict.DIFFERS]
         worst = max(halves, key=lambda half: (half.error, abs(float(half.estimate.slope))), default=None)
-        if worst and worst.error >= CARRIES * cell.error:
+        if worst and worst.error >= MIN_ERROR_SHARE * projection.error:
             return worst
     return None
 
 
-def _jumpy(cell: Cell) -> Indices:
+def _kinks(projection: Projection) -> Indices:
     """The inputs whose gradient jumps across the point, worst first. Only a guess at where to cut."""
-    site = cell.site
-    move = site.tolerance.epsilon**0.5 * cell.direction
+    base = projection.base
+    move = np.sqrt(base.epsilon) * projection.direction
     try:
-        ahead, behind = (site.function.gradient(site.point + sign * move, cell.row) for sign in (1, -1))
-    except Exception:
-        return cell.inputs[:0]
-    jumps = np.abs((ahead - behind) * cell.direction)[cell.inputs]
+        ahead, behind = (base.function.gradient(base.point + sign * move, projection.row) for sign in (1, -1))
+    except Refusal:
+        return projection.inputs[:0]
+    jumps = np.abs((ahead - behind) * projection.direction)[projection.inputs]
     jumps[~np.isfinite(jumps)] = np.inf
-    chosen = np.flatnonzero((jumps > 0) & (jumps >= JUMPY * jumps.max()))
-    return cell.inputs[chosen[np.argsort(-jumps[chosen], kind="stable")]]
+    chosen = np.flatnonzero((jumps > 0) & (jumps >= REQUIRED_RESOLUTION * jumps.max()))
+    return projection.inputs[chosen[np.argsort(-jumps[chosen], kind="stable")]]
 
 
-def _why_unclear(cell: Cell) -> str:
-    return EDGE if cell.estimate.undefined else KINK if cell.estimate.kinked else BLUR
+def _entry(projection: Projection) -> Entry | None:
+    return projection.input_entry if len(projection.inputs) == 1 else None
+
+
+def _why_unclear(projection: Projection) -> Reason:
+    return Reason.EDGE if projection.estimate.undefined else Reason.KINK if projection.estimate.kinked else Reason.NOISE

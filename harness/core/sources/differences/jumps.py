@@ -3,11 +3,11 @@
 import numpy as np
 
 from gradconform.core.sources.differences.line import Line
-from gradconform.core.sources.differences.projection import Cell
+from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.space import Vector
 
-WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, in sizes of the entry
-SAMPLES = 41
+WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, as shares of the entry; none is round
+SAMPLES = 41  # in each interval: five times the coefficients of the polynomial that is fitted
 ZOOM, ZOOMS = 8, 11  # a jump is followed down to a ten-billionth of the spacing of the samples
 FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are
 SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however many they are
@@ -16,39 +16,40 @@ LONE_JUMP_GAIN = 4  # one step of a rounding can tilt the fit by about this many
 REMNANT = 0.01  # the share of the largest jump that still counts as one
 
 
-def across_jumps(cell: Cell) -> bool | None:
-    """Whether such a fit confirms the backend's slope, or only allows it. None if there is no fit that allows it."""
-    own, reach, step = cell.own_size, cell.line.reach, cell.estimate.step
-    widths = np.array([WIDTHS[0] * reach, *WIDTHS * own]) if reach > 8 * own else WIDTHS * own
+def across_jumps(projection: Projection) -> float | None:
+    """The narrowest bound of such a fit that allows the backend's slope, or None if no fit allows it."""
+    own, large_step, step = projection.own_size, projection.line.large_step, projection.estimate.step
+    widths = np.array([WIDTHS[0] * large_step, *WIDTHS * own]) if large_step > ZOOM * own else WIDTHS * own
     # Where only steps larger than the entry saw anything, all that is narrower is rounding.
-    least = WIDTHS[1] * (own if step <= own else reach)
-    verdict = None
-    for width in widths[(widths > step) | (widths >= least)]:
-        if fit := _fit(cell, width):
-            return True
-        verdict = verdict if fit is None else False
+    least = WIDTHS[1] * (own if step <= own else large_step)
+    usual = widths[(widths > step) | (widths >= least)]
     # Around a small entry, the nearest jump may be beyond its own scale and yet be lost in the curvature at that of 1.
     widest_own = WIDTHS[0] * own
-    between = [width for width in (*WIDTHS[1:3] * reach, 3 * widest_own) if widest_own < width < WIDTHS[0] * reach]
-    return True if any(_fit(cell, width) for width in between) else verdict
+    between = [w for w in (*WIDTHS[1:3] * large_step, 3 * widest_own) if widest_own < w < WIDTHS[0] * large_step]
+    enough = projection.tolerance.required_resolution * max(abs(projection.observed), projection.comparison.slope_scale)
+    bounds = []
+    for width in (*usual, *between):
+        bound = _fit(projection, width)
+        if bound is not None and bound <= enough:
+            return bound
+        bounds += [bound] if bound is not None and width in usual else []
+    return min(bounds, default=None)
 
 
-def _fit(cell: Cell, width: float) -> bool | None:
-    line, nodes, estimate = cell.line, np.linspace(-1, 1, SAMPLES), cell.estimate
-    values = np.array([line(width * node)[0] for node in nodes])
+def _fit(projection: Projection, width: float) -> float | None:
+    line, nodes, estimate = projection.line, np.linspace(-1, 1, SAMPLES), projection.estimate
+    values, is_zero = np.array([line(width * node)[0] for node in nodes]), projection.observed == 0
     if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
         return None
-    if width > cell.own_size and cell.observed == 0 and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
+    if width > projection.own_size and is_zero and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
         return None  # from this far away, a function that varies on the entry's own scale only looks like jumps
     fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]
-    bound = leeway / width + abs(fits[0] - fits[1])
-    if not (abs(cell.observed - fits[1]) <= bound and (cell.observed != 0 or abs(fits[1]) <= bound / JUMP_GAIN)):
+    bound = float(leeway / width + abs(fits[0] - fits[1]))
+    if not (abs(projection.observed - fits[1]) <= bound and (not is_zero or abs(fits[1]) <= bound / JUMP_GAIN)):
         return None
-    tolerance, yardstick = cell.site.tolerance, max(abs(fits[1]), cell.comparison.yardstick)
-    negligible = max(tolerance.widest * yardstick, np.sqrt(tolerance.epsilon) * estimate.spread)
     # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
-    may_ripple = cell.observed == 0 and not estimate.flat and leeway > FAINT_JUMPS * line.magnitude[0]
-    return bool(bound <= negligible and (not may_ripple or _has_jump(line, width * nodes, values)))
+    may_ripple = is_zero and not estimate.constant_nearby and leeway > FAINT_JUMPS * line.magnitude[0]
+    return np.inf if may_ripple and not _has_jump(line, width * nodes, values) else bound
 
 
 def _has_jump(line: Line, places: Vector, values: Vector) -> bool:

@@ -6,27 +6,27 @@ move from one window to the next, and no less than the noise that any finer wind
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.space import Vector
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, target_resolution
 
-RATIO = 2.93  # between steps; not a round number, so that rounding errors do not repeat from step to step
-TOP = 0.65  # so that the largest step, with a weight of 3/2, leaves an entry's sign alone
-MOST_LARGER = 60  # steps above that: enough to bridge from 1 down to an entry of 1e-28
-FINEST_ULPS = 8  # the last step moves an entry by this many units in its last place
-GAUGES = 2  # the finest windows only measure noise, since nothing finer could vouch for them
-SAFETY = 3.0  # covers convergence as slow as the square root of the step
-OVERRULE = 8.0  # a window must be this many times surer than its difference from a coarser one to overrule it
-GLANCE_SAFETY = 8.0  # a single window has only two samples of the noise
-ROUNDING_ULPS = 4  # of the values, through the extrapolation's weights
-OFFSET_ULPS = 1e4  # a bound times its step is a few hundred ulps when rounding alone sets it
-STILL_ULPS = 16  # a function that never moves by more than this is constant
-USABLE = 0.1  # a coarse regime with a wider relative bound is no regime
-FLOAT32_STAIR = 2.0**-20  # a plateau this narrow, or a step this low, is float32 rounding inside the function
+RATIO = 2.93  # Between steps. It is not a round number, so that rounding errors do not repeat from step to step.
+LARGEST_STEP = 0.65  # As a share of an entry. With the largest random weight, 3/2, it leaves the entry's sign alone.
+MOST_LARGER_STEPS = 60  # Steps above that: enough to bridge from 1 down to an entry of 1e-28.
+FINEST_ULPS = 8  # The last step moves an entry by this many units in its last place.
+NOISE_WINDOWS = 2  # The finest windows only measure noise, since no finer one could confirm them.
+SAFETY = 3.0  # A bound over the change between windows. It covers convergence as slow as the step's square root.
+# Bounds overstate the likely error by about this factor. It is the margin for a window with only two samples of the
+# noise, and the factor by which a finer window must be outside its own bound to overrule a coarser one.
+WIDE_SAFETY = 8.0
+ROUNDING_ULPS = 4  # Of the values, as the extrapolation's weights magnify half an ulp.
+OFFSET_ULPS = 1e4  # A bound times its step is at most this many ulps of the value when rounding alone sets it.
+CONSTANT_ULPS = 16  # A value that never moves by more than this is constant.
+FLOAT32_STAIR = 8 * FLOAT32  # A plateau this narrow, or a jump this low, is float32 rounding inside the function.
 
 
 class Sampler(Protocol):
@@ -34,10 +34,10 @@ class Sampler(Protocol):
     magnitude: Vector  # the size of the outputs
 
     @property
-    def bulk(self) -> float: ...  # the total size of the inputs
+    def input_l1_norm(self) -> float: ...  # the total size of the inputs
 
     @property
-    def reach(self) -> float: ...
+    def large_step(self) -> float: ...
 
     def __call__(self, t: float) -> Vector: ...
 
@@ -52,16 +52,13 @@ class Estimate(NamedTuple):
     step: Vector  # the largest of the steps used
     kinked: NDArray[np.bool_]  # the one-sided slopes differ
     undefined: NDArray[np.bool_]  # there is no finite value on one side, however near
-    flat: NDArray[np.bool_]  # none of the steps used moved the value beyond rounding
-    still: NDArray[np.bool_]  # nor did any other step
+    constant_nearby: NDArray[np.bool_]  # none of the steps used moved the value beyond rounding
+    constant_at_all_steps: NDArray[np.bool_]  # nor did any other step
     coarse_slope: Vector  # of a regime of large steps that contradicts the fine one, as on a staircase; or NaN
     coarse_bound: Vector
 
-    def map(self, change: Callable[[Any], Any]) -> "Estimate":
-        return Estimate(*map(change, self))
-
     def at(self, index: Any) -> "Estimate":
-        return self.map(lambda field: field[index])
+        return Estimate(*(field[index] for field in self))
 
 
 def usual_step(epsilon: float) -> float:
@@ -69,19 +66,19 @@ def usual_step(epsilon: float) -> float:
     return epsilon ** (1 / 6)
 
 
-def glance(lines: Sequence[Sampler], step: float | None = None) -> Estimate:
-    """From one window: six evaluations for each line. Good enough to confirm a slope, never to accuse one."""
-    epsilon = lines[0].epsilon
+def three_step_estimate(line: Sampler, step: float | None = None) -> Estimate:
+    """From one window: six evaluations. Good enough to confirm a slope, never to refute one."""
+    epsilon = line.epsilon
     steps = (step or usual_step(epsilon)) / RATIO ** np.arange(3)
-    ahead = np.array([[line(h) for line in lines] for h in steps])
-    behind = np.array([[line(-h) for line in lines] for h in steps])
-    h = steps[:, None, None]
+    ahead = np.array([line(h) for h in steps])
+    behind = np.array([line(-h) for h in steps])
+    h = steps[:, None]
     fourth_order = _extrapolate((ahead - behind) / (2 * h), 2)
     slope = _extrapolate(fourth_order, 4)[0]
     gap = _extrapolate((ahead + behind) / h, 1, 3)[0]
     change = np.maximum(np.abs(ahead), np.abs(behind)).max(axis=0)
-    rounding = ROUNDING_ULPS * epsilon * (np.array([line.magnitude for line in lines]) + change + np.abs(slope))
-    bound = GLANCE_SAFETY * (np.abs(slope - fourth_order[1]) + np.abs(gap)) + rounding / steps[-1]
+    rounding = ROUNDING_ULPS * epsilon * (line.magnitude + change + np.abs(slope))
+    bound = WIDE_SAFETY * (np.abs(slope - fourth_order[1]) + np.abs(gap)) + rounding / steps[-1]
     bound[~np.isfinite(bound)] = np.inf
     flags = [np.zeros(slope.shape, bool) for _ in range(4)]
     coarse = [np.full(slope.shape, np.nan) for _ in range(2)]
@@ -98,23 +95,27 @@ class Ladder:
 
     def __init__(self, line: Sampler, shift: float = 1.0) -> None:
         self._line = line
-        top = TOP * shift * min(line.reach, 1.0)
+        top = LARGEST_STEP * shift * min(line.large_step, 1.0)
         count = math.ceil(math.log(top / (FINEST_ULPS * line.epsilon), RATIO))
         self.steps = np.zeros(0)
         self._ahead = self._behind = np.zeros((0, len(line.magnitude)))
-        self._extend(top / RATIO ** np.arange(max(count, GAUGES + 4)))
+        self._extend(top / RATIO ** np.arange(max(count, NOISE_WINDOWS + 4)))
         if self._wants_larger_steps():
-            highest = int(math.log(line.reach, RATIO)) + 2
-            self._extend(top * RATIO ** np.arange(highest, 0, -1.0)[:MOST_LARGER], join=highest <= MOST_LARGER)
+            highest = int(math.log(line.large_step, RATIO)) + 2
+            self._extend(
+                top * RATIO ** np.arange(highest, 0, -1.0)[:MOST_LARGER_STEPS], join=highest <= MOST_LARGER_STEPS
+            )
 
     def _wants_larger_steps(self) -> bool:
         """Whether the largest steps are the best, and yet the rounding of the values hides what they do."""
         line, estimate = self._line, self.estimate()
-        blurred = (estimate.step >= self.steps[1]) & ~(estimate.bound < line.epsilon**0.4 * np.abs(estimate.slope))
-        if line.reach > line.epsilon**-0.25:
+        blurred = (estimate.step >= self.steps[1]) & ~(
+            estimate.bound < target_resolution(line.epsilon) * np.abs(estimate.slope)
+        )
+        if line.large_step > line.epsilon**-0.25:
             return bool(blurred.any())
         by_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * line.epsilon * line.magnitude
-        return line.reach >= 1 and bool((blurred & by_rounding & ~estimate.flat).any())
+        return line.large_step >= 1 and bool((blurred & by_rounding & ~estimate.constant_nearby).any())
 
     def _extend(self, larger: Vector, *, join: bool = True) -> None:
         """Add steps at the top. If they do not reach down to the others, those saw nothing and are dropped."""
@@ -136,12 +137,12 @@ class Ladder:
         # The derivative is the limit of fine steps, so a window that any finer one contradicts is out.
         apart = np.maximum(np.abs(slopes[:, None] - slopes), np.abs(gaps[:, None] - gaps))
         finer = np.triu(np.ones((len(bounds),) * 2, bool), 1)[..., None]
-        contradicted = ((apart > bounds[:, None] + OVERRULE * bounds) & finer).any(axis=1)
+        contradicted = ((apart > bounds[:, None] + WIDE_SAFETY * bounds) & finer).any(axis=1)
         best = np.where(contradicted, np.inf, bounds).argmin(axis=0)
 
         smooth = bounds + np.abs(gaps)
         other = np.abs(slopes - slopes[best, columns]) > smooth + bounds[best, columns]
-        coarse_bounds = np.where(contradicted & other & (smooth < USABLE * np.abs(slopes)), smooth, np.inf)
+        coarse_bounds = np.where(contradicted & other & (smooth < COARSEST_RESOLUTION * np.abs(slopes)), smooth, np.inf)
         coarse = coarse_bounds.argmin(axis=0)
         has_coarse = np.isfinite(coarse_bounds[coarse, columns])
         best = np.where(has_coarse & self._float32_plateau(best), coarse, best)
@@ -150,7 +151,7 @@ class Ladder:
         span = np.maximum(self.steps[best], usual_step(self._line.epsilon))
         change = np.where(np.isfinite(self._change), self._change, 0.0)
         # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
-        ulps, size = STILL_ULPS * self._line.epsilon, np.maximum(self._line.magnitude, 1.0)
+        ulps, size = CONSTANT_ULPS * self._line.epsilon, np.maximum(self._line.magnitude, 1.0)
         return Estimate(
             slope=slopes[best, columns],
             bound=np.where(np.isfinite(bound), bound + gap, np.inf),
@@ -159,9 +160,9 @@ class Ladder:
             step=self.steps[best],
             kinked=gap > 2 * bound,
             undefined=~np.isfinite(bound),
-            flat=np.where(self._h <= self.steps[best], change, 0.0).max(axis=0)
-            <= ulps * np.maximum(size, self._line.bulk),
-            still=np.isfinite(bound) & (change.max(axis=0) <= ulps * size),
+            constant_nearby=np.where(self._h <= self.steps[best], change, 0.0).max(axis=0)
+            <= ulps * np.maximum(size, self._line.input_l1_norm),
+            constant_at_all_steps=np.isfinite(bound) & (change.max(axis=0) <= ulps * size),
             coarse_slope=np.where(has_coarse, slopes[coarse, columns], np.nan),
             coarse_bound=np.where(has_coarse, smooth[coarse, columns], np.nan),
         )
@@ -173,12 +174,12 @@ class Ladder:
         noise = np.fmax.accumulate(np.where(np.isfinite(moves), moves * finest, np.nan)[::-1], axis=0)[::-1]
         size = self._line.magnitude + _underflow(self._line.epsilon) + self._change[2:-1] + np.abs(self._slopes[:-1])
         bounds = SAFETY * noise / finest + ROUNDING_ULPS * self._line.epsilon * size / self._h[2:-1]
-        return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-GAUGES]
+        return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-NOISE_WINDOWS]
 
     def _float32_plateau(self, window: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Whether the window's finest step saw no change only because the function rounds on the way, as to float32."""
         moved = self._change != 0
-        width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.reach
+        width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.large_step
         height = np.where(self._change > 0, self._change, np.inf).min(axis=0)
         flat = ~moved[window + 2, np.arange(len(window))]
         return flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))

@@ -1,29 +1,32 @@
 """Weighted sums of a function's outputs, along one straight line through a point."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from gradconform.core.space import Vector
-from gradconform.core.subject import Function
-from gradconform.core.tolerance import Tolerance
+from gradconform.core.space import Space, Vector, finite
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import FLOAT64, Tolerance
 
 Matrix = Vector  # one vector to a row
-SIGN_AND_FRACTION, EXPONENT_OF_ONE_HALF = np.uint64(0x800F_FFFF_FFFF_FFFF), np.uint64(0x3FE0_0000_0000_0000)
 
 
 @dataclass(frozen=True)
-class Site:
+class BasePoint:
     """A point at which derivatives are judged."""
 
-    function: Function  # gives the derivatives
-    truth: Function  # gives the values that are differenced: the same function, or its declared surrogate
+    function: Subject  # gives the derivatives
+    truth: Subject  # gives the values that are differenced: the same function, its float64 form or its surrogate
     point: Vector
     value: Vector  # of `truth` at the point
-    tolerance: Tolerance
+    tolerances: tuple[Tolerance, ...]  # for each input array
     rng: np.random.Generator
+
+    @cached_property
+    def epsilon(self) -> float:
+        """That of the arithmetic in which the differences are taken."""
+        return self.truth.epsilon
 
     @cached_property
     def typical(self) -> Vector:
@@ -31,29 +34,25 @@ class Site:
 
     @cached_property
     def sizes(self) -> Vector:
-        """The natural size of a move in each coordinate: its own, or for a zero its array's. Infinities stay put."""
-        sizes = np.abs(self.point)
-        np.copyto(sizes, self.typical, where=sizes < np.finfo(np.float64).tiny / self.tolerance.epsilon)
-        sizes[~np.isfinite(sizes)] = 0.0
-        return sizes
+        return natural_sizes(self.function.inputs, self.point)
 
     @cached_property
-    def bulk(self) -> float:
-        return float(np.abs(self.point[np.isfinite(self.point)]).sum())
+    def input_l1_norm(self) -> float:
+        return float(np.abs(finite(self.point)).sum())
 
-    def quickened(self) -> "Site":
-        """The same site, with values from the backend's faster route if it has one that gives the same."""
-        truth = self.truth
-        with suppress(Exception):  # such as a function that cannot be traced
-            flat = truth.backend.quickened(truth.flat, truth.inputs.unpack(self.point))
-            if flat is not truth.flat:
-                quick = replace(truth, flat=flat)
-                value = quick.value(self.point)
-                if np.allclose(value, self.value, rtol=self.tolerance.floor, atol=0, equal_nan=True):
-                    return replace(self, truth=quick, value=value)
-        return self
+    def moved(self, point: Vector) -> "BasePoint":
+        return replace(self, point=point, value=self.truth.value_or_nan(point))
 
-    def reach(self, direction: Vector) -> float:
+    def arrays_in(self, direction: Vector) -> list[int]:
+        """The positions of the input arrays that a direction moves."""
+        return [i for i, span in enumerate(self.function.inputs.spans) if direction[span].any()]
+
+    def tolerance(self, direction: Vector) -> Tolerance:
+        """The strictest among the arrays that a direction moves, so that no array's error hides behind another's."""
+        moved = [self.tolerances[i] for i in self.arrays_in(direction)]
+        return min(moved or self.tolerances, key=lambda tolerance: tolerance.floor)
+
+    def large_step(self, direction: Vector) -> float:
         """The multiple of a direction that makes a large move: as large as the entries' neighbours, and at least 1.
 
         An entry that happens to be tiny says nothing about the scale on which the function varies.
@@ -62,27 +61,35 @@ class Site:
         return max(1.0, max(1.0, self.typical[i]) / abs(direction[i]))
 
 
+def natural_sizes(space: Space, point: Vector) -> Vector:
+    """The natural size of a move in each coordinate: its own, or for a zero its array's. Infinities stay put."""
+    sizes = np.abs(point)
+    np.copyto(sizes, space.typical(point), where=sizes < np.finfo(np.float64).tiny / FLOAT64)
+    sizes[~np.isfinite(sizes)] = 0.0
+    return sizes
+
+
 class Line:
     """`line(t)` is the change in each weighted sum of outputs, after a move of `t * direction`."""
 
-    def __init__(self, site: Site, rows: Matrix, direction: Vector, magnitude: Vector | None = None) -> None:
-        self.site, self.rows, self.direction = site, rows, direction
-        self.magnitude = contract(rows, site.value)[1] if magnitude is None else magnitude  # what rounding acts on
-        self.epsilon = site.tolerance.epsilon
+    def __init__(self, base: BasePoint, rows: Matrix, direction: Vector, magnitude: Vector | None = None) -> None:
+        self.base, self.rows, self.direction = base, rows, direction
+        self.magnitude = contract(rows, base.value)[1] if magnitude is None else magnitude  # what rounding acts on
+        self.epsilon = base.epsilon
 
     @cached_property
-    def reach(self) -> float:
-        return self.site.reach(self.direction)
+    def large_step(self) -> float:
+        return self.base.large_step(self.direction)
 
     @property
-    def bulk(self) -> float:
-        return self.site.bulk
+    def input_l1_norm(self) -> float:
+        return self.base.input_l1_norm
 
     def __call__(self, t: float) -> Vector:
         moved = self.direction * t
-        moved += self.site.point
-        change = self.site.truth.value_or_nan(moved)
-        change -= self.site.value
+        moved += self.base.point
+        change = self.base.truth.value_or_nan(moved)
+        change -= self.base.value
         return project(self.rows, change)
 
 
@@ -102,13 +109,3 @@ def contract(rows: Matrix, vector: Vector) -> tuple[Vector, Vector]:
         return sums, np.sqrt(squares)
     terms[~np.isfinite(terms)] = 0.0
     return project(rows, vector), np.hypot.reduce(terms, axis=1, initial=0.0)
-
-
-def scatter(rng: np.random.Generator, size: int) -> Vector:
-    """Random signs on sizes from 3/4 to 3/2: no weight is near zero, and no two are alike."""
-    bits = np.asarray(rng.bit_generator.random_raw(size))  # a third of the time of drawing floats and signs
-    bits &= SIGN_AND_FRACTION
-    bits |= EXPONENT_OF_ONE_HALF
-    weights = bits.view(np.float64)
-    weights *= 1.5
-    return weights

@@ -1,26 +1,135 @@
-"""One block of the Jacobian, squeezed to a single number: weighted outputs along one direction."""
+"""A block of the Jacobian as one number, weighted outputs along a direction, and its comparison with differences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.sources.differences.ladder import Estimate, Ladder, glance
-from gradconform.core.sources.differences.line import Line, Matrix, Site
-from gradconform.core.sources.differences.verdict import Comparison, Differentiator, Verdict
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate
+from gradconform.core.sources.differences.line import BasePoint, Line, Matrix
+from gradconform.core.sources.differences.modes import Differentiator
 from gradconform.core.space import Entry, Vector
+from gradconform.core.tolerance import REQUIRED_RESOLUTION, Tolerance, rounding, target_resolution
 
 Indices = NDArray[np.intp]
 
 
+class Verdict(IntEnum):
+    AGREES = 0  # within the bound, however wide that is
+    UNCLEAR = 1  # there is no bound, as at a kink
+    DIFFERS = 2
+
+
 @dataclass(frozen=True)
-class Cell:
-    site: Site
+class Comparison:
+    """The slopes of one or many weighted sums of outputs along one direction. The fields broadcast together."""
+
+    estimate: Estimate
+    observed: Any  # the backend's slope
+    terms: Any  # the 2-norm of the terms that were summed to give it
+    scale: Any  # the largest slope of the same outputs for any entry of the same arrays
+    magnitude: Any  # the size of the outputs
+    large_step: float
+    epsilon: float  # of the differences
+    tolerance: Tolerance
+    has_floor: Any  # A sum of entries gets no floor, since one badly wrong entry among a million hardly moves it.
+
+    @cached_property
+    def error(self) -> Any:
+        return np.where(np.isfinite(self.observed), np.abs(self.observed - self.estimate.slope), np.inf)
+
+    @cached_property
+    def slope_scale(self) -> Any:
+        """How fast these outputs move with these arrays, as far as differences show."""
+        estimate = self.estimate
+        return np.fmax(np.fmax(np.abs(estimate.slope), estimate.variation), self.scale / self.large_step)
+
+    @cached_property
+    def verdict(self) -> Any:
+        estimate = self.estimate
+        agrees = (self.error <= estimate.bound + self._allowance(self.tolerance)) | self._on_coarse | self.both_zero
+        verdict = np.where(agrees, Verdict.AGREES, Verdict.DIFFERS)
+        return np.where(estimate.kinked | ~np.isfinite(estimate.bound), Verdict.UNCLEAR, verdict)
+
+    @cached_property
+    def uncertainty(self) -> Any:
+        """How far the backend's slope may be from the truth. The user's `accuracy` is no part of it."""
+        estimate, allowance = self.estimate, self._allowance(replace(self.tolerance, accuracy=0.0))
+        fine = np.fmax(estimate.bound + allowance, self.error)
+        coarse = np.fmax(estimate.coarse_bound + allowance, np.abs(self.observed - estimate.coarse_slope))
+        return np.where(self.verdict == Verdict.UNCLEAR, np.inf, np.where(self._on_coarse, np.fmin(fine, coarse), fine))
+
+    def is_sharp(self, scale: Any = 0.0) -> Any:
+        """Whether it agrees within a bound that is not worth improving, beside its own slopes or this larger one."""
+        estimate = self.estimate
+        # The backend's terms count only where differences agree with them, or huge wrong ones would set the scale.
+        terms = np.where(estimate.bound < np.abs(estimate.slope), self.terms, 0.0)
+        scale = np.fmax(np.fmax(self.slope_scale, terms), scale / self.large_step)
+        is_narrow = estimate.bound < max(target_resolution(self.epsilon), self.tolerance.accuracy) * scale
+        return (self.verdict == Verdict.AGREES) & (is_narrow | self.both_zero)
+
+    @cached_property
+    def both_zero(self) -> Any:
+        """A flat stretch has no slope to set a scale, so zero is judged beside the value and the wider changes."""
+        estimate, large_step = self.estimate, self.large_step
+        if not np.any(estimate.constant_nearby):
+            return False
+        unit = np.where((self.magnitude == 0) | (self.error <= estimate.bound), 1.0, np.minimum(self.magnitude, 1.0))
+        tiny = np.maximum(np.sqrt(self.epsilon) * unit / large_step, rounding(self.epsilon) * estimate.spread)
+        wider = np.maximum(estimate.spread, np.maximum(self.magnitude, 1.0) / large_step)
+        is_zero = (np.abs(estimate.slope) <= estimate.bound) & (estimate.bound <= REQUIRED_RESOLUTION * wider)
+        return estimate.constant_nearby & is_zero & (np.abs(self.observed) <= tiny)
+
+    @cached_property
+    def _on_coarse(self) -> Any:
+        """Whether it is the slope across a staircase's jumps, and not the one between them."""
+        estimate = self.estimate
+        return np.abs(self.observed - estimate.coarse_slope) <= estimate.coarse_bound + self._allowance(self.tolerance)
+
+    def _allowance(self, tolerance: Tolerance) -> Any:
+        size = np.fmax(self.terms, np.abs(self.estimate.slope))
+        return tolerance.allowance(self.has_floor * size, np.fmax(size, self.scale / self.large_step))
+
+
+def compare(line: Line, estimate: Estimate, observed: Any, terms: Any, scale: Any = 0.0) -> Comparison:
+    """For every row of the line."""
+    is_single = (np.count_nonzero(line.rows, axis=1) == 1) & (np.count_nonzero(line.direction) == 1)
+    tolerance, scale = line.base.tolerance(line.direction), scale + np.zeros(len(line.rows))
+    return Comparison(
+        estimate, observed, terms, scale, line.magnitude, line.large_step, line.epsilon, tolerance, is_single
+    )
+
+
+@dataclass(frozen=True)
+class Projection:
+    base: BasePoint
     mode: Differentiator
     row: Vector
     direction: Vector
     comparison: Comparison
+
+    @classmethod
+    def of_row(cls, line: Line, mode: Differentiator, rows: Comparison, k: int) -> "Projection":
+        """From the comparison of all of a line's rows."""
+        own = {name: getattr(rows, name)[k] for name in ("observed", "terms", "scale", "magnitude", "has_floor")}
+        return cls(line.base, mode, line.rows[k], line.direction, replace(rows, estimate=rows.estimate.at(k), **own))
+
+    @classmethod
+    def along(cls, line: Line, mode: Differentiator, estimate: Estimate, scale: Any = 0.0) -> list["Projection"]:
+        """One for each row of the line."""
+        observed, terms = mode.slopes(line.rows, line.direction[None])
+        rows = compare(line, estimate, observed[0], terms[0], scale)
+        return [cls.of_row(line, mode, rows, k) for k in range(len(line.rows))]
+
+    @classmethod
+    def measure(cls, base: BasePoint, mode: Differentiator, row: Vector, direction: Vector) -> "Projection":
+        """From three steps if those agree sharply, and otherwise from the whole ladder."""
+        line = Line(base, row[None], direction)
+        (quick,) = cls.along(line, mode, three_step_estimate(line))
+        return quick if quick.comparison.is_sharp() else quick.with_estimate(Ladder(line).estimate().at(0))
 
     @cached_property
     def inputs(self) -> Indices:
@@ -39,6 +148,10 @@ class Cell:
         return self.comparison.estimate
 
     @property
+    def tolerance(self) -> Tolerance:
+        return self.comparison.tolerance
+
+    @property
     def observed(self) -> float:
         return float(self.comparison.observed)
 
@@ -46,55 +159,52 @@ class Cell:
     def error(self) -> float:
         return float(self.comparison.error)
 
-    @cached_property
-    def verdict(self) -> Verdict:
-        """A sum gets no floor, since one badly wrong entry among a million hardly moves it."""
-        tolerance = self.site.tolerance
-        return Verdict(int(self.comparison.verdict(tolerance, tolerance.floor if self.is_single else 0.0)))
+    @property
+    def uncertainty(self) -> float:
+        return float(self.comparison.uncertainty)
 
     @property
-    def lenient_verdict(self) -> Verdict:
-        return Verdict(int(self.comparison.verdict(self.site.tolerance, self.site.tolerance.floor)))
+    def verdict(self) -> Verdict:
+        return Verdict(int(self.comparison.verdict))
+
+    @property
+    def verdict_with_floor(self) -> Verdict:
+        """The verdict if even a sum may be off by the floor."""
+        return Verdict(int(replace(self.comparison, has_floor=True).verdict))
 
     @property
     def line(self) -> Line:
-        return Line(self.site, self.row[None], self.direction)
+        return Line(self.base, self.row[None], self.direction)
 
     @property
     def own_size(self) -> float:
         """The multiple of the direction that moves some entry by its own size, and none by more."""
-        return float(np.min(self.site.sizes[self.inputs] / np.abs(self.direction[self.inputs])))
+        return float(np.min(self.base.sizes[self.inputs] / np.abs(self.direction[self.inputs])))
 
     @property
     def input_entry(self) -> Entry:
-        return self.site.function.inputs.entry(self.inputs[0])
+        return self.base.function.inputs.entry(self.inputs[0])
 
-    def remeasure(self, rows: Matrix, direction: Vector, *, quick: bool = False) -> list["Cell"]:
-        """Cells for other rows or another direction. A quick one uses only the steps that served this cell."""
-        line = Line(self.site, rows, direction)
-        estimate = glance([line], float(self.estimate.step)).at(0) if quick else Ladder(line).estimate()
-        return self.compare(line, estimate)
+    @property
+    def array(self) -> int:
+        """The position of the first input array that moves."""
+        return self.base.function.inputs.position(self.inputs[0])
 
-    def compare(self, line: Line, estimate: Estimate) -> list["Cell"]:
-        observed, terms = self.mode.slopes(line.rows, line.direction[None])
-        scale = self.comparison.scale
-        return [
-            Cell(
-                self.site,
-                self.mode,
-                row,
-                line.direction,
-                Comparison(estimate.at(k), observed[0, k], terms[0, k], scale, line.magnitude[k], line.reach),
-            )
-            for k, row in enumerate(line.rows)
-        ]
+    def with_estimate(self, estimate: Estimate) -> "Projection":
+        return replace(self, comparison=replace(self.comparison, estimate=estimate))
 
-    def split_inputs(self, first: Indices | None = None, *, quick: bool = False) -> list["Cell"]:
-        """Two cells that share out this one's inputs: `first` and the rest, or by default two halves."""
+    def remeasure(self, rows: Matrix, direction: Vector, *, quick: bool = False) -> list["Projection"]:
+        """Projections for other rows or another direction. A quick one uses only the steps that served this one."""
+        line = Line(self.base, rows, direction)
+        estimate = three_step_estimate(line, float(self.estimate.step)) if quick else Ladder(line).estimate()
+        return Projection.along(line, self.mode, estimate, self.comparison.scale)
+
+    def split_inputs(self, first: Indices | None = None, *, quick: bool = False) -> list["Projection"]:
+        """Two projections that share out this one's inputs: `first` and the rest, or by default two halves."""
         parts = _share(self.direction, self.inputs[: len(self.inputs) // 2] if first is None else first)
         return [self.remeasure(self.row[None], part, quick=quick)[0] for part in parts]
 
-    def split_outputs(self, *, quick: bool = False) -> list["Cell"]:
+    def split_outputs(self, *, quick: bool = False) -> list["Projection"]:
         return self.remeasure(_share(self.row, self.outputs[: len(self.outputs) // 2]), self.direction, quick=quick)
 
 

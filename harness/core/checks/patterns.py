@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.sources.differences.ladder import Ladder
-from gradconform.core.sources.differences.line import Line, scatter
-from gradconform.core.sources.differences.projection import Cell
-from gradconform.core.space import Space, Vector
+from gradconform.core.sources.differences.line import Line
+from gradconform.core.sources.differences.projection import Projection
+from gradconform.core.space import Space, Vector, random_weights
 
 FITS = 1e-3  # a repair must explain all but this share of the slope, along a fresh direction
 
 
-def pattern(cell: Cell, cotangent: Vector) -> str:
+def pattern(projection: Projection, cotangent: Vector) -> str:
     """A sentence on the mistake whose undoing makes the whole argument's gradient right, or an empty string."""
-    site, inputs = cell.site, cell.site.function.inputs
-    position = inputs.position(cell.inputs[0])
+    base, inputs = projection.base, projection.base.function.inputs
+    position = projection.array
     span = inputs.spans[position]
     direction = np.zeros(inputs.size)
-    direction[span] = scatter(site.rng, span.stop - span.start) * site.sizes[span]
-    estimate = Ladder(Line(site, cotangent[None], direction)).estimate().at(0)
-    gradient = site.function.gradient(site.point, cotangent)
+    direction[span] = random_weights(base.rng, span.stop - span.start) * base.sizes[span]
+    estimate = Ladder(Line(base, cotangent[None], direction)).estimate().at(0)
+    gradient = base.function.gradient(base.point, cotangent)
     error = abs(direction[span] @ gradient[span] - estimate.slope)
-    for sentence, repaired in _repairs(cell, position, cotangent, direction, gradient[span]):
+    for sentence, repaired in _repairs(projection, position, cotangent, direction, gradient[span]):
         left = abs(repaired - estimate.slope)
         if left <= estimate.bound + FITS * min(error, abs(estimate.slope)) and estimate.bound < 0.1 * error:
             return sentence
@@ -31,21 +31,21 @@ def pattern(cell: Cell, cotangent: Vector) -> str:
 
 
 def _repairs(
-    cell: Cell, position: int, cotangent: Vector, direction: Vector, gradient: Vector
+    projection: Projection, position: int, cotangent: Vector, direction: Vector, gradient: Vector
 ) -> Iterator[tuple[str, Any]]:
     """Each mistake, with the slope along `direction` once it is undone."""
-    site, function = cell.site, cell.site.function
+    base, function = projection.base, projection.base.function
     slot, span = function.inputs.slots[position], function.inputs.spans[position]
     along = direction[span]
 
     def pull(weights: Vector) -> Vector:
-        return function.gradient(site.point, weights)[span]
+        return function.gradient(base.point, weights)[span]
 
     yield "Its sign is flipped.", -along @ gradient
     if len(cotangent) == 1:
         yield "The rule ignores its cotangent.", cotangent[0] * along @ gradient
-    if cell.observed and abs(cell.estimate.slope) > cell.estimate.bound and slot.size > 1:
-        factor = cell.observed / float(cell.estimate.slope)
+    if projection.observed and abs(projection.estimate.slope) > projection.estimate.bound and slot.size > 1:
+        factor = projection.observed / float(projection.estimate.slope)
         yield f"It is off by a constant factor of {factor:.7g}.", along @ gradient / factor
     if slot.is_complex:
         yield "It is the complex conjugate of the right one.", along @ _conjugate(gradient)

@@ -1,0 +1,102 @@
+"""Running torch's operations in float64, whatever types the code asks for. Private API: `TorchDispatchMode`."""
+
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gradconform.core.errors import Unsupported
+from gradconform.core.protocols.backend import Array, Arrays, Flat
+
+WIDER = {
+    **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
+    **dict.fromkeys((torch.complex64, torch.complex32), torch.complex128),
+}
+WIDE = set(WIDER.values())
+BUFFER_MAKERS = ("empty", "zeros", "ones", "full", "new_")  # what they make may be written to later
+
+
+class TorchWidening:
+    """Widens each operation that the inputs reach, or with `constants` every operation.
+
+    Left alone, constants and frozen layers keep the very values that the caller's code gives them. But a few
+    functions, such as `scaled_dot_product_attention`, refuse operands of two types before any operation is run.
+    """
+
+    def __init__(self, *, constants: bool) -> None:
+        self.types: set[str] = set()
+        self._constants = constants
+
+    def __call__(self, fn: Flat, xs: Arrays) -> Flat:
+        def flat(*arrays: Array) -> Arrays:
+            with _Float64Mode(self.types, self._constants):
+                return fn(*arrays)
+
+        return flat
+
+
+class _Float64Mode(TorchDispatchMode):
+    def __init__(self, types: set[str], constants: bool) -> None:
+        super().__init__()
+        self._types, self._constants = types, constants
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.is_view:  # A copy would lose the writes that are made through it.
+            return func(*args, **kwargs)
+        is_reached = any(tensor.dtype in WIDE for tensor in _tensors([*args, *kwargs.values()]))
+        written = (args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(func))
+        if any(tensor.dtype in WIDER for tensor in _tensors(written)):
+            if is_reached and not self._constants:
+                raise Unsupported(f"{func} writes to a tensor that was not widened")
+            return func(*args, **kwargs)
+        # Random numbers are drawn in the type that was asked for, since float64 draws others.
+        if is_reached or (self._constants and torch.Tag.nondeterministic_seeded not in func.tags):
+            args, kwargs = self._widen(args), {name: self._widen(value) for name, value in kwargs.items()}
+            return FLOAT64_FORMS.get(func.__name__, func)(*args, **kwargs)
+        result = func(*args, **kwargs)
+        return self._widen(result) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
+
+    def _widen(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._widen, value))
+        dtype = value.dtype if isinstance(value, Tensor) else value
+        if not (isinstance(dtype, torch.dtype) and dtype in WIDER):
+            return value
+        self._types.add(str(dtype).removeprefix("torch."))
+        return value.to(WIDER[dtype]) if isinstance(value, Tensor) else WIDER[dtype]
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    items = (item for value in values for item in (value if type(value) in (list, tuple) else (value,)))
+    return [item for item in items if isinstance(item, Tensor)]
+
+
+@cache
+def _written_arguments(func: Any) -> list[tuple[int, str]]:
+    arguments = enumerate(func._schema.arguments)
+    return [(i, argument.name) for i, argument in arguments if argument.alias_info and argument.alias_info.is_write]
+
+
+def _grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Tensor:
+    """One matrix product for each group, as mixtures of experts use. `offs` ends the groups of each 2-D operand."""
+    if bias is not None:
+        raise Unsupported("a grouped product with a bias has no float64 form")
+    if offs is None:
+        return a @ b
+    groups = [slice(start, stop) for start, stop in pairwise([0, *offs.tolist()])]
+    if a.ndim == b.ndim:
+        return torch.stack([a[:, group] @ b[group] for group in groups])
+    result = a.new_zeros(a.shape[-2], b.shape[-1])
+    for i, group in enumerate(groups):
+        if a.ndim == 2:
+            result[group] = a[group] @ b[i]
+        else:
+            result[:, group] = a[i] @ b[:, group]
+    return result
+
+
+FLOAT64_FORMS = {"_grouped_mm.default": _grouped_mm}  # of the operators that have no float64 kernel

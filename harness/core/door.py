@@ -1,0 +1,41 @@
+"""The one way into the user's code and the framework's, and the only place where the core catches their exceptions.
+
+Any other exception is a bug in gradconform. It is raised to the caller, and never becomes a verdict.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gradconform.core.errors import Refusal, SubjectRaised, UsageError
+
+T = TypeVar("T")
+
+
+def guarded(foreign: Callable[..., T], /, *args: Any) -> T:
+    """Call code that is not ours. Whatever it raises comes out as a Refusal, unless it is a UsageError."""
+    try:
+        return foreign(*args)
+    except (Refusal, UsageError):
+        raise
+    except Exception as error:
+        raise SubjectRaised(error) from error
+
+
+@dataclass
+class CallCounter:
+    """The calls of the user's function in one trial."""
+
+    count: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A function whose calls are counted. Give a compiler `fn` itself, or it would compile again for every count."""
+
+    fn: Callable[..., Any]
+    counter: CallCounter
+
+    def __call__(self, *args: Any) -> Any:
+        self.counter.count += 1
+        return self.fn(*args)

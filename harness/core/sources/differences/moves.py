@@ -1,0 +1,176 @@
+"""Which parts of a Jacobian to difference: every entry of a small one, and a few random sums over a large one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate
+from gradconform.core.sources.differences.line import BasePoint, Line, Matrix, contract
+from gradconform.core.space import Space, Vector, finite, random_weights
+from gradconform.core.subject import Subject
+
+HANDFUL = 16  # Up to this many inputs or outputs are taken one by one.
+LIGHTEST = 2.0**-10  # The least weight of an output, so that one which is pure rounding noise cannot drown the rest.
+MOST_DRAWS = 8  # Of a direction whose terms do not cancel. Each draw succeeds three times in five.
+
+Group = tuple[int, ...]  # positions of input arrays
+# A move of the first two kinds must have a bound. The others can catch a fault or confirm, and raise no doubt.
+Kind = Literal["entry", "random", "balanced", "aligned"]
+
+
+def balanced_cotangent(space: Space, value: Vector, rng: np.random.Generator) -> Vector:
+    """A random cotangent under which large outputs do not drown small ones. Non-finite outputs get no weight."""
+    if len(value) == 1:  # a power of two scales exactly, so the backend rounds as it does in the user's own `grad`
+        return np.where(np.isfinite(value), rng.choice([-0.5, 0.5]), 0.0)
+    sizes = space.typical(value)
+    least = sizes.min()
+    sizes += np.abs(value)
+    weights = np.maximum(2 * least / sizes, LIGHTEST)
+    weights *= random_weights(rng, len(value))
+    weights[~np.isfinite(value)] = 0.0
+    return space.rounded(weights)
+
+
+def relative_direction(base: BasePoint) -> Vector:
+    """Moves each entry in proportion to itself, so that it keeps its sign."""
+    return random_weights(base.rng, len(base.point)) * base.sizes
+
+
+def balanced_direction(base: BasePoint) -> Vector:
+    """Moves the entries of an array alike, and each array about as far as any other, however few entries it has."""
+    direction = random_weights(base.rng, len(base.point))
+    direction *= base.typical
+    spans = [span for span in base.function.inputs.spans if span.stop > span.start]
+    fewest = min(span.stop - span.start for span in spans)
+    for span in spans:
+        direction[span] *= np.sqrt(fewest / (span.stop - span.start))
+    direction[base.sizes == 0] = 0.0
+    return direction
+
+
+class Move:
+    """A direction, with the differences of some rows along it. The last row is the cotangent."""
+
+    def __init__(self, base: BasePoint, rows: Matrix, direction: Vector, kind: Kind) -> None:
+        self._base, self.rows, self.kind = base, rows, kind
+        spans = base.function.inputs.spans
+        self.parts = {i: direction[spans[i]].copy() for i in base.arrays_in(direction)}  # by array, without the others
+        self.estimate: Estimate = three_step_estimate(Line(base, rows, direction))
+        self.has_ladder = False
+
+    def line(self, base: BasePoint) -> Line:
+        direction = np.zeros(len(base.point))
+        for i, part in self.parts.items():
+            direction[base.function.inputs.spans[i]] = part
+        return Line(base, self.rows, direction)
+
+    def use_full_ladder(self) -> None:
+        if not self.has_ladder:
+            self.estimate, self.has_ladder = Ladder(self.line(self._base)).estimate(), True
+
+
+class Moves:
+    """The differences at one point. They are taken once, and compared with any mode in any precision."""
+
+    def __init__(
+        self, base: BasePoint, subject: Subject, cotangent: Vector, gradient: Vector | None, *, thorough: bool
+    ) -> None:
+        """Directions are rounded to the types of `subject`. `gradient` is a pullback of `cotangent`, to guide them."""
+        self.base, self.cotangent, self.gradient, self.thorough = base, cotangent, gradient, thorough
+        self._inputs = subject.inputs
+        self._first: dict[Group, list[Move]] = {}
+        self._sums: dict[Group, Move] = {}
+        self._aligned: dict[int, Move] = {}
+
+    @cached_property
+    def is_entrywise(self) -> bool:
+        return self.thorough and int(np.count_nonzero(self.base.sizes)) <= HANDFUL
+
+    @property
+    def has_kink(self) -> bool:
+        return any(move.estimate.kinked.any() for move in self._of_all_arrays)
+
+    @property
+    def is_constant(self) -> bool:
+        return all(move.estimate.constant_at_all_steps.all() for move in self._of_all_arrays)
+
+    @property
+    def _of_all_arrays(self) -> list[Move]:
+        return self.first(tuple(self.base.arrays_in(self.base.sizes)))
+
+    def first(self, group: Group) -> list[Move]:
+        """The moves that look for faults in these arrays. They resolve most of them too."""
+        if self.is_entrywise:
+            return [move for move in self._entries if move.parts.keys() & group]
+        if group not in self._first:
+            balanced = self._inputs.only(group, balanced_direction(self.base))
+            extra = [balanced]
+            if self.thorough and self.gradient is not None:
+                extra.append(np.where(self.gradient == 0, balanced, 0.0))
+            elif not (self.base.sizes < np.sqrt(self.base.epsilon) * self.base.typical).any():
+                extra.clear()  # No entry is so small that a move in proportion to it would be lost.
+            moves = [self._move(self._rows, direction, "balanced") for direction in extra if direction.any()]
+            self._sums[group] = self._move(self._rows, self.random_direction(group), "random")
+            self._first[group] = [self._sums[group], *moves]
+        return self._first[group]
+
+    def sum_over(self, group: Group) -> Move:
+        """A random move of these arrays alone."""
+        if group not in self._sums:
+            self._sums[group] = self._move(self.cotangent[None], self.random_direction(group), "random")
+        return self._sums[group]
+
+    def aligned(self, array: int) -> Move | None:
+        """A move of one array along the signs of its gradient, so that its terms add up."""
+        if self.gradient is not None and array not in self._aligned:
+            direction = np.abs(relative_direction(self.base)) * np.sign(finite(self.gradient))
+            if (direction := self._inputs.only([array], direction)).any():
+                self._aligned[array] = self._move(self.cotangent[None], direction, "aligned")
+        return self._aligned.get(array)
+
+    def random_direction(self, group: Sequence[int]) -> Vector:
+        """In proportion to each entry. Each array's terms have a positive sum that is not small by chance."""
+        base, direction = self.base, np.zeros(len(self.base.point))
+        for i in group:
+            span = self._inputs.spans[i]
+            for _ in range(MOST_DRAWS):
+                direction[span] = random_weights(base.rng, span.stop - span.start) * base.sizes[span]
+                total, norm = self.own_terms(i, direction[span])
+                if not abs(total) < norm / 2:
+                    break
+            direction[span] *= -1.0 if total < 0 else 1.0
+        return direction
+
+    def own_terms(self, array: int, part: Vector) -> tuple[float, float]:
+        """The sum and the 2-norm of one array's terms in the slope, by the gradient. Both are NaN if there is none."""
+        if self.gradient is None:
+            return np.nan, np.nan
+        total, norm = contract(part[None], self.gradient[self._inputs.spans[array]])
+        return float(total[0]), float(norm[0])
+
+    @cached_property
+    def _rows(self) -> Matrix:
+        outputs = np.flatnonzero(np.isfinite(self.base.value))
+        if not (self.thorough and len(outputs) <= HANDFUL):
+            return self.cotangent[None]
+        # Opposite to the cotangent and larger, to expose a rule that is not linear in it.
+        return np.vstack([_singles(-2 * np.sign(self.cotangent), outputs), self.cotangent])
+
+    @cached_property
+    def _entries(self) -> list[Move]:
+        base = self.base
+        steps = np.sign(random_weights(base.rng, len(base.point))) * base.sizes
+        return [self._move(self._rows, direction, "entry") for direction in _singles(steps, np.flatnonzero(base.sizes))]
+
+    def _move(self, rows: Matrix, direction: Vector, kind: Kind) -> Move:
+        rounded = self._inputs.rounded(direction)
+        is_held = np.isfinite(rounded) & (rounded != 0)  # It may overflow or underflow in 16 bits.
+        return Move(self.base, rows, np.where(is_held, rounded, direction), kind)
+
+
+def _singles(weights: Vector, coordinates: np.ndarray) -> Matrix:
+    matrix = np.zeros((len(coordinates), len(weights)))
+    matrix[np.arange(len(coordinates)), coordinates] = weights[coordinates]
+    return matrix

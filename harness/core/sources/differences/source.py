@@ -1,0 +1,234 @@
+"""Confirming or refuting one mode's derivative of each array by differences, on that array's own scale.
+
+One random move of all the arrays resolves each of them only to its bound over that array's own terms. Those that it
+leaves coarse are moved again without the others, so the cost grows with the range of scales, not the count of arrays.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.sources.differences import zero
+from gradconform.core.sources.differences.explanations import Explainer, Reason
+from gradconform.core.sources.differences.fault_search import Doubt, Fault, FaultSearch
+from gradconform.core.sources.differences.fit import fitted_slopes
+from gradconform.core.sources.differences.line import BasePoint
+from gradconform.core.sources.differences.modes import Differentiator, slope
+from gradconform.core.sources.differences.moves import Group, Move, Moves
+from gradconform.core.sources.differences.projection import Projection, Verdict, compare
+from gradconform.core.space import largest
+from gradconform.core.tolerance import FLOAT64, FLOOR_FLOAT32, REQUIRED_RESOLUTION, target_resolution
+
+MOST_OBJECTIONS = 4  # Arrays with a fault, or with a doubt, after which the search ends. More are nearly always echoes.
+
+
+@dataclass(frozen=True)
+class Resolved:
+    resolution: float
+    is_zero: bool = False
+
+
+Outcome = Resolved | Fault | Doubt
+
+
+class Differences:
+    """One comparison of a mode with the differences in `moves`."""
+
+    def __init__(
+        self, moves: Moves, base: BasePoint, mode: Differentiator, explainers: Sequence[Explainer] = ()
+    ) -> None:
+        """`base` is that of the moves, with the function and the tolerances that `mode` is judged by."""
+        self._moves, self._base, self._mode = moves, base, mode
+        self._search = FaultSearch(moves.gradient, explainers)
+        self._most_faults = MOST_OBJECTIONS if moves.thorough else 1
+        self._uncertainties: dict[tuple[Move, bool], float] = {}  # of the cotangent's slope, before and with a ladder
+        self._output_scale = 0.0  # its largest slope, to which `accuracy` is relative
+        self._best: dict[int, float] = {}  # the finest resolution so far
+        self._enough: set[int] = set()  # the arrays for which that will do
+        self._zeros: set[int] = set()
+
+    def faults(self, arrays: Group) -> dict[int, Outcome]:
+        """Only what the first moves find."""
+        if group := self._movable(arrays):
+            self._read(self._moves.first(group), group)
+        return dict(self._search.faults)
+
+    def examine(self, arrays: Group) -> dict[int, Outcome]:
+        """The outcome for each of these arrays. One that the search did not get to has none."""
+        group = self._movable(arrays)
+        self._zeros |= set(arrays) - set(group)
+        if group:
+            self._settle(self._read(self._moves.first(group), group))
+        outcomes = {array: outcome for array in arrays if (outcome := self._outcome(array))}
+        return {**self._search.faults, **outcomes}
+
+    def _movable(self, arrays: Group) -> Group:
+        return tuple(array for array in self._base.arrays_in(self._base.sizes) if array in arrays)
+
+    def _outcome(self, array: int) -> Outcome | None:
+        search, tolerance = self._search, self._base.tolerances[array]
+        if objection := search.faults.get(array) or search.doubts.get(array):
+            return objection
+        if array in self._zeros:
+            return Resolved(max(tolerance.floor, tolerance.accuracy), is_zero=True)
+        if array in self._enough:
+            return Resolved(max(self._best[array], tolerance.floor, tolerance.accuracy))
+        if self._has_stopped or search.faults:
+            return None
+        resolution = self._best.get(array, np.inf)
+        doubt = search.remarks.get(array, Doubt(Reason.FAINT))
+        return replace(doubt, resolution=resolution) if np.isfinite(resolution) else doubt
+
+    @property
+    def _has_stopped(self) -> bool:
+        return len(self._search.faults) >= self._most_faults or len(self._search.doubts) >= MOST_OBJECTIONS
+
+    def _settle(self, group: Group) -> None:
+        """Move these arrays without the others, with ever more effort, until each is resolved or left in doubt."""
+        if not group or self._has_stopped:
+            return
+        move = self._moves.sum_over(group)
+        left = self._read([move], group)
+        if left == group and self._search.faults:
+            return  # The verdict is settled, so the rest is not worth a ladder.
+        if left == group and not self._moves.thorough:
+            left = self._without_zeros(move, group)
+        if left == group:
+            move.use_full_ladder()
+            left = tuple(array for array in self._read([move], group) if array not in self._enough)
+            left = self._without_zeros(move, group) if left == group else left
+        if left != group:
+            self._settle(left)
+        elif len(group) > 1:
+            self._settle(group[: len(group) // 2])
+            self._settle(group[len(group) // 2 :])
+        else:
+            self._settle_alone(move, group[0])
+
+    def _settle_alone(self, move: Move, array: int) -> None:
+        base, moves, uncertainty = self._base, self._moves, self._uncertainties[move, True]
+        if aligned := moves.aligned(array):
+            aligned.use_full_ladder()
+            if self._read([aligned], (array,)) and array not in self._enough and moves.thorough:
+                self._fit(aligned, array)
+        if array in self._enough or array in self._search.faults or moves.gradient is None or not moves.thorough:
+            return
+        claim = base, moves.cotangent, moves.gradient, array
+        size = uncertainty + moves.own_terms(array, move.parts[array])[1]
+        if zero.is_negligible(base, moves.cotangent, array, size) or (
+            np.isfinite(size)
+            and zero.is_constant(base, moves.cotangent, array)
+            and (zero.is_residue(*claim) or zero.is_noise(*claim))
+        ):
+            self._zeros.add(array)
+
+    def _fit(self, move: Move, array: int) -> None:
+        """Narrow the uncertainty of a slope that agrees with its ladder, where the values' rounding sets the bound."""
+        line = move.line(self._base)
+        if not np.isfinite(self._uncertainties[move, True]):
+            return
+        observed = slope(self._mode, line.rows[-1], line.direction)
+        for fitted, bound in fitted_slopes(line):
+            if abs(observed - fitted) <= bound < self._uncertainties[move, True]:
+                self._uncertainties[move, True] = bound
+                self._read([move], (array,))
+            if array in self._enough:
+                return
+
+    def _without_zeros(self, move: Move, group: Group) -> Group:
+        """In float64, arrays whose move changes nothing beyond rounding have no slope that anyone could measure."""
+        base, moves, estimate = self._base, self._moves, move.estimate.at(-1)
+        if base.epsilon > FLOAT64 or moves.gradient is None or (move.has_ladder and not estimate.constant_nearby):
+            return group
+        smallest = min(base.typical[base.function.inputs.spans[array].start] for array in group)
+        per_unit = self._uncertainties[move, move.has_ladder] / min(smallest, 1.0)
+        is_sure = per_unit <= REQUIRED_RESOLUTION * max(move.line(base).magnitude[-1], 1.0)
+        if not (is_sure and all(zero.is_residue(base, moves.cotangent, moves.gradient, array) for array in group)):
+            return group
+        self._zeros.update(group)
+        return ()
+
+    def _read(self, moves: list[Move], group: Group) -> Group:
+        """Compare the mode with these moves. Returns the arrays that have no objection and could be resolved finer."""
+        self._compare([move for move in moves if (move, move.has_ladder) not in self._uncertainties])
+        base, left = self._base, []
+        for array in group:
+            if array in self._search.faults or array in self._search.doubts:
+                continue
+            tolerance = base.tolerances[array]
+            for uncertainty, own, accepted in self._measurements(moves, array):
+                if uncertainty <= accepted + tolerance.required_resolution * own and own + accepted > 0:
+                    self._enough.add(array)
+                resolution = max(uncertainty, accepted) / own if own else 0.0 if uncertainty < accepted else np.inf
+                self._best[array] = min(self._best.get(array, np.inf), resolution)
+            target = max(target_resolution(base.epsilon), FLOOR_FLOAT32, 2 * tolerance.floor, tolerance.accuracy)
+            if not (array in self._enough and self._best[array] <= target):
+                left.append(array)
+        return tuple(left)
+
+    def _measurements(self, moves: list[Move], array: int) -> list[tuple[float, float, float]]:
+        """For one array: each uncertainty, the array's own part of that slope, and what `accuracy` accepts in it."""
+        mine = [(move, self._uncertainties[move, move.has_ladder]) for move in moves if array in move.parts]
+        accuracy, gradient = self._base.tolerances[array].accuracy, self._moves.gradient
+        if moves[0].kind == "entry":
+            steps = np.array([largest(move.parts[array]) for move, _ in mine])
+            slopes = np.array([move.estimate.slope[-1] for move, _ in mine]) / steps
+            own = largest(slopes if gradient is None else gradient[self._base.function.inputs.spans[array]])
+            uncertainty = float(np.max([uncertainty for _, uncertainty in mine] / steps))
+            return [(uncertainty, own, accuracy * (own if gradient is None else largest(gradient)))]
+        found = []
+        for move, uncertainty in mine:
+            total, norm = self._moves.own_terms(array, move.parts[array])
+            own = abs(move.estimate.slope[-1] if gradient is None else total)
+            own = float(own if move.kind == "aligned" else np.fmin(own, norm))
+            if np.isfinite(own) and np.isfinite(uncertainty):
+                found.append((uncertainty, own, accuracy * float(np.fmax(self._output_scale, norm))))
+        return found
+
+    def _compare(self, moves: list[Move]) -> None:
+        """Find the uncertainty of each move, with a ladder wherever three steps leave it open."""
+        if not moves:
+            return
+        lines = [move.line(self._base) for move in moves]
+        observed, terms = self._mode.slopes(moves[0].rows, np.array([line.direction for line in lines]))
+
+        def comparisons() -> tuple[list[Any], Any]:
+            slopes = np.array([_sure_slope(move) for move in moves])
+            largest_slope, rows = slopes.max(axis=0), []
+            for d, (move, line) in enumerate(zip(moves, lines, strict=True)):
+                alike = [bool(line.base.tolerances[0].accuracy or other.parts.keys() & move.parts) for other in moves]
+                rows.append(compare(line, move.estimate, observed[d], terms[d], slopes[alike].max(axis=0)))
+            return rows, largest_slope
+
+        rows, largest_slope = comparisons()
+        if blurred := [move for move, row in zip(moves, rows, strict=True) if not row.is_sharp(largest_slope).all()]:
+            for move in blurred:
+                move.use_full_ladder()
+            rows, largest_slope = comparisons()
+        self._output_scale = max(self._output_scale, float(largest_slope[-1]))
+        open_places = []
+        for move, line, row in zip(moves, lines, rows, strict=True):
+            self._uncertainties[move, move.has_ladder] = float(row.uncertainty[-1])
+            for k in np.flatnonzero(row.verdict != Verdict.AGREES).tolist():
+                open_places.append((Projection.of_row(line, self._mode, row, k), move, k == len(line.rows) - 1))
+        for projection, move, is_last in sorted(open_places, key=lambda place: _priority(place[0])):
+            has_enough = len(self._search.faults) >= self._most_faults
+            uncertainty = (
+                np.inf if has_enough else self._search.pursue(projection, needed=move.kind in ("entry", "random"))
+            )
+            if is_last:
+                self._uncertainties[move, move.has_ladder] = uncertainty
+
+
+def _sure_slope(move: Move) -> Any:
+    size, bound = np.abs(move.estimate.slope), move.estimate.bound
+    return np.where(bound < size, size - bound, 0.0)
+
+
+def _priority(projection: Projection) -> tuple[bool, bool, bool, bool, float]:
+    """Mismatches first; then single outputs, exact zeros, slopes that are really there, and the largest errors."""
+    is_absent = not abs(projection.estimate.slope) > projection.estimate.bound
+    is_mismatch, is_sum = projection.verdict is Verdict.DIFFERS, len(projection.outputs) > 1
+    return not is_mismatch, is_sum, projection.observed != 0, is_absent, -projection.error

@@ -1,0 +1,57 @@
+"""Deciding whether a bias of the caller's derivative against its float64 twin is a fault, or only lost precision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gradconform.core.sources.differences.explanations import Explainer, Explanation, Reason
+from gradconform.core.sources.differences.fault_search import Fault, FaultSearch
+from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, Ladder
+from gradconform.core.sources.differences.line import BasePoint, Line
+from gradconform.core.sources.differences.modes import Differentiator
+from gradconform.core.sources.differences.projection import Projection, Verdict
+from gradconform.core.sources.rounding import Rounding
+from gradconform.core.space import Vector, finite, largest
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    base: BasePoint  # the caller's derivative, against the twin's values
+    native: BasePoint  # the same, against the caller's values
+    values: Rounding  # of the function's own value
+    explainers: Sequence[Explainer]
+
+    def fault(self, mode: Differentiator, row: Vector, direction: Vector) -> Fault | None:
+        """The fault, if differences bear it out. The row or the direction picks out the biased entries."""
+        whole = Projection.measure(self.base, mode, row, direction)
+        search = FaultSearch(None, (*self.explainers, partial(self._lost_precision, whole)))
+        search.pursue(whole, needed=False)
+        return next(iter(search.faults.values()), None)
+
+    def _lost_precision(self, whole: Projection, suspect: Projection) -> Explanation | None:
+        if not np.isfinite(suspect.observed):
+            derivative = np.full(len(suspect.direction), suspect.estimate.slope / largest(suspect.direction))
+            fits = np.isfinite(suspect.mode.function.inputs.rounded(derivative)[suspect.inputs]).all()
+            return None if fits and np.isfinite(self.native.value).all() else Explanation(Reason.PRECISION)
+        if not (self._is_material(whole) or self._is_material(suspect)) or self._is_right_in_own_type(suspect):
+            return Explanation(Reason.PRECISION)
+        return None
+
+    def _is_material(self, projection: Projection) -> bool:
+        """Whether the error, over a move of the arrays by their own size, is beyond the error of the value itself."""
+        values, inputs = self.values, projection.inputs
+        noise = values.epsilon * np.abs(finite(values.expected)) + values.entries.deviation
+        for span in values.space.spans:  # One entry's error may be small by chance, so it is at least the usual one.
+            error = np.abs(finite(values.error[span]))
+            noise[span] += np.maximum(error, np.median(error) if error.size else 0.0)
+        sizes = np.maximum(self.base.sizes[inputs], self.base.typical[inputs])
+        effect = projection.error * np.min(sizes / np.abs(projection.direction[inputs]))
+        return bool(effect > ROUNDING_ULPS * np.linalg.norm(projection.row * noise))
+
+    def _is_right_in_own_type(self, suspect: Projection) -> bool:
+        """Whether the caller's own values have a kink here, or the slope that the backend gives and not the twin's."""
+        line = Line(self.native, suspect.row[None], suspect.direction)
+        own = suspect.with_estimate(Ladder(line).estimate().at(0))
+        return bool(own.estimate.kinked or (own.verdict is Verdict.AGREES and own.estimate.bound < suspect.error / 2))

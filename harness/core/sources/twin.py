@@ -1,0 +1,90 @@
+"""Finding the float64 form of a function that can stand as the truth for it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradconform.core.binding import Binding
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal, summarise
+from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Backend, Mode, Widening
+from gradconform.core.sources.rounding import measure_rounding
+from gradconform.core.sources.widened import Widened
+from gradconform.core.space import Vector
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import FLOAT64
+
+
+class Twin(NamedTuple):
+    """What the caller's function is compared with."""
+
+    function: Widened  # gives the derivatives
+    truth: Widened  # gives the values that are differenced: the same, or the surrogate
+
+    def derivative(self, backend: Backend, mode: Mode, point: Vector) -> "Twin | None":
+        """The twin of the first derivative, if that runs at this point."""
+        try:
+            derivative = self.function.on(backend).derivative(mode)
+            derivative.value(point)
+        except Refusal:
+            return None
+        return Twin(derivative, derivative)
+
+
+def find_twin(
+    binding: Binding,
+    eager: Subject,
+    subject: Subject,
+    value: Vector,
+    surrogate: Subject | None,
+    options: Options,
+    rng: np.random.Generator,
+) -> Twin | str | None:
+    """The first float64 form of `eager` that gives the subject's value, or else why there is none.
+
+    A function that works in float64 throughout needs none, and gets None.
+    """
+    point, is_narrow, reasons = binding.point, eager.inputs.epsilon > FLOAT64, []
+    for widening in (*eager.backend.widenings(), *[None] * is_narrow):
+        try:
+            function = _widened(binding, eager, widening)
+            wide_value = function.value(point)
+            if not is_narrow and function.replaced_epsilon == FLOAT64:
+                return None
+            if not _gives_same_value(subject, function, point, (value, wide_value), options.accuracy, rng):
+                raise Refusal("the function gives other values in float64")
+            truth = _widened(binding, surrogate, widening, options.surrogate) if surrogate else function
+            if surrogate:
+                truth.value(point)
+            return Twin(function, truth)
+        except Refusal as refusal:
+            reasons.append(summarise(refusal))
+    return reasons[0] if is_narrow else None
+
+
+def _widened(binding: Binding, narrow: Subject, widening: Widening | None, instead: object = None) -> Widened:
+    """With no widening, only the arguments are widened."""
+    if widening:
+        return Widened.of(narrow, widening, binding.point)
+    with narrow.backend.float64():
+        wide = binding.function(binding.point, wide=True, instead=instead)[0]
+        if guarded(wide.backend.dtype, wide.inputs.unpack(binding.point)[0]) != wide.inputs.slots[0].dtype:
+            raise Refusal("the backend gives no float64 arrays")
+    return Widened.of(wide, None, binding.point)
+
+
+def _gives_same_value(
+    subject: Subject,
+    wide: Widened,
+    point: Vector,
+    values: tuple[Vector, Vector],
+    accuracy: float,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether the two agree to within the caller's rounding. If not, float64 has taken another path."""
+    if not np.array_equal(np.isfinite(values[0]), np.isfinite(values[1])):
+        return False
+    rounding = measure_rounding(subject, wide, point, values, accuracy, rng)
+    # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
+    return all(rounding.is_plausible(array, rounding.epsilon) for array in range(len(subject.outputs.slots)))

@@ -1,0 +1,58 @@
+"""The function in float64: with its operations widened where the backend can, and otherwise only its inputs."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gradconform.core.door import guarded
+from gradconform.core.protocols.backend import Backend, Mode, Widening
+from gradconform.core.space import EPSILON, Vector
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import FLOAT64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Widened(Subject):
+    """Its derivatives are those of `source`, widened in turn, so that they follow the same rules."""
+
+    source: Subject
+    widening: Widening | None  # None if `source` takes float64 already
+    point: Vector
+    _derivatives: dict[Mode, "Widened"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Subject, widening: Widening | None, point: Vector) -> "Widened":
+        flat = guarded(widening, source.flat, source.inputs.unpack(point)) if widening else source.flat
+        spaces = (source.inputs.widened(), source.outputs.widened()) if widening else (source.inputs, source.outputs)
+        return cls(source.backend, flat, *spaces, source=source, widening=widening, point=point)
+
+    @property
+    def replaced_epsilon(self) -> float:
+        """That of the narrowest type that has been widened inside the function."""
+        return max(map(EPSILON.__getitem__, self.widening.types if self.widening else ()), default=FLOAT64)
+
+    def value(self, point: Vector) -> Vector:
+        with self.backend.float64():
+            return super().value(point)
+
+    def gradient(self, point: Vector, cotangent: Vector) -> Vector:
+        return self.derivative("reverse").value(np.concatenate([point, cotangent]))
+
+    def tangent(self, point: Vector, direction: Vector) -> Vector:
+        return self.derivative("forward").value(np.concatenate([point, direction]))
+
+    def derivative(self, mode: Mode) -> "Widened":
+        if mode not in self._derivatives:
+            source = self.source.derivative(mode)
+            point = np.pad(self.point, (0, source.inputs.size - len(self.point)))
+            self._derivatives[mode] = Widened.of(source, self.widening, point)
+        return self._derivatives[mode]
+
+    def on(self, backend: Backend) -> "Widened":
+        return self if backend is self.backend else replace(self, source=self.source.on(backend), _derivatives={})
+
+    def quickened(self, point: Vector, value: Vector) -> tuple[Subject, Vector]:
+        if self.widening and not self.widening.types:  # It has found nothing to widen, and only slows each call.
+            return replace(self, flat=self.source.flat), value
+        with self.backend.float64():
+            return super().quickened(point, value)
