@@ -11,6 +11,7 @@ FLOAT64, FLOAT32, BFLOAT16 = EPSILON["float64"], EPSILON["float32"], EPSILON["bf
 FLOOR_FLOAT64 = 2.5 * FLOAT32  # A rule with a float32 constant or step is off by an ulp or two of that type.
 FLOOR_FLOAT32 = 64 * FLOAT32  # Rounding errors add up like a random walk, so this allows for 64**2 operations.
 FLOOR_16_BIT_ULPS = 2  # A 16-bit kernel works in float32, and rounds a few stored results by half an ulp each.
+LONG_CHAIN_ULPS = 16  # The rounding of a whole model, in ulps of an array: a random walk of 16**2 operations.
 
 # The resolution that a pass needs, as a share of an array's gradient. These two are part of the public contract.
 REQUIRED_RESOLUTION = 1e-3
@@ -30,7 +31,7 @@ class Tolerance:
     def of(cls, epsilon: float, accuracy: float, computed_in: float | None = None) -> "Tolerance":
         """For an array whose type has this epsilon, in a computation whose arithmetic may have another."""
         floor = FLOOR_FLOAT64 if epsilon == FLOAT64 else max(FLOOR_FLOAT32, FLOOR_16_BIT_ULPS * epsilon)
-        required = COARSEST_RESOLUTION if epsilon > FLOAT32 else REQUIRED_RESOLUTION
+        required = min(max(REQUIRED_RESOLUTION, LONG_CHAIN_ULPS * epsilon), COARSEST_RESOLUTION)
         return cls(floor, rounding(computed_in or epsilon), accuracy, max(required, accuracy))
 
     def allowance(self, size: Any, scale: Any) -> Any:

@@ -14,16 +14,13 @@ from gradconform.core.compare import allowance
 from gradconform.core.sources.widened import Widened
 from gradconform.core.space import Mask, Space, Vector, finite, largest, random_weights
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, Tolerance
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, LONG_CHAIN_ULPS, Tolerance
 
 # Relative moves of the input, each tried if the one before changes the result too much. The first is two ulps of
 # bfloat16, and the last two of float32.
 NUDGES = 2.0 ** -np.arange(6, 23, 4)
 FEWEST_SAMPLES, MOST_SAMPLES = 4, 12  # More than the fewest are taken only while some bias stands out.
 DEVIATIONS = 2  # The bias allowed, in standard deviations of one sample. For the mean of 12, that is 7 of its own.
-# The rounding of constants and frozen layers is the same at every input, so no nudge shows it. In ulps of an array's
-# largest entry it adds up like a random walk, so this allows for 16**2 operations.
-CONSTANT_ROUNDING_ULPS = 16
 
 
 class Samples:
@@ -74,9 +71,9 @@ class Rounding:
         return biased
 
     def is_plausible(self, array: int, margin: float = 0.0) -> bool:
-        """Whether the rounding of constants could account for the bias of this array."""
+        """Whether the bias of this array could be the rounding of constants and frozen layers, which no nudge shows."""
         span = self.space.spans[array]
-        margin += CONSTANT_ROUNDING_ULPS * self.epsilon * largest(self.expected[span])
+        margin += LONG_CHAIN_ULPS * self.epsilon * largest(self.expected[span])
         return bool((np.abs(self.entries.mean[span]) <= self.allowed[span] + margin).all())
 
     def resolution(self, array: int) -> float:

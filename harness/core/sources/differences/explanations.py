@@ -150,12 +150,13 @@ def tie(projection: Projection) -> Explanation | None:
         return None
     stretch = STRETCH * projection.own_size
     limit = stretch * (projection.error if np.isfinite(projection.error) else 0.0)
-    step = min(float(projection.estimate.step), target_resolution(base.epsilon))
+    # The larger step has less rounding, and the smaller less curvature.
+    steps = [min(float(projection.estimate.step), base.epsilon**power) for power in (1 / 4, 2 / 5)]
     for move in (others, np.abs(others), -np.abs(others)):
         for own in (stretch * direction, -stretch * direction):
             interaction = _Interaction(projection, own, move)
-            estimate = three_step_estimate(interaction, step).at(0)
-            if np.abs(estimate.slope) <= estimate.bound <= SMALL * limit:
+            estimates = (three_step_estimate(interaction, step).at(0) for step in steps)
+            if any(np.abs(estimate.slope) <= estimate.bound <= SMALL * limit for estimate in estimates):
                 continue
             estimate = Ladder(interaction).estimate()
             if estimate.undefined and not np.isfinite(projection.error):
