@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from front_doors import FIXTURES, command, result, saved, write_cases
 
-from gradconform import UsageError, toml_files
+from gradconform import UsageError
+from gradconform.planning import toml_files
 from gradconform.planning.expectations import judge as judging
 from gradconform.planning.expectations.entries import parse_entries, read_entries
 from gradconform.planning.expectations.judge import Judge

@@ -12,8 +12,8 @@ from urllib.parse import quote, urlsplit
 
 import platformdirs
 
-from gradconform import toml_files
 from gradconform.core.errors import UsageError
+from gradconform.planning import toml_files
 
 PYPI = "https://pypi.org/simple"
 TRUE = ("1", "true", "yes", "on")

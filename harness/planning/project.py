@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from gradconform import toml_files
 from gradconform.core.errors import UsageError
+from gradconform.planning import toml_files
 
 DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
 SECONDS_PER_EXAMPLE = 3.0  # added to that default for each searched input, which is about one more trial

@@ -12,9 +12,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gradconform import toml_files
 from gradconform.core.errors import UsageError
 from gradconform.core.results import KINDS, Result
+from gradconform.planning import toml_files
 from gradconform.run.registry import framework_of
 
 SCHEMA = 1

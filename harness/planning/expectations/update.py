@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tomlkit
 
-from gradconform import toml_files
 from gradconform.core.errors import UsageError
+from gradconform.planning import toml_files
 from gradconform.planning.expectations.entries import HEADER, SCHEMA, Entry, Patterns, parse_entries, version_of
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin, Task, family_of
