@@ -1,7 +1,7 @@
 """Cases written as source text, so that the code which is checked is the code that a reproducer prints."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,44 +9,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.case import Built
+from gradconform.core.case import Built, Case
 from gradconform.core.errors import Unsupported, summarise
 from gradconform.core.frames import GENERATED
+from gradconform.profiles import PROFILES, Spelling
 
-NUMPY = "numpy"  # the library of the reference, which takes in SciPy
-# What `xp.` becomes in each library.
-ARRAY_MODULES = {NUMPY: "np", "torch": "torch", "jax": "jnp", "autograd": "anp"}
-_SCIPY = {NUMPY: "scipy", "jax": "jax.scipy", "autograd": "autograd.scipy"}
+NUMPY = "numpy"  # the library of the reference, which takes in SciPy, and the name of its dialect
+REFERENCE = Spelling(
+    array_module="np",
+    imports={
+        **{name: f"from scipy import {name}" for name in ("special", "linalg", "signal", "stats", "ndimage")},
+        "Rotation": "from scipy.spatial.transform import Rotation",
+    },
+    dialects=(NUMPY,),
+)
+UNKNOWN = Spelling(array_module="xp")  # that of a library with no profile
+# How Python itself, and functions written in C, refuse a keyword.
+REFUSED_KEYWORD = r"unexpected keyword argument|invalid keyword argument|takes no keyword arguments"
+# Nothing says how a library with no profile words a refusal, so any of these counts as one. A mistake in a program
+# still shows on the libraries that have a profile.
+UNKNOWN_REFUSALS = (AttributeError, TypeError, NotImplementedError)
 
 
-def _from_scipy(module: str) -> dict[str, str]:
-    return {library: f"from {package} import {module}" for library, package in _SCIPY.items()}
+class Secondary(Case):
+    """A further shape or argument of a call that another case makes. A plan may leave it out where it costs much."""
 
 
-# The modules that a program may use without importing them, and how each library supplies them.
-IMPORTS = {
-    "torch": {"torch": "import torch"},
-    "jax": {"jax": "import jax"},
-    "jnp": {"jax": "import jax.numpy as jnp"},
-    "autograd": {"autograd": "import autograd"},
-    "anp": {"autograd": "import autograd.numpy as anp"},
-    "F": {"torch": "import torch.nn.functional as F"},
-    "D": {"torch": "import torch.distributions as D"},
-    "special": {**_from_scipy("special"), "torch": "from torch import special"},
-    "linalg": _from_scipy("linalg"),
-    "signal": _from_scipy("signal"),
-    "stats": _from_scipy("stats"),
-    "ndimage": _from_scipy("ndimage"),
-    "Rotation": {library: f"from {_SCIPY[library]}.spatial.transform import Rotation" for library in (NUMPY, "jax")},
-    "diffrax": {"jax": "import diffrax"},
-    "torchdiffeq": {"torch": "import torchdiffeq"},
-}
-# `array(...)` makes a constant, in double precision.
-ARRAY_MAKERS = {"torch": "def array(values):\n    return torch.as_tensor(np.array(values))", "jax": "array = jnp.array"}
-# How a plain call says that a library has no such module, function or keyword.
-LACKING = (ImportError, NameError, AttributeError, TypeError, NotImplementedError)
-# torch's products do not promote real to complex.
-MIXED_TYPES = re.compile(r"same dtype|expected scalar type|expected dtype")
+def spelling_of(library: str) -> Spelling:
+    """How programs are written for NumPy or for a framework."""
+    if library in PROFILES:
+        return PROFILES[library].spelling
+    return REFERENCE if library == NUMPY else UNKNOWN
+
+
+def is_module(name: str) -> bool:
+    """Whether a program may use this name without importing it, in some library."""
+    return name in REFERENCE.imports or any(name in profile.spelling.imports for profile in PROFILES.values())
 
 
 def uses(code: str, name: str) -> bool:
@@ -56,11 +54,11 @@ def uses(code: str, name: str) -> bool:
 
 def standalone(code: str, library: str) -> str:
     """The code in one library's spelling, after the imports that it needs."""
+    spelling = spelling_of(library)
     if uses(code, "array"):
-        code = f"{ARRAY_MAKERS.get(library, 'array = np.array')}\n\n\n{code}"
-    code = re.sub(r"\bxp\.", f"{ARRAY_MODULES.get(library, 'xp')}.", code)
-    imports = [lines[library] for name, lines in IMPORTS.items() if library in lines and uses(code, name)]
-    imports.insert(0, "import numpy as np")
+        code = f"{spelling.array_maker}\n\n\n{code}"
+    code = re.sub(r"\bxp\.", f"{spelling.array_module}.", code)
+    imports = ["import numpy as np", *(line for name, line in spelling.imports.items() if uses(code, name))]
     for line in imports:
         code = re.sub(rf"^{re.escape(line)}\n+", "", code, flags=re.MULTILINE)
     return "\n".join([*imports, "\n", code])
@@ -85,16 +83,35 @@ class Program:
 
     code: Callable[[str], str]  # given the name of the library
     arguments: Mapping[str, NDArray[Any]]
+    operators: Callable[[str], Iterable[str]]  # given the same, the paths of the operators that the case is about
 
     def __call__(self, xp: Any) -> Built:
-        """Raises Unsupported if the library cannot make the call even without differentiating it."""
+        """Raises Unsupported if the library lacks an operator, or refuses the arguments of the plain call."""
         library = getattr(xp, "__name__", "this backend").partition(".")[0]
+        for path in self.operators(library):
+            _resolve(path, library, xp)
         arguments = tuple(np.array(values) for values in self.arguments.values())
+        fn = function(self.code(library), library, xp)
         try:
-            fn = function(self.code(library), library, xp)
             fn(*map(xp.asarray, arguments))
         except Exception as error:
-            if not (isinstance(error, LACKING) or MIXED_TYPES.search(str(error))):
+            if not _is_refusal(error, spelling_of(library)):
                 raise
             raise Unsupported(f"{library} does not have this call ({summarise(error)})") from error
         return fn, arguments
+
+
+def _resolve(path: str, library: str, xp: Any) -> None:
+    """Raise Unsupported if the library has nothing at this path. One that starts in no known module is a mistake."""
+    try:
+        define(path, library, xp)
+    except (ImportError, AttributeError, NameError) as error:
+        if isinstance(error, NameError) and not is_module(path.partition(".")[0]):
+            raise
+        raise Unsupported(f"{library} does not have {path} ({summarise(error)})") from error
+
+
+def _is_refusal(error: Exception, spelling: Spelling) -> bool:
+    if spelling is UNKNOWN:
+        return isinstance(error, UNKNOWN_REFUSALS) or (isinstance(error, NameError) and is_module(error.name or ""))
+    return any(re.search(pattern, str(error)) for pattern in (REFUSED_KEYWORD, *spelling.refusals))

@@ -14,14 +14,8 @@ from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.results import Result
 from gradconform.core.tree import Tree
-from gradconform.run.registry import backend_targets, framework_of, load_backend
+from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
 from gradconform.run.runner import run_case
-
-NUMPY_BACKEND = "autograd"
-HINT = (
-    " (Arguments that are NumPy arrays or floats are differentiated with autograd, which needs autograd.numpy. "
-    "For another framework, pass its arrays or name it with backend=.)"
-)
 
 
 def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | None = None, **options: Any) -> Result:
@@ -65,7 +59,7 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
     with nullcontext() if _has_arrays(chosen, fn, args) else chosen.float64():
         result = run_case(case, chosen, seed)
     if result.status == "error" and backend is None and chosen.name == NUMPY_BACKEND and _blames_types(result):
-        return replace(result, reason=result.reason + HINT)
+        return replace(result, reason=f"{result.reason} ({NUMPY_HINT.advice})")
     return result
 
 
@@ -101,4 +95,4 @@ def _has_arrays(backend: Backend, fn: Any, args: tuple[Any, ...]) -> bool:
 
 
 def _blames_types(result: Result) -> bool:
-    return any(word in result.reason for word in ("ArrayBox", "ndarray", "array element", "conversion"))
+    return any(word in result.reason for word in NUMPY_HINT.words)

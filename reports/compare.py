@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from gradconform.core.results import KINDS
+from gradconform.profiles import PROFILES
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import RANK, diagnosis
 from gradconform.reports.run import Record, Run
@@ -12,7 +13,6 @@ from gradconform.reports.run import Record, Run
 SEVERITY = {name: len(KINDS) + 1 - rank for rank, name in enumerate(("error", *KINDS))}
 NOT_PACKAGES = ("python", "platform", "gradconform")  # `bisect` cannot search over these
 NUMERIC_BASE = ("numpy", "scipy")  # the likeliest causes after the framework and what the cases import
-FRAMEWORK_OF = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
 MAX_SUSPECTS = 3
 
 
@@ -80,8 +80,9 @@ def _suspects(change: Change, comparison: Comparison) -> dict[str, list[str]]:
     changed = {name: pair for name, pair in releases.items() if all(pair) and pair[0] != pair[1]}
     if framework in changed:
         return {framework: changed[framework]}
-    names = [name for name in changed if name not in NOT_PACKAGES and FRAMEWORK_OF.get(name, framework) == framework]
-    names.sort(key=lambda name: (name not in (*comparison.imported, *FRAMEWORK_OF), name not in NUMERIC_BASE, name))
+    owners = {package: name for name, profile in PROFILES.items() for package in profile.packages}
+    names = [name for name in changed if name not in NOT_PACKAGES and owners.get(name, framework) == framework]
+    names.sort(key=lambda name: (name not in (*comparison.imported, *owners), name not in NUMERIC_BASE, name))
     return {name: changed[name] for name in names[:MAX_SUSPECTS]}
 
 

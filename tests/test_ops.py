@@ -3,27 +3,36 @@
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 import pytest
 
 from gradconform.cases.ops import CHAPTERS
 from gradconform.cases.ops.domains import POSITIVE, REAL, Domain, entrywise
-from gradconform.cases.ops.operator import calls, op
+from gradconform.cases.ops.operator import NUMPY_LIKE, TORCH, calls, op
 from gradconform.cases.ops.points import arrays
-from gradconform.core.errors import UsageError
+from gradconform.cases.programs import define
+from gradconform.core.errors import Unsupported, UsageError
 from gradconform.planning.discovery import load_suite, select
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.judge import Judge, shipped_entries
-from gradconform.planning.plan import Origin
+from gradconform.planning.plan import Listing, Origin
+from gradconform.profiles import PROFILES, Spelling
 from gradconform.run.runner import run_case
+
+
+def planned(case):
+    return Listing.of(case, Origin(suite="ops")).allowed
+
 
 CASES = {case.id: case for case in load_suite("ops")}
 STRIDES = {"autograd": 11, "torch": 29, "jax": 211}  # jax compiles for each new operator
 SAMPLE = [
     (name, backend)
     for backend, stride in STRIDES.items()
-    for name in [name for name, case in CASES.items() if case.allows(backend)][::stride]
+    for name in [name for name, case in CASES.items() if backend in planned(case)][::stride]
 ]
 
 
@@ -123,9 +132,71 @@ def test_tiny_derivative_is_compared_only_in_a_tail_variant():
     assert tail.options.reference.jacobian(point["x"])[0, 0] == pytest.approx(np.exp(-40), rel=1e-14, abs=0)
 
 
-def test_call_that_a_library_lacks_is_unsupported():
-    for operator in (op("no_such_function", calls(arrays(x=(4,)))), op("sin", calls(arrays(x=(4,)), "x, bogus=1"))):
-        assert run_case(only_case(operator), "autograd").status == "unsupported"
+@pytest.mark.parametrize("backend", PROFILES)
+@pytest.mark.parametrize(
+    ("name", "form", "status"),
+    [
+        ("no_such_function", "x", "unsupported"),
+        ("Rotation.no_such_function", "x", "unsupported"),  # only jax has the module
+        ("sum", "x, bogus=1", "unsupported"),
+        ("sin", "xx", "error"),
+        ("sin", "xp.coss(x)", "error"),
+        ("sin", "x.sumn()", "error"),
+        ("sin", "x + None", "error"),
+    ],
+)
+def test_only_a_missing_operator_or_a_refused_keyword_is_unsupported(backend, name, form, status):
+    assert run_case(only_case(op(name, calls(arrays(x=(4,)), form))), backend).status == status
+
+
+def test_misspelt_module_is_an_error():
+    result = run_case(only_case(op("erf", calls(arrays(x=(4,))), path="specal.erf")), "autograd")
+    assert (result.status, "specal" in result.reason) == ("error", True)
+
+
+def test_library_with_no_profile_may_refuse_in_its_own_words_but_a_misspelling_still_shows():
+    xp = ModuleType("other")
+    xp.asarray, xp.sin = np.asarray, lambda x: np.sin(x)
+    fn, args = only_case(op("sin", calls(arrays(x=(4,)))))(xp)
+    assert np.array_equal(fn(*args), np.sin(*args))
+    for name, form in (("cos", "x"), ("special.erf", "x"), ("sin", "x, 1"), ("sin", "special.erf(x)")):
+        with pytest.raises(Unsupported):
+            only_case(op(name, calls(arrays(x=(4,)), form)))(xp)
+    with pytest.raises(NameError):
+        only_case(op("sin", calls(arrays(x=(4,)), "xx")))(xp)
+
+
+def test_each_operator_is_found_in_some_framework():
+    """A misspelt path would be unsupported everywhere, which no run reports as a failure."""
+    operators = [operator for chapter in CHAPTERS for operator in chapter.OPERATORS]
+
+    def is_found(operator, framework):
+        try:
+            define(operator.path(framework), framework)
+        except (AttributeError, ImportError, NameError):
+            return False
+        return True
+
+    assert [one.name for one in operators if not any(is_found(one, name) for name in PROFILES)] == []
+    for profile in PROFILES.values():
+        assert {*profile.spelling.operators, *profile.spelling.omits} <= {one.name for one in operators}
+
+
+def test_a_new_profile_gets_the_cases_of_its_dialect(monkeypatch):
+    spelling = Spelling(array_module="nx", dialects=("numpy",), operators={"sin": "xp.sine"}, omits=frozenset({"tan"}))
+    monkeypatch.setitem(PROFILES, "new", replace(PROFILES["autograd"], name="new", spelling=spelling))
+    plain = calls(arrays(x=(4,)))
+    operators = [op("sin", plain), op("cos", plain, on=NUMPY_LIKE), op("cos", plain, on=TORCH), op("tan", plain)]
+    assert [only_case(operator).allows("new-mode") for operator in operators] == [True, True, False, False]
+    assert "xp.sine(x)" in only_case(operators[0]).build.code("new")
+
+
+def test_the_plan_spares_a_compiling_framework_the_secondary_calls():
+    case = only_case(op("sin", calls(arrays(x=(4,)), secondary=True)))
+    assert case.allows("jax")
+    listing = Listing.of(case, Origin(suite="ops"))
+    assert [task.backend for task in listing.tasks()] == ["torch", "autograd"]
+    assert [task.backend for task in listing.tasks(["jax", "jax-jit", "torch-func"])] == ["torch-func"]
 
 
 def test_missing_reference_package_is_named(monkeypatch):

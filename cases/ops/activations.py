@@ -79,8 +79,8 @@ OPERATORS = (
     of_jax("squareplus", Domain(-800.0, 800.0), "(x + sqrt(x**2 + 4)) / 2"),
     of_jax("sparse_plus", REAL, "0 if x <= -1 else x if x >= 1 else (x + 1)**2 / 4"),
     of_jax("log1mexp", POSITIVE, "log(-expm1(-x))"),
-    op("special.softmax", *SOFTMAX, jax="jax.nn.softmax", on=TORCH + JAX),
-    op("special.log_softmax", *SOFTMAX, jax="jax.nn.log_softmax", on=TORCH + JAX),
+    op("special.softmax", *SOFTMAX),
+    op("special.log_softmax", *SOFTMAX),
     layer("softmin", calls(arrays(*LOGITS, x=WIDE), "x, 0")),
     native(
         "standardize", calls(arrays("zero", "one", "spread", x=VECTOR), "x", "x, where=MASK"), jax="jax.nn.standardize"

@@ -15,7 +15,7 @@ from gradconform.cases.ops.domains import (
     entrywise,
     tail,
 )
-from gradconform.cases.ops.operator import EAGER, JAX, NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, native, op
+from gradconform.cases.ops.operator import NUMPY_LIKE, TORCH, Calls, Operator, calls, in_torch, native, op
 from gradconform.cases.ops.points import VECTOR, arrays, just, positive
 
 NOT_WHOLE = Domain(-40.0, 40.0, without=(0.0,), period=1.0)
@@ -37,10 +37,10 @@ def real(name: str, domain: Domain, exact: str, *more: Calls, **where: Any) -> O
     return op(name, calls(entrywise(x=domain), exact=exact), *more, **where)
 
 
-def binary(name: str, x: Domain, y: Domain, exact: str, *more: Calls, torch: str = "", **kind: Any) -> Operator:
+def binary(name: str, x: Domain, y: Domain, exact: str, *more: Calls, **kind: Any) -> Operator:
     """A function of two arguments that broadcast."""
-    usual = calls(entrywise(x=x, y=y, **kind), exact=exact), calls(broadcasts(x=x, y=y), on=EAGER)
-    return op(name, *usual, *more, torch=torch)
+    usual = calls(entrywise(x=x, y=y, **kind), exact=exact), calls(broadcasts(x=x, y=y), secondary=True)
+    return op(name, *usual, *more)
 
 
 OPERATORS = (
@@ -77,7 +77,7 @@ OPERATORS = (
     real("rad2deg", MODERATE, "degrees(x)"),
     real("floor", NOT_WHOLE, "floor(x)"),
     real("i0", Domain(-700.0, 700.0), "besseli(0, x)"),
-    op("sign", calls(entrywise(x=NONZERO, complex_too=True)), torch="xp.sgn"),
+    op("sign", calls(entrywise(x=NONZERO, complex_too=True))),
     op("imag", calls(arrays("complex", x=VECTOR), "x * (1 + 2j)")),
     op(
         "angle",
@@ -86,7 +86,7 @@ OPERATORS = (
         calls(MINUTE_PAIR.points, "x + 1j * y", order=1),
     ),
     op("nan_to_num", calls(arrays("zero", x=VECTOR), "x", "x + GAP", "x + GAP, nan=2.0")),
-    op("modf", calls(entrywise(x=NOT_WHOLE)), on=JAX),
+    op("modf", calls(entrywise(x=NOT_WHOLE)), on=NUMPY_LIKE),
     op("frexp", calls(arrays("spread", "far-apart", x=VECTOR), "f(x)[0]")),
     op(
         "ldexp",
@@ -120,9 +120,8 @@ OPERATORS = (
         calls(arrays("zero", "one", x=VECTOR), "x, array(0.0)", "x, array(1.0)", "x, array(2.0)"),
         calls(arrays(x=positive(VECTOR) + 1), "array(0.0), x", "array(1.0), x"),
         calls(arrays("zero", "complex", x=VECTOR), "2.0, x", "x, 3"),
-        calls(arrays("complex", x=positive(VECTOR)), "x, 1 + 2j", "1 + 2j, x", "-2.0, x + 1j", on=EAGER),
+        calls(arrays("complex", x=positive(VECTOR)), "x, 1 + 2j", "1 + 2j, x", "-2.0, x + 1j", secondary=True),
         calls(arrays("zero", x=VECTOR), "x, array([0, 1, 2, 3])"),
-        torch="xp.pow",
         complex_too=True,
     ),
     binary("float_power", MODERATE_POSITIVE, MODERATE, "x**y"),
@@ -137,9 +136,9 @@ OPERATORS = (
     binary("copysign", NONZERO, NONZERO, "abs(x) * sign(y)"),
     binary("logaddexp", REAL, REAL, "log(exp(x) + exp(y))", calls(arrays(x=VECTOR, y=VECTOR), "x + BARRED, y")),
     binary("logaddexp2", REAL, REAL, "log(2**x + 2**y, 2)", calls(arrays("far-apart", x=VECTOR, y=VECTOR), "y, x")),
-    op("remainder", calls(arrays("spread", x=VECTOR, y=VECTOR)), calls(broadcasts(x=REAL, y=NONZERO), on=EAGER)),
+    op("remainder", calls(arrays("spread", x=VECTOR, y=VECTOR)), calls(broadcasts(x=REAL, y=NONZERO), secondary=True)),
     op("fmod", calls(arrays("zero", "spread", x=VECTOR, y=VECTOR))),
-    op("divmod", calls(arrays(x=VECTOR, y=VECTOR), order=1), on=JAX),
+    op("divmod", calls(arrays(x=VECTOR, y=VECTOR), order=1), on=NUMPY_LIKE),
     op(
         "astype",
         calls(arrays(x=VECTOR), "f(x, int) * 1.0", "x, complex"),
@@ -147,7 +146,7 @@ OPERATORS = (
         on=NUMPY_LIKE,
     ),
     native("clamp", calls(arrays(x=VECTOR, y=VECTOR), "y, x, y + 1", "y + 1, x, y", "y, x, y"), jax="jax.lax.clamp"),
-    op("heaviside", calls(arrays(x=VECTOR, y=VECTOR)), calls(arrays(y=VECTOR), "COUNTS, y"), on=JAX),
+    op("heaviside", calls(arrays(x=VECTOR, y=VECTOR)), calls(arrays(y=VECTOR), "COUNTS, y"), on=NUMPY_LIKE),
     op(
         "clip",
         calls(arrays("zero", x=VECTOR), "x, -0.5, 0.8", "x, None, 0.8", "x, -0.5, None", "x, 0.8, -0.5"),
@@ -159,7 +158,7 @@ OPERATORS = (
         "where",
         calls(arrays("equal", "complex", x=VECTOR, y=VECTOR), "MASK, x, y"),
         calls(arrays(x=(), y=(4, 4)), "MASK, x, y", "MASK, y, x"),
-        calls(arrays(x=VECTOR, y=(4, 1)), "MASK, x, y", on=EAGER),
+        calls(arrays(x=VECTOR, y=(4, 1)), "MASK, x, y", secondary=True),
     ),
     in_torch("rsqrt", calls(entrywise(x=POSITIVE, complex_too=True), exact="1 / sqrt(x)")),
     in_torch("frac", calls(entrywise(x=NOT_WHOLE))),

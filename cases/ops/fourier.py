@@ -1,6 +1,6 @@
 """Fourier transforms: every length, axis and scaling, by keyword and by position."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, Operator, calls, in_torch, linear, op
+from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, Operator, calls, in_torch, linear, op
 from gradconform.cases.ops.points import VECTOR, arrays
 
 NORMS = ("backward", "ortho", "forward")
@@ -13,9 +13,9 @@ def transform(name: str, *special: str) -> Operator:
         f"fft.{name}",
         calls(arrays(*special, x=VECTOR), "x", "x, n=5"),
         calls(arrays(x=VECTOR), *(f"x, norm='{norm}'" for norm in NORMS)),
-        calls(arrays(*special, x=VECTOR), "x, 6", "x, n=6", "x, n=2", "x, 3", "x, None, -1, 'ortho'", on=EAGER),
-        calls(arrays(*special, x=PLANE), "x, axis=0", "x, None, 0", "x, 6, -2", on=EAGER),
-        calls(arrays(*special, x=(3,)), on=EAGER),
+        calls(arrays(*special, x=VECTOR), "x, 6", "x, n=6", "x, n=2", "x, 3", "x, None, -1, 'ortho'", secondary=True),
+        calls(arrays(*special, x=PLANE), "x, axis=0", "x, None, 0", "x, 6, -2", secondary=True),
+        calls(arrays(*special, x=(3,)), secondary=True),
     )
 
 
@@ -24,8 +24,8 @@ def transform_of_axes(name: str, *special: str) -> Operator:
     return op(
         f"fft.{name}",
         calls(arrays(x=PLANE), "x", "x, (3, 5), (-1, 0)"),
-        calls(arrays(x=PLANE), *(f"x, norm='{norm}'" for norm in NORMS), on=EAGER),
-        calls(arrays(*special, x=PLANE), "x, None, (1, 0)", "x, (2, 6), (0, 1)", "x, None, (0,)", on=EAGER),
+        calls(arrays(x=PLANE), *(f"x, norm='{norm}'" for norm in NORMS), secondary=True),
+        calls(arrays(*special, x=PLANE), "x, None, (1, 0)", "x, (2, 6), (0, 1)", "x, None, (0,)", secondary=True),
         calls(arrays(*special, x=PLANE), "x, s=(6, 2), axes=(0, 1)", "x, axes=(-1, -2)", "x, axes=(0, 0)", on=AUTOGRAD),
         calls(arrays(x=PLANE), "x, (-1, 4), (0, 1)", "x, (2, 4), (0, 0)", on=AUTOGRAD),
     )
@@ -40,7 +40,7 @@ OPERATORS = linear(
     *(transform_of_axes(name) for name in ("rfft2", "rfftn")),
     op("fft.fftshift", SHIFTS),
     op("fft.ifftshift", SHIFTS),
-    op("signal.fftconvolve", calls(arrays(x=VECTOR, y=(3,)), "x, y, 'same'"), on=JAX),
+    op("signal.fftconvolve", calls(arrays(x=VECTOR, y=(3,)), "x, y, 'same'"), on=NUMPY_LIKE),
     in_torch("fft.hfft2", calls(arrays("complex", x=(2, 3)), "x", "x, (3, 5), norm='ortho'")),
     in_torch(
         "stft",

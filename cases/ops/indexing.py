@@ -1,6 +1,6 @@
 """Reading and writing by index, where repeated and negative indices are the hard part."""
 
-from gradconform.cases.ops.operator import JAX, NUMPY_LIKE, calls, in_torch, native, op
+from gradconform.cases.ops.operator import NUMPY_LIKE, calls, in_torch, native, op
 from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, arrays, just, positive
 
 ON_SQUARE = arrays(x=SQUARE)
@@ -34,22 +34,22 @@ OPERATORS = (
             on=NUMPY_LIKE,
         ),
     ),
-    op("take_along_axis", calls(ON_SQUARE, "x, PLACES, -1", "x, PLACES[:1], 0"), torch="xp.take_along_dim"),
+    op("take_along_axis", calls(ON_SQUARE, "x, PLACES, -1", "x, PLACES[:1], 0")),
     op("compress", calls(arrays(x=VECTOR), "MASK, x"), on=NUMPY_LIKE),
     op("choose", calls(arrays(x=SQUARE), "REPEATS, x"), on=NUMPY_LIKE),
     op("select", calls(arrays(x=VECTOR, y=VECTOR), "[MASK, BITS > 0], [x, y]", "[MASK], [x], y[0]"), on=NUMPY_LIKE),
-    op("bincount", calls(arrays(x=(3,)), "REPEATS, x"), on=JAX),
-    op("unique", calls(arrays(x=VECTOR)), on=JAX),
+    op("bincount", calls(arrays(x=(3,)), "REPEATS, x"), on=NUMPY_LIKE),
+    op("unique", calls(arrays(x=VECTOR)), on=NUMPY_LIKE),
     op(
         "interp",
         calls(arrays("zero", "spread", "others-zero", x=VECTOR, y=VECTOR), "x, KNOTS, y"),
         calls(arrays(x=VECTOR, y=VECTOR), "x, KNOTS + y / 8, y", "x, KNOTS, y, period=5.0"),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     op(
         "ndimage.map_coordinates",
         calls(arrays(x=SQUARE, y=positive((2, 2))), "x, list(y), order=1", "x, list(y), order=1, mode='nearest'"),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     native(
         "ndarray.at",

@@ -3,7 +3,7 @@
 A factor that is fixed only up to sign, phase or order is checked through something that does not depend on those.
 """
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
+from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
 from gradconform.cases.ops.points import CUBE, SQUARE, TALL, VECTOR, WIDE, Points, Shape, arrays, dominant, just
 
 DEFINITE = ("identity", "diagonal", "repeated")
@@ -21,12 +21,14 @@ def matrices(*special: str, **others: Shape) -> Points:
 
 def stacked(*forms: str) -> Calls:
     """The calls on complex matrices, and on a stack of matrices."""
-    return calls(arrays("complex", a=dominant(CUBE)), *forms, on=EAGER)
+    return calls(arrays("complex", a=dominant(CUBE)), *forms, secondary=True)
 
 
 def oblong(*forms: str) -> tuple[Calls, Calls]:
     """The calls on tall and wide matrices."""
-    return calls(arrays("complex", a=TALL), *forms, on=EAGER), calls(arrays("complex", a=WIDE), *forms, on=EAGER)
+    return calls(arrays("complex", a=TALL), *forms, secondary=True), calls(
+        arrays("complex", a=WIDE), *forms, secondary=True
+    )
 
 
 SYSTEM = matrices("identity", b=SQUARE)
@@ -47,29 +49,32 @@ OPERATORS = (
         "linalg.pinv",
         calls(matrices(*REGULAR)),
         *oblong(),
-        calls(matrices("identity"), "hermitian(a), hermitian=True", on=EAGER),
+        calls(matrices("identity"), "hermitian(a), hermitian=True", secondary=True),
         calls(matrices(), "a, rtol=0.5", order=1),  # cuts off the least singular value
         calls(arrays(x=(3,), y=(2,)), "xp.outer(x, y), rtol=1e-6", order=1),  # the rank stays 1
     ),
     op(
         "linalg.solve",
         calls(matrices(*REGULAR, "others-zero", b=(3,))),
-        calls(matrices("complex", "first-complex", b=SQUARE), on=EAGER),
-        *(calls(arrays(a=dominant(a), b=b), on=EAGER) for a, b in ((CUBE, (2,)), ((2, 2), CUBE), (CUBE, (1, 2, 2)))),
+        calls(matrices("complex", "first-complex", b=SQUARE), secondary=True),
+        *(
+            calls(arrays(a=dominant(a), b=b), secondary=True)
+            for a, b in ((CUBE, (2,)), ((2, 2), CUBE), (CUBE, (1, 2, 2)))
+        ),
         calls(COMPLEX_SYSTEM, "a, b, left=False", on=TORCH),
     ),
     op(
         "linalg.lstsq",
         calls(arrays("identity", a=TALL, b=(3,)), "f(a, b)[0]"),
-        calls(arrays("complex", a=WIDE, b=(2, 2)), "f(a, b)[0]", on=EAGER),
+        calls(arrays("complex", a=WIDE, b=(2, 2)), "f(a, b)[0]", secondary=True),
         calls(arrays(a=TALL, b=TALL), "f(a, b, driver='gelsd')[:2]", on=TORCH),
         calls(matrices(b=SQUARE), "f(a, b, rcond=0.5, driver='gelsd')[0]", on=TORCH),
         calls(matrices(b=SQUARE), "f(a, b, rcond=0.5)[0]", on=JAX, order=1),
     ),
-    op("linalg.tensorinv", calls(arrays(a=dominant((4, 4))), "a.reshape(4, 2, 2), ind=1"), on=EAGER),
-    op("linalg.tensorsolve", calls(arrays(a=dominant((4, 4)), b=VECTOR), "a.reshape(4, 2, 2), b"), on=EAGER),
+    op("linalg.tensorinv", calls(arrays(a=dominant((4, 4))), "a.reshape(4, 2, 2), ind=1", secondary=True)),
+    op("linalg.tensorsolve", calls(arrays(a=dominant((4, 4)), b=VECTOR), "a.reshape(4, 2, 2), b", secondary=True)),
     op("linalg.matrix_power", calls(matrices("identity", "singular", "zero"), "a, 3", "a, 0"), stacked("a, -2")),
-    op("linalg.cond", calls(matrices(*DISTINCT)), calls(matrices("identity"), "a, 'fro'", on=TORCH), on=TORCH + JAX),
+    op("linalg.cond", calls(matrices(*DISTINCT)), calls(matrices("identity"), "a, 'fro'", on=TORCH)),
     op(
         "linalg.cholesky",
         calls(matrices(*DEFINITE), "hermitian(a)"),
@@ -82,7 +87,6 @@ OPERATORS = (
         *oblong(),
         stacked(),
         calls(arrays(a=WIDE), "a, mode='complete'"),
-        on=TORCH + JAX,
     ),
     op(
         "linalg.eigh",
@@ -90,7 +94,7 @@ OPERATORS = (
         calls(matrices("complex"), "spectral(*f(hermitian(a)))"),
         calls(matrices("complex"), "f(a, UPLO='U')[0]", "f(a, 'L')[0]", on=AUTOGRAD),
         stacked("f(hermitian(a), UPLO='U')[0]"),
-        calls(matrices("diagonal"), "f(hermitian(a))[1][0, 1] ** 2", on=EAGER),
+        calls(matrices("diagonal"), "f(hermitian(a))[1][0, 1] ** 2", secondary=True),
     ),
     op(
         "linalg.eigvalsh",
@@ -100,14 +104,19 @@ OPERATORS = (
     ),
     op(
         "linalg.eig",
-        calls(matrices(*DISTINCT, "triangular", "complex"), "spectral(*f(a))", "xp.abs(f(a + 0.1)[1]).sum()", on=EAGER),
+        calls(
+            matrices(*DISTINCT, "triangular", "complex"),
+            "spectral(*f(a))",
+            "xp.abs(f(a + 0.1)[1]).sum()",
+            secondary=True,
+        ),
         calls(matrices(), "symmetric_sum(f(a)[0]) + 0j", on=AUTOGRAD),
-        calls(matrices("complex"), "xp.abs(f(a)[1]) ** 2", on=EAGER),
+        calls(matrices("complex"), "xp.abs(f(a)[1]) ** 2", secondary=True),
     ),
     op("linalg.eigvals", calls(matrices(*DISTINCT, "triangular"), "symmetric_sum(f(a)) + 0j")),
     op(
         "linalg.svd",
-        calls(matrices(*DISTINCT, "complex"), "rebuilt(*f(a, full_matrices=False))", on=EAGER),
+        calls(matrices(*DISTINCT, "complex"), "rebuilt(*f(a, full_matrices=False))", secondary=True),
         calls(matrices(*DISTINCT, "repeated"), "projector(f(a, full_matrices=False)[0][:, 0])"),
         calls(matrices("complex"), "a, compute_uv=False", on=AUTOGRAD),
         calls(matrices(), "f(hermitian(a), False, hermitian=True)[1]", on=NUMPY_LIKE),
@@ -118,17 +127,18 @@ OPERATORS = (
         calls(matrices(*DISTINCT)),
         calls(matrices("repeated", "rank-one"), "f(a)[0]"),
         *oblong(),
-        on=TORCH + JAX,
     ),
     op(
         "linalg.norm",
         calls(arrays("one-zeroed", "one", "near-zero", "spread", "complex", x=VECTOR)),
         calls(arrays("one-zeroed", x=VECTOR), "x, 2", "x, 4"),
-        calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS), on=EAGER),
-        calls(arrays("complex", x=VECTOR), "x, 3", "x, 1", "x, 0", on=EAGER),
+        calls(arrays(x=VECTOR), *(f"x, ord={order}" for order in VECTOR_ORDERS), secondary=True),
+        calls(arrays("complex", x=VECTOR), "x, 3", "x, 1", "x, 0", secondary=True),
         calls(arrays("one-zeroed", x=VECTOR), "x, 1.5", order=1),
-        calls(arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0", on=EAGER),
-        calls(arrays("complex", x=SQUARE), *(f"x, {order}" for order in MATRIX_ORDERS), on=EAGER),
+        calls(
+            arrays(x=SQUARE), "x, axis=-1", "x, axis=1, keepdims=True", "x, keepdims=True", "x, 3, 0", secondary=True
+        ),
+        calls(arrays("complex", x=SQUARE), *(f"x, {order}" for order in MATRIX_ORDERS), secondary=True),
         calls(arrays("identity", x=SQUARE), "x, ord='nuc'"),
         calls(
             arrays(x=CUBE),
@@ -136,48 +146,44 @@ OPERATORS = (
             "x, 'nuc', (-1, 0)",
             "x, 'nuc', (2, 0)",
             "x, 'fro', (1, 0), True",
-            on=EAGER,
+            secondary=True,
         ),
     ),
     op(
         "linalg.vector_norm",
         calls(arrays("one-zeroed", x=CUBE), "x, axis=(0, -1), keepdims=True", "x, ord=3, axis=-1"),
         calls(arrays("one-zeroed", x=VECTOR), "x, ord=1.5", "x, ord=2.5", on=TORCH),
-        on=TORCH + JAX,
     ),
     op(
         "linalg.matrix_norm",
         calls(arrays("one-zeroed", x=CUBE)),
         calls(arrays(x=CUBE), "x, ord=-1, keepdims=True"),
-        on=TORCH + JAX,
     ),
     op(
         "linalg.expm",
         calls(arrays("zero", "identity", "singular", "triangular", a=SQUARE)),
         calls(arrays("complex", a=CUBE), "a", "1e20 * f(a)", on=TORCH),
         path="linalg.expm",
-        torch="xp.linalg.matrix_exp",
-        on=TORCH + JAX,
     ),
     op(
-        "linalg.sqrtm", calls(matrices(*DEFINITE, "triangular", "complex")), stacked(), path="linalg.sqrtm", on=AUTOGRAD
+        "linalg.sqrtm",
+        calls(matrices(*DEFINITE, "triangular", "complex")),
+        stacked(),
+        path="linalg.sqrtm",
+        on=NUMPY_LIKE,
     ),
-    op("linalg.polar", calls(matrices(*DEFINITE), "a, method='svd'"), path="linalg.polar", on=JAX),
+    op("linalg.polar", calls(matrices(*DEFINITE), "a, method='svd'"), path="linalg.polar", on=NUMPY_LIKE),
     op(
         "linalg.lu",
         calls(matrices("identity", "pivoted"), "f(a)[1:]"),
         *oblong("f(a)[1:]"),
         calls(just("singular", a=dominant((2, 2))), "f(a)[1:]", order=1),  # only the last pivot is 0
         path="linalg.lu",
-        torch="xp.linalg.lu",
-        on=TORCH + JAX,
     ),
     op(
         "linalg.lu_factor",
         calls(matrices("identity", "pivoted"), "f(a)[0]"),
         path="linalg.lu_factor",
-        torch="xp.linalg.lu_factor",
-        on=TORCH + JAX,
     ),
     op(
         "linalg.lu_solve",
@@ -192,7 +198,6 @@ OPERATORS = (
             on=TORCH,
         ),
         path="linalg.lu_solve",
-        torch="xp.linalg.lu_solve",
     ),
     op(
         "linalg.solve_triangular",
@@ -200,34 +205,33 @@ OPERATORS = (
         calls(matrices("complex", b=(3,)), "a, b, trans='C'", "a, b, 1, True", "a, b, trans='N'", on=AUTOGRAD),
         calls(COMPLEX_SYSTEM, "a, b, upper=True", "a, b, upper=False, left=False, unitriangular=True", on=TORCH),
         path="linalg.solve_triangular",
-        torch="xp.linalg.solve_triangular",
     ),
-    op("linalg.cho_solve", calls(SYSTEM, "(a, True), b"), path="linalg.cho_solve", on=JAX),
+    op("linalg.cho_solve", calls(SYSTEM, "(a, True), b"), path="linalg.cho_solve", on=NUMPY_LIKE),
     op(
         "linalg.solve_sylvester",
         calls(matrices("identity", "complex", q=SQUARE), "a, a @ a, q"),
         calls(matrices("last-complex", q=SQUARE), "a, a.T, q"),
         path="linalg.solve_sylvester",
-        on=AUTOGRAD,
+        on=NUMPY_LIKE,
     ),
     op(
         "linalg.solve_banded",
         calls(matrices(b=(3,)), "(1, 1), a, b", "(2, 0), a, b"),
         calls(matrices("complex", b=TALL), "(1, 1), a, b"),
         path="linalg.solve_banded",
-        on=AUTOGRAD,
+        on=NUMPY_LIKE,
     ),
     op(
         "linalg.eigh_tridiagonal",
         calls(arrays(d=(3,), e=(2,)), "d, e, eigvals_only=True", order=1),
         path="linalg.eigh_tridiagonal",
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     op(
         "linalg.expm_frechet",
         calls(arrays("zero", a=(2, 2), e=(2, 2)), "f(a, e)[1]", order=1),
         path="linalg.expm_frechet",
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     native(
         "tridiagonal_solve",
@@ -242,7 +246,7 @@ OPERATORS = (
         )
         for name in ("cg", "bicgstab")
     ),
-    op("linalg.toeplitz", calls(arrays("complex", x=(3,))), path="linalg.toeplitz", on=JAX),
+    op("linalg.toeplitz", calls(arrays("complex", x=(3,))), path="linalg.toeplitz", on=NUMPY_LIKE),
     in_torch("cholesky_inverse", calls(matrices(*DEFINITE, "complex"), "a.tril()", "a.triu(), upper=True")),
     in_torch("cholesky_solve", calls(COMPLEX_SYSTEM, "b, a.tril()", "b, a.triu(), upper=True")),
     in_torch("triangular_solve", calls(COMPLEX_SYSTEM, "f(b, a)[0]", "f(b, a, False, True, True)[0]")),

@@ -10,19 +10,17 @@ import numpy as np
 from gradconform.cases.ops.points import ORDINARY, VECTOR, Point, Points
 from gradconform.cases.ops.references import reference
 from gradconform.cases.ops.vocabulary import definitions
-from gradconform.cases.programs import NUMPY, Program
+from gradconform.cases.programs import NUMPY, Program, Secondary, spelling_of
 from gradconform.core.case import Case
 from gradconform.core.options import Options
+from gradconform.profiles import PROFILES
 
-Frameworks = tuple[str, ...]
+# A dialect is a set of conventions for names and arguments. Each profile says which ones its framework speaks.
+Dialects = tuple[str, ...]  # any one of these will do
 
+NUMPY_LIKE = (NUMPY,)
 TORCH, JAX, AUTOGRAD = ("torch",), ("jax",), ("autograd",)
-NUMPY_LIKE = JAX + AUTOGRAD
-# For further shapes of a call that jax is checked on already. It would compile for each, at fifty times the cost.
-EAGER = TORCH + AUTOGRAD
 SCIPY_MODULES = ("special.", "stats.", "signal.", "ndimage.", "Rotation.")
-# jax.numpy puts its functions under `jit` itself. These are not, and take up to seven times as long without it.
-COMPOSED_IN_PYTHON = (*SCIPY_MODULES, "linalg.", "jax.nn.softmax", "jax.nn.log_softmax")
 CHECKS = ("value", "forward", "second-order")  # an operator has no state for the history checks to find
 # These points look for lost digits and overflow. Second differences are slow there, and a nearer point takes them.
 FIRST_ORDER_ONLY = re.compile(r"small|tail|round|complex-outer|\w+-spread|(threshold|huge)(-negative)?")
@@ -36,22 +34,31 @@ class Calls:
 
     points: Points
     forms: tuple[str, ...]
-    on: Frameworks | None
+    on: Dialects | None
     exact: str | None
     order: int
+    secondary: bool
 
 
-def calls(points: Points, *forms: str, on: Frameworks | None = None, exact: str | None = None, order: int = 2) -> Calls:
+def calls(
+    points: Points,
+    *forms: str,
+    on: Dialects | None = None,
+    exact: str | None = None,
+    order: int = 2,
+    secondary: bool = False,
+) -> Calls:
     """Declare calls.
 
     Args:
         points: Where the operator has a derivative.
         *forms: Each is an argument list, or an expression in which `f` is the operator. The default is the plain call.
-        on: The frameworks that spell the call this way, if not all do.
+        on: The dialects in which the call is written this way, if not all.
         exact: One entry of the result in mpmath's names, for an entrywise operator.
         order: Of the highest derivative that is checked.
+        secondary: Whether these are only further shapes or arguments of calls that are checked already.
     """
-    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact, order)
+    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact, order, secondary)
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ class Operator:
 
     name: str
     calls: tuple[Calls, ...]
-    paths: Mapping[str, str]  # where each library keeps it
-    on: Frameworks | None
+    paths: Mapping[str, str]  # where each dialect keeps it
+    on: Dialects | None
 
     def cases(self) -> Iterator[Case]:
         """One case for each form of call at each of its points."""
@@ -77,22 +84,37 @@ class Operator:
                     )
                     yield self._case(",".join(filter(None, parts)) or ORDINARY, group, form, label)
 
+    def path(self, library: str) -> str:
+        """Where this library keeps the operator."""
+        spelling = spelling_of(library)
+        known = (self.paths.get(dialect) for dialect in (*spelling.dialects, ANY_LIBRARY))
+        return spelling.operators.get(self.name) or next(filter(None, known), self.name)
+
     def expression(self, form: str, library: str) -> str:
         """The call, as this library spells it."""
-        path = self.paths.get(library) or self.paths.get(ANY_LIBRARY, self.name)
+        path = self.path(library)
         return FUNCTION.sub(path, form) if FUNCTION.search(form) else f"{path}({form})"
 
     def _code(self, form: str, point: Point, library: str) -> str:
         expression = self.expression(form, library)
-        decorator = "@jax.jit\n" * (library == "jax" and expression.startswith(COMPOSED_IN_PYTHON))
+        decorator = spelling_of(library).decorator(expression)
         return "\n\n\n".join(
             [*definitions(expression), f"{decorator}def fn({_plain(point)}):\n    return {expression}"]
         )
 
+    def _frameworks(self, group: Calls) -> tuple[str, ...] | None:
+        """Those whose profiles admit these calls, or None if every backend may try them."""
+        needs = [set(dialects) for dialects in (self.on, group.on) if dialects]
+        admitted = tuple(
+            name
+            for name, profile in PROFILES.items()
+            if self.name not in profile.spelling.omits
+            and all(dialects.intersection(profile.spelling.dialects) for dialects in needs)
+        )
+        return admitted if needs or len(admitted) < len(PROFILES) else None
+
     def _case(self, variant: str, group: Calls, form: str, label: str) -> Case:
-        point, on = group.points[label], group.on or self.on
-        if group.on and self.on:
-            on = tuple(name for name in group.on if name in self.on)
+        point, on = group.points[label], self._frameworks(group)
         code = partial(self._code, form, point)
         in_numpy = ANY_LIBRARY in self.paths and group.on != TORCH
         real_vectors = all(values.shape == VECTOR and np.isrealobj(values) for values in point.values())
@@ -103,9 +125,9 @@ class Operator:
             strict=label == "tail",
         )
         first_order = group.order == 1 or FIRST_ORDER_ONLY.fullmatch(label)
-        return Case(
+        return (Secondary if group.secondary else Case)(
             id=f"ops/{self.name}/{variant}",
-            build=Program(code, point),
+            build=Program(code, point, lambda library: [self.path(library)]),
             backends=on,
             options=Options(all_modes=True, checks=CHECKS[:-1] if first_order else CHECKS, reference=answers),
             role="conformance",
@@ -113,22 +135,22 @@ class Operator:
         )
 
 
-def op(name: str, *groups: Calls, on: Frameworks | None = None, path: str = "", **paths: str) -> Operator:
+def op(name: str, *groups: Calls, on: Dialects | None = None, path: str = "", **paths: str) -> Operator:
     """An operator that NumPy or SciPy has, under its name there.
 
     Args:
         name: Such as "sum", "linalg.det" or "special.erf".
         *groups: Its calls.
-        on: The frameworks that have it. The default is to try every backend.
+        on: The dialects that have it. The default is to try every backend.
         path: Where the libraries keep it, if that does not follow from the name.
-        **paths: The same, for a framework that differs from the others.
+        **paths: The same, by dialect, for an operator that `on` keeps to it. Other spellings belong in a profile.
     """
     path = path or (name if name.startswith(SCIPY_MODULES) else f"xp.{name}")
     return Operator(name, groups, {ANY_LIBRARY: path, **paths}, on)
 
 
 def native(name: str, *groups: Calls, **paths: str) -> Operator:
-    """An operator that only these frameworks have, each at the given path."""
+    """An operator that only these dialects have, each at the given path."""
     return Operator(name, groups, paths, tuple(paths))
 
 
@@ -138,23 +160,23 @@ def in_torch(name: str, *groups: Calls) -> Operator:
 
 
 def layer(name: str, *groups: Calls, **paths: str) -> Operator:
-    """An operator of `torch.nn.functional`, and of any other framework whose path is given."""
+    """An operator of `torch.nn.functional`, and of any other dialect whose path is given."""
     return native(name, *groups, torch=f"F.{name}", **paths)
 
 
 def linear(*operators: Operator) -> tuple[Operator, ...]:
-    """The operators, with only the first call of each left on jax unless no other framework has them.
+    """The operators, with every call but the first of each marked as secondary.
 
-    jax transposes a linear operator itself, where the others have a rule written out for each argument.
+    A framework that compiles transposes a linear operator itself, where the others have a rule written out for each
+    argument. An operator of jax's own dialect is left as it is, since no other framework would take its calls.
     """
 
-    def thinned(operator: Operator) -> Operator:
+    def marked(operator: Operator) -> Operator:
         first, *rest = operator.calls
-        others = [replace(first, forms=first.forms[1:]), *rest]
-        eager = [replace(one, on=tuple(name for name in one.on or EAGER if name in EAGER)) for one in others]
-        return replace(operator, calls=(replace(first, forms=first.forms[:1]), *eager))
+        others = [replace(one, secondary=True) for one in (replace(first, forms=first.forms[1:]), *rest)]
+        return replace(operator, calls=(replace(first, forms=first.forms[:1]), *others))
 
-    return tuple(one if one.on == JAX else thinned(one) for one in operators)
+    return tuple(one if one.on == JAX else marked(one) for one in operators)
 
 
 def _plain(point: Point) -> str:

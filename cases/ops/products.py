@@ -1,6 +1,6 @@
 """Products of arrays, polynomials, convolutions and rotations."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, Calls, calls, in_torch, op
+from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, Calls, calls, in_torch, op
 from gradconform.cases.ops.points import CUBE, SQUARE, VECTOR, WIDE, Points, Shape, arrays, just
 
 PAIR, QUAD = (2,), (2, 2)
@@ -16,7 +16,7 @@ def pair(x: Shape, y: Shape) -> Points:
 
 def ranks(*shapes: tuple[Shape, Shape]) -> list[Calls]:
     """The plain product of factors with other numbers of axes."""
-    return [calls(pair(x, y), on=EAGER) for x, y in shapes]
+    return [calls(pair(x, y), secondary=True) for x, y in shapes]
 
 
 def scaled(x: Shape, y: Shape, z: Shape) -> Calls:
@@ -52,14 +52,22 @@ OPERATORS = (
     op(
         "tensordot",
         calls(arrays(x=CUBE, y=CUBE), "x, y", "x, y, ([-1, 0], [0, 1])"),
-        calls(arrays("complex", x=CUBE, y=CUBE), "x, y, 1", "x, y, ([2, 1], [-3, -1])", "x, y, ([0], [-1])", on=EAGER),
-        calls(arrays(x=PAIR, y=QUAD), "x, y, 0", on=EAGER),
+        calls(
+            arrays("complex", x=CUBE, y=CUBE),
+            "x, y, 1",
+            "x, y, ([2, 1], [-3, -1])",
+            "x, y, ([0], [-1])",
+            secondary=True,
+        ),
+        calls(arrays(x=PAIR, y=QUAD), "x, y, 0", secondary=True),
     ),
     op(
         "einsum",
         calls(arrays(x=QUAD, y=QUAD), "'ji,ii->j', x, y"),
         calls(
-            arrays(x=QUAD, y=QUAD), *(f"'{rule}', x, y{', x[0]' * (rule.count(',') - 1)}" for rule in EINSUMS), on=EAGER
+            arrays(x=QUAD, y=QUAD),
+            *(f"'{rule}', x, y{', x[0]' * (rule.count(',') - 1)}" for rule in EINSUMS),
+            secondary=True,
         ),
         calls(
             arrays("complex", x=CUBE),
@@ -68,12 +76,12 @@ OPERATORS = (
             "'ijk->', x",
             "'kji', x",
             "x, [2, 0, 1], [1, 2]",
-            on=EAGER,
+            secondary=True,
         ),
-        calls(arrays(x=(1, 2), y=QUAD), "'ij,ij->ij', x, y", "'...j,...j->...', x, y", on=EAGER),
-        calls(arrays(x=(1, 2), y=QUAD), "x, [0, 1], y, [0, 1], [0]", "'ij,ij', x, y", on=EAGER),
-        calls(arrays("first-complex", x=PAIR, y=(1,)), "'i,i', x, y", on=EAGER),
-        calls(arrays(x=QUAD, y=CUBE), "'i...,i...->...', x, y", "x, [..., 0], y, [..., 0], [...]", on=EAGER),
+        calls(arrays(x=(1, 2), y=QUAD), "'ij,ij->ij', x, y", "'...j,...j->...', x, y", secondary=True),
+        calls(arrays(x=(1, 2), y=QUAD), "x, [0, 1], y, [0, 1], [0]", "'ij,ij', x, y", secondary=True),
+        calls(arrays("first-complex", x=PAIR, y=(1,)), "'i,i', x, y", secondary=True),
+        calls(arrays(x=QUAD, y=CUBE), "'i...,i...->...', x, y", "x, [..., 0], y, [..., 0], [...]", secondary=True),
     ),
     op(
         "cross",
@@ -81,7 +89,6 @@ OPERATORS = (
         calls(arrays(x=SQUARE, y=SQUARE), "x, y, axis=0", "x, y, axis=-1"),
         calls(arrays(x=SQUARE, y=SQUARE), "x, y, axisa=0", "x, y, axisc=0", "x, y, axisb=0", on=NUMPY_LIKE),
         calls(arrays(x=(3,), y=SQUARE), on=NUMPY_LIKE),
-        torch="xp.linalg.cross",
     ),
     op("linalg.vecdot", calls(arrays("complex", x=QUAD, y=PAIR))),
     op("linalg.multi_dot", calls(arrays(x=PAIR, y=QUAD), "[x, y, y, x]")),
@@ -111,34 +118,39 @@ OPERATORS = (
         scaled(PAIR, CUBE, CUBE),
     ),
     op("polyval", calls(arrays("zero", "others-zero", x=VECTOR, p=(3,)), "p, x"), on=NUMPY_LIKE),
-    op("polyfit", calls(arrays("one-zeroed", x=VECTOR, y=VECTOR), "x, y, 1", order=1), on=JAX),
-    op("polydiv", calls(arrays("one-zeroed", x=VECTOR, y=PAIR), "f(x, y)[0]", order=1), on=JAX),
-    op("polymul", calls(arrays("one-zeroed", x=(3,), y=(3,))), on=JAX),
-    op("polyder", calls(arrays("first-zeroed", x=VECTOR)), on=JAX),
-    op("poly", calls(arrays("one-zeroed", "one", x=(3,))), on=JAX),
-    op("convolve", calls(arrays("complex", x=VECTOR, y=PAIR)), calls(arrays(x=PAIR, y=VECTOR), "x, y, 'same'"), on=JAX),
-    op("correlate", calls(arrays("complex", x=VECTOR, y=PAIR)), on=JAX),
+    op("polyfit", calls(arrays("one-zeroed", x=VECTOR, y=VECTOR), "x, y, 1", order=1), on=NUMPY_LIKE),
+    op("polydiv", calls(arrays("one-zeroed", x=VECTOR, y=PAIR), "f(x, y)[0]", order=1), on=NUMPY_LIKE),
+    op("polymul", calls(arrays("one-zeroed", x=(3,), y=(3,))), on=NUMPY_LIKE),
+    op("polyder", calls(arrays("first-zeroed", x=VECTOR)), on=NUMPY_LIKE),
+    op("poly", calls(arrays("one-zeroed", "one", x=(3,))), on=NUMPY_LIKE),
+    op(
+        "convolve",
+        calls(arrays("complex", x=VECTOR, y=PAIR)),
+        calls(arrays(x=PAIR, y=VECTOR), "x, y, 'same'"),
+        on=NUMPY_LIKE,
+    ),
+    op("correlate", calls(arrays("complex", x=VECTOR, y=PAIR)), on=NUMPY_LIKE),
     op(
         "signal.convolve",
         calls(arrays(x=SQUARE, y=QUAD), "x, y, mode='full'", "y, x, mode='valid'"),
         calls(pair(VECTOR, PAIR), "x, y, mode='valid'", on=AUTOGRAD),
         on=NUMPY_LIKE,
     ),
-    op("signal.detrend", calls(arrays(x=WIDE)), on=JAX),
-    op("Rotation.from_rotvec", calls(ROTATION_VECTORS, "f(x).as_matrix()"), on=JAX),
-    op("Rotation.from_mrp", calls(ROTATION_VECTORS, "f(x).as_matrix()"), on=JAX),
-    op("Rotation.from_euler", calls(ROTATION_VECTORS, "f('xyz', x).as_matrix()"), on=JAX),
-    op("Rotation.from_quat", calls(QUATERNIONS, "f(x).as_matrix()"), on=JAX),
+    op("signal.detrend", calls(arrays(x=WIDE)), on=NUMPY_LIKE),
+    op("Rotation.from_rotvec", calls(ROTATION_VECTORS, "f(x).as_matrix()"), on=NUMPY_LIKE),
+    op("Rotation.from_mrp", calls(ROTATION_VECTORS, "f(x).as_matrix()"), on=NUMPY_LIKE),
+    op("Rotation.from_euler", calls(ROTATION_VECTORS, "f('xyz', x).as_matrix()"), on=NUMPY_LIKE),
+    op("Rotation.from_quat", calls(QUATERNIONS, "f(x).as_matrix()"), on=NUMPY_LIKE),
     op(
         "Rotation.as_euler",
         calls(ROTATION_VECTORS, "f(xp.append(x / 4, 1.0)).as_euler('xyz')", order=1),
         path="Rotation.from_quat",
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     op(
         "Rotation.as_rotvec",
         calls(ROTATION_VECTORS, "f(xp.append(x, 1.0)).as_rotvec()"),
         path="Rotation.from_quat",
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
+from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, TORCH, Calls, calls, in_torch, native, op
 from gradconform.cases.ops.points import BOX, CUBE, SQUARE, VECTOR, WIDE, arrays, positive
 
 ZEROS = ("zero", "one-zeroed", "first-zeroed", "two-zeroed", "near-zero")
@@ -20,10 +20,17 @@ def over_axes(*special: str) -> tuple[Calls, ...]:
     return (
         calls(arrays(*special, x=CUBE)),
         calls(zeroed, "x, axis=(0, -1), keepdims=True"),
-        calls(zeroed, "x, axis=-1", on=EAGER),
-        calls(zeroed, "x, 1", "x, axis=(-1, 0)", "x, axis=-2, keepdims=True", "x, axis=None, keepdims=True", on=EAGER),
-        calls(zeroed, "x, axis=(-2, -1)", "x, axis=np.int64(1)", on=EAGER),
-        calls(arrays(x=()), on=EAGER),
+        calls(zeroed, "x, axis=-1", secondary=True),
+        calls(
+            zeroed,
+            "x, 1",
+            "x, axis=(-1, 0)",
+            "x, axis=-2, keepdims=True",
+            "x, axis=None, keepdims=True",
+            secondary=True,
+        ),
+        calls(zeroed, "x, axis=(-2, -1)", "x, axis=np.int64(1)", secondary=True),
+        calls(arrays(x=()), secondary=True),
     )
 
 
@@ -31,7 +38,7 @@ def running(*special: str) -> tuple[Calls, ...]:
     """The usual ways to say along what a total runs."""
     return (
         calls(arrays(*special, x=VECTOR), "x, 0"),
-        calls(arrays("one-zeroed", x=CUBE), "x, axis=-1", "x, axis=0", "x, -2", on=EAGER),
+        calls(arrays("one-zeroed", x=CUBE), "x, axis=-1", "x, axis=0", "x, -2", secondary=True),
     )
 
 
@@ -65,8 +72,8 @@ OPERATORS = (
     ),
     op("mean", *over_axes("zero", "complex"), MASKED, GAP_LEFT_OUT),
     op("prod", *over_axes(*SMOOTH, "complex"), MASKED, INITIAL, GAP_LEFT_OUT),
-    op("max", *EXTREME, torch="xp.amax"),
-    op("min", *EXTREME, torch="xp.amin"),
+    op("max", *EXTREME),
+    op("min", *EXTREME),
     op(
         "var",
         *spread_of(),
@@ -90,19 +97,18 @@ OPERATORS = (
         calls(
             arrays(x=SQUARE), "x, 0.3, interpolation='midpoint'", "x, 0.3, 0, True, interpolation='nearest'", on=TORCH
         ),
-        on=TORCH + JAX,
     ),
     op("nansum", calls(WITH_GAP, "x + GAP", "x + GAP, axis=-1, keepdims=True"), BESIDE_EMPTY_ROW),
     op("nanmean", calls(WITH_GAP, "x + GAP"), BESIDE_EMPTY_ROW),
-    op("nanprod", calls(WITH_GAP, "x + GAP"), on=JAX),
-    op("nanmax", calls(WITH_GAP, "x + GAP"), on=JAX),
-    op("nanmin", calls(WITH_GAP, "x + GAP"), on=JAX),
-    op("nancumprod", calls(WITH_GAP, "x + GAP"), on=JAX),
-    op("nanvar", calls(WITH_GAP, "x + GAP"), BESIDE_EMPTY_ROW, on=JAX),
-    op("nanstd", calls(WITH_GAP, "x + GAP"), BESIDE_EMPTY_ROW, on=JAX),
-    op("nanmedian", calls(WITH_GAP, "x + GAP"), on=TORCH + JAX),
+    op("nanprod", calls(WITH_GAP, "x + GAP"), on=NUMPY_LIKE),
+    op("nanmax", calls(WITH_GAP, "x + GAP"), on=NUMPY_LIKE),
+    op("nanmin", calls(WITH_GAP, "x + GAP"), on=NUMPY_LIKE),
+    op("nancumprod", calls(WITH_GAP, "x + GAP"), on=NUMPY_LIKE),
+    op("nanvar", calls(WITH_GAP, "x + GAP"), BESIDE_EMPTY_ROW, on=NUMPY_LIKE),
+    op("nanstd", calls(WITH_GAP, "x + GAP"), BESIDE_EMPTY_ROW, on=NUMPY_LIKE),
+    op("nanmedian", calls(WITH_GAP, "x + GAP")),
     op("nanquantile", calls(WITH_GAP, "x + GAP, 0.3"), on=TORCH),
-    op("nancumsum", calls(WITH_GAP, "x + GAP"), on=JAX),
+    op("nancumsum", calls(WITH_GAP, "x + GAP"), on=NUMPY_LIKE),
     op(
         "special.logsumexp",
         calls(arrays(*LOGITS, x=CUBE), "x, -1", "x, (0, -1), keepdims=True"),
@@ -110,7 +116,7 @@ OPERATORS = (
         calls(arrays("complex", x=VECTOR), "x, 0"),
         calls(arrays("one-zeroed", "first-zeroed", b=positive(VECTOR), x=VECTOR), "x, b=b", on=NUMPY_LIKE),
         calls(arrays("far-apart", x=VECTOR), "x, b=COUNTS", "f(x, b=KNOTS, return_sign=True)[0]", on=NUMPY_LIKE),
-        calls(arrays(x=CUBE), "x, (-2, -1)", "x, 0, keepdims=True", on=EAGER),
+        calls(arrays(x=CUBE), "x, (-2, -1)", "x, 0, keepdims=True", secondary=True),
         calls(arrays(x=(3,)), "x, b=SQUARE_MASK + 1.0", on=AUTOGRAD),
     ),
     op("cumsum", *running("zero", "complex"), calls(arrays(x=CUBE), on=NUMPY_LIKE)),
@@ -131,26 +137,26 @@ OPERATORS = (
         calls(arrays("complex", x=SQUARE), "x", "x, n=2, axis=0"),
         calls(arrays(x=SQUARE), "x, 1, -2", "x, n=0", "x, prepend=WEIGHTS[:, None]", "x, append=x"),
         calls(arrays(x=SQUARE), "x, 1, -1, 2.5", on=NUMPY_LIKE),
-        calls(arrays(x=(2,)), "xp.sum(f(x, n=3)) + x", on=EAGER),
+        calls(arrays(x=(2,)), "xp.sum(f(x, n=3)) + x", secondary=True),
     ),
     op("ediff1d", calls(arrays(x=WIDE, y=(1,)), "x, to_begin=y"), on=NUMPY_LIKE),
     op(
         "gradient",
         calls(arrays(x=VECTOR), "x", "x, edge_order=2"),
         calls(arrays(x=(5,)), "x", "x, 0.5", on=NUMPY_LIKE),
-        calls(arrays(x=(4, 4)), "x", "x, axis=-1", "x, axis=(1, 0)", on=EAGER),
+        calls(arrays(x=(4, 4)), "x", "x, axis=-1", "x, axis=(1, 0)", secondary=True),
         calls(arrays(x=VECTOR), "x, spacing=0.5", "x, spacing=(KNOTS,)", on=TORCH),
     ),
     op("trapezoid", calls(arrays("equal", y=VECTOR, x=VECTOR)), calls(arrays(y=CUBE), "y, dx=0.5, axis=0")),
     in_torch("cumulative_trapezoid", calls(arrays(y=WIDE, x=(3,)), "y, x", "y, dx=0.5, dim=0")),
-    op("histogram", calls(arrays(w=VECTOR), "f(COUNTS, KNOTS + 1, weights=w)[0]", order=1), on=JAX),
+    op("histogram", calls(arrays(w=VECTOR), "f(COUNTS, KNOTS + 1, weights=w)[0]", order=1), on=NUMPY_LIKE),
     in_torch("mode", calls(arrays(x=SQUARE), "x, -1")),
     *(
         in_torch(f"masked.{name}", calls(arrays("one-zeroed", "first-zeroed", x=SQUARE), "x, dim=-1, mask=SQUARE_MASK"))
         for name in MASKED_IN_TORCH
     ),
     in_torch("masked.logaddexp", calls(arrays(x=VECTOR, y=VECTOR), "x, y, input_mask=MASK")),
-    op("unwrap", calls(arrays("spread", x=VECTOR)), on=JAX),
+    op("unwrap", calls(arrays("spread", x=VECTOR)), on=NUMPY_LIKE),
     op(
         "sort",
         calls(arrays(*UNTIED, x=VECTOR), on=NUMPY_LIKE),
@@ -173,7 +179,6 @@ OPERATORS = (
         "cov",
         calls(arrays("zero", "complex", x=WIDE)),
         calls(arrays(x=WIDE, w=positive((3,))), "x, aweights=w"),
-        on=TORCH + JAX,
     ),
-    op("corrcoef", calls(arrays("one-zeroed", "rank-one", x=WIDE)), on=TORCH + JAX),
+    op("corrcoef", calls(arrays("one-zeroed", "rank-one", x=WIDE))),
 )

@@ -1,6 +1,6 @@
 """Operators that make, move, join and repeat entries. They are linear, so their faults lie in their arguments."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, EAGER, JAX, NUMPY_LIKE, TORCH, calls, in_torch, linear, native, op
+from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, TORCH, calls, in_torch, linear, native, op
 from gradconform.cases.ops.points import BOX, CUBE, SQUARE, TALL, VECTOR, WIDE, arrays
 
 ON_VECTOR, ON_SQUARE, ON_CUBE = arrays(x=VECTOR), arrays(x=SQUARE), arrays(x=CUBE)
@@ -10,7 +10,7 @@ ENDS = arrays("equal", x=(), y=())
 PAD_MODES = ("edge", "reflect", "symmetric", "wrap", "mean", "maximum", "linear_ramp")
 TRIANGLE = (
     calls(ON_SQUARE, "x", "x, 1", "x, -1"),
-    calls(ON_CUBE, on=EAGER),
+    calls(ON_CUBE, secondary=True),
     calls(ON_VECTOR, "x", "x, k=1", on=AUTOGRAD),
 )
 
@@ -26,13 +26,12 @@ OPERATORS = linear(
         "transpose",
         calls(ON_CUBE, "x, (1, 2, 0)", "x, (0, -1, 1)", "x, (-1, -3, -2)"),
         calls(ON_CUBE, "x", "x, axes=(2, 0, 1)", on=NUMPY_LIKE),
-        torch="xp.permute",
     ),
     op("swapaxes", calls(ON_CUBE, "x, 0, -1", "x, -1, -2")),
     op("moveaxis", calls(ON_CUBE, "x, 0, -1", "x, (0, 1), (-1, 0)", "x, source=-1, destination=0")),
     op("rollaxis", calls(ON_CUBE, "x, 2", "x, 0, 3", "x, 1, start=2", "x, -1", "x, 0, -1"), on=NUMPY_LIKE),
     op("squeeze", calls(arrays(x=(1, 2, 1)), "x", "x, -1", "x, axis=(0, 2)")),
-    op("expand_dims", calls(ON_SQUARE, "x, -1"), calls(ON_SQUARE, "x, (0, -1)", on=NUMPY_LIKE), torch="xp.unsqueeze"),
+    op("expand_dims", calls(ON_SQUARE, "x, -1"), calls(ON_SQUARE, "x, (0, -1)", on=NUMPY_LIKE)),
     op("atleast_1d", calls(ON_SCALAR)),
     op("atleast_2d", calls(ON_VECTOR), calls(ON_SCALAR)),
     op("atleast_3d", calls(ON_SQUARE)),
@@ -50,15 +49,14 @@ OPERATORS = linear(
         "repeat",
         calls(ON_CUBE, "x, 2", "x, 2, 0", "x, 2, axis=-1", "x, 3, -2"),
         calls(ON_SQUARE, "x, REPEATS, 1", "x, array([2]), 0"),
-        calls(arrays(x=(2, 1)), "x, 2, 1", "x, 2, -1", on=EAGER),
-        torch="xp.repeat_interleave",
+        calls(arrays(x=(2, 1)), "x, 2, 1", "x, 2, -1", secondary=True),
     ),
     op(
         "tile",
         calls(arrays(x=(2, 2)), "x, (2,)", "x, (2, 1)", "x, (2, 1, 2)"),
-        calls(ON_CUBE, "x, (1, 2)", "x, (2, 1)", on=EAGER),
+        calls(ON_CUBE, "x, (1, 2)", "x, (2, 1)", secondary=True),
         calls(ON_CUBE, "x, 2", on=AUTOGRAD),
-        calls(ON_SCALAR, "x, (2, 2)", on=EAGER),
+        calls(ON_SCALAR, "x, (2, 2)", secondary=True),
     ),
     op("resize", calls(ON_VECTOR, "x, (3, 3)"), on=NUMPY_LIKE),
     op(
@@ -75,7 +73,7 @@ OPERATORS = linear(
     op("append", calls(TWO_SQUARES, "x, y", "x, y, axis=-1"), on=NUMPY_LIKE),
     op("insert", calls(arrays(x=VECTOR, y=()), "x, -1, y"), on=NUMPY_LIKE),
     op("delete", calls(ON_SQUARE, "x, -1, 1"), on=NUMPY_LIKE),
-    op("split", calls(ON_CUBE, "x, 2", "x, [1], -1"), calls(ON_VECTOR, "x, [3, 1]"), torch="xp.tensor_split"),
+    op("split", calls(ON_CUBE, "x, 2", "x, [1], -1"), calls(ON_VECTOR, "x, [3, 1]")),
     op("array_split", calls(ON_SQUARE, "x, 2, axis=-1"), on=NUMPY_LIKE),
     op("hsplit", calls(ON_CUBE, "x, 2"), calls(ON_VECTOR, "x, 2")),
     op("vsplit", calls(ON_CUBE, "x, 2")),
@@ -100,19 +98,19 @@ OPERATORS = linear(
         "diag",
         calls(ON_SQUARE, "x", "x, -1"),
         calls(ON_VECTOR, "x", "x, 1"),
-        calls(ON_WIDE, "x", "x, 1", on=EAGER),
-        calls(arrays(x=TALL), on=EAGER),
+        calls(ON_WIDE, "x", "x, 1", secondary=True),
+        calls(arrays(x=TALL), secondary=True),
     ),
     op("diagflat", calls(arrays(x=(2, 2)), "x, 1")),
     op(
         "diagonal",
         calls(ON_CUBE, "x", "x, 0, -1, -2", "x, 1, -1, -2", "x, 0, 0, 2"),
-        calls(ON_BOX, "x, -1, 2, 1", "x, 0, -1, -2", on=EAGER),
+        calls(ON_BOX, "x, -1, 2, 1", "x, 0, -1, -2", secondary=True),
     ),
     op(
         "trace",
         calls(arrays("complex", x=SQUARE)),
-        calls(ON_WIDE, on=EAGER),
+        calls(ON_WIDE, secondary=True),
         calls(ON_CUBE, "x", "x, offset=1", "x, 0, 1, 2", "x, axis1=-1, axis2=0", on=NUMPY_LIKE),
     ),
     op(
@@ -135,7 +133,7 @@ OPERATORS = linear(
         calls(arrays("zero", x=(), y=()), "x, y, 3, base=2.0", on=NUMPY_LIKE),
         calls(ENDS, "x, y, 3, dtype=x.dtype", on=TORCH),
     ),
-    op("geomspace", calls(ENDS, "x, y, 3"), on=JAX),
+    op("geomspace", calls(ENDS, "x, y, 3"), on=NUMPY_LIKE),
     op("meshgrid", calls(arrays(x=(2,), y=(2,)), "x, y, indexing='xy'", "x, y, indexing='ij'")),
     op(
         "array",

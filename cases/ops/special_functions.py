@@ -17,13 +17,11 @@ from gradconform.cases.ops.domains import (
 from gradconform.cases.ops.elementwise import real
 from gradconform.cases.ops.operator import (
     AUTOGRAD,
-    EAGER,
     JAX,
     NUMPY_LIKE,
     TORCH,
     Calls,
-    Frameworks,
-    Operator,
+    Dialects,
     calls,
     native,
     op,
@@ -58,14 +56,9 @@ TORCH_POLYNOMIALS = {
 }
 
 
-def in_the_plane(on: Frameworks) -> Calls:
+def in_the_plane(on: Dialects) -> Calls:
     """For a function that only some frameworks extend to complex values."""
     return calls(only(entrywise(x=REAL, complex_too=True), "complex"), on=on, order=1)
-
-
-def bessel(name: str, domain: Domain, exact: str) -> Operator:
-    """A Bessel function of fixed order, which jax lacks."""
-    return real(f"special.{name}", domain, exact, torch=f"special.bessel_{name}", on=EAGER)
 
 
 OPERATORS = (
@@ -73,11 +66,11 @@ OPERATORS = (
     real("special.erfc", EXPONENT, "erfc(x)", in_the_plane(AUTOGRAD)),
     real("special.erfcx", Domain(-26.0, 1e4), "exp(x**2) * erfc(x)", calls(tail(1e8), exact="exp(x**2) * erfc(x)")),
     real("special.erfinv", SIGNED_UNIT, "erfinv(x)"),
-    real("special.erfcinv", Domain(0.0, 2.0), "erfinv(1 - x)", on=AUTOGRAD),
-    real("special.dawsn", MODERATE, "sqrt(pi) / 2 * exp(-x**2) * erfi(x)", on=JAX),
-    real("special.ndtr", EXPONENT, "ncdf(x)", on=TORCH + JAX),
-    real("special.log_ndtr", REAL, "log(ncdf(x))", on=TORCH + JAX),
-    real("special.ndtri", UNIT, "sqrt(2) * erfinv(2 * x - 1)", on=TORCH + JAX),
+    real("special.erfcinv", Domain(0.0, 2.0), "erfinv(1 - x)", on=NUMPY_LIKE),
+    real("special.dawsn", MODERATE, "sqrt(pi) / 2 * exp(-x**2) * erfi(x)", on=NUMPY_LIKE),
+    real("special.ndtr", EXPONENT, "ncdf(x)"),
+    real("special.log_ndtr", REAL, "log(ncdf(x))"),
+    real("special.ndtri", UNIT, "sqrt(2) * erfinv(2 * x - 1)"),
     real("special.expit", REAL, "sigmoid(x)", calls(tail(40.0), exact="sigmoid(x)")),
     real(
         "special.logit",
@@ -85,19 +78,19 @@ OPERATORS = (
         "log(x / (1 - x))",
         calls(arrays("zero", "one", x=positive(VECTOR)), "x, eps=0.1", "x, eps=0.6", on=TORCH),
     ),
-    real("special.entr", POSITIVE, "-x * log(x)", on=TORCH + JAX),
+    real("special.entr", POSITIVE, "-x * log(x)"),
     real("special.gamma", BETWEEN_POLES, "gamma(x)", in_the_plane(NUMPY_LIKE), on=NUMPY_LIKE),
-    real("special.rgamma", Domain(-6.0, 40.0), "rgamma(x)", on=AUTOGRAD),
+    real("special.rgamma", Domain(-6.0, 40.0), "rgamma(x)", on=NUMPY_LIKE),
     real("special.gammaln", BETWEEN_POLES, "log(abs(gamma(x)))"),
     real("special.digamma", BETWEEN_POLES, "digamma(x)"),
-    real("special.factorial", MODERATE_POSITIVE, "factorial(x)", on=JAX),
-    real("special.i0e", REAL, "besseli(0, x) * exp(-abs(x))", on=TORCH + JAX),
+    real("special.factorial", MODERATE_POSITIVE, "factorial(x)", on=NUMPY_LIKE),
+    real("special.i0e", REAL, "besseli(0, x) * exp(-abs(x))"),
     real("special.i1", BESSEL, "besseli(1, x)"),
-    real("special.i1e", REAL, "besseli(1, x) * exp(-abs(x))", on=TORCH + JAX),
-    bessel("j0", MODERATE, "besselj(0, x)"),
-    bessel("j1", MODERATE, "besselj(1, x)"),
-    bessel("y0", MODERATE_POSITIVE, "bessely(0, x)"),
-    bessel("y1", MODERATE_POSITIVE, "bessely(1, x)"),
+    real("special.i1e", REAL, "besseli(1, x) * exp(-abs(x))"),
+    real("special.j0", MODERATE, "besselj(0, x)"),
+    real("special.j1", MODERATE, "besselj(1, x)"),
+    real("special.y0", MODERATE_POSITIVE, "bessely(0, x)"),
+    real("special.y1", MODERATE_POSITIVE, "bessely(1, x)"),
     *(
         op(
             f"special.eval_{name}",
@@ -107,22 +100,22 @@ OPERATORS = (
         )
         for name, path in TORCH_POLYNOMIALS.items()
     ),
-    op("special.spence", calls(key_points(x=POSITIVE), exact="polylog(2, 1 - x)"), on=JAX),
+    op("special.spence", calls(key_points(x=POSITIVE), exact="polylog(2, 1 - x)"), on=NUMPY_LIKE),
     *(
         op(f"special.{name}", calls(arrays(x=positive(VECTOR))), torch=f"special.{path}", on=TORCH)
         for name, path in TORCH_BESSELS.items()
     ),
     op("special.i0", calls(entrywise(x=BESSEL), exact="besseli(0, x)")),
-    op("special.sici", calls(key_points(x=MODERATE), "f(x)[0]", exact="si(x)"), on=JAX),
-    op("special.fresnel", calls(key_points(x=MODERATE)), on=JAX),
-    op("special.jn", calls(entrywise(x=MODERATE), "0, x", "1, x", "2, x"), *ORDERS, on=AUTOGRAD),
-    op("special.yn", calls(entrywise(x=MODERATE_POSITIVE), "2, x"), ORDERS[0], on=AUTOGRAD),
-    op("special.iv", calls(entrywise(x=MODERATE), "0, x", "2, x"), *ORDERS, on=AUTOGRAD),
-    op("special.ive", calls(entrywise(x=MODERATE), "1, x", "2, x"), *ORDERS, on=AUTOGRAD),
+    op("special.sici", calls(key_points(x=MODERATE), "f(x)[0]", exact="si(x)"), on=NUMPY_LIKE),
+    op("special.fresnel", calls(key_points(x=MODERATE)), on=NUMPY_LIKE),
+    op("special.jn", calls(entrywise(x=MODERATE), "0, x", "1, x", "2, x"), *ORDERS, on=NUMPY_LIKE),
+    op("special.yn", calls(entrywise(x=MODERATE_POSITIVE), "2, x"), ORDERS[0], on=NUMPY_LIKE),
+    op("special.iv", calls(entrywise(x=MODERATE), "0, x", "2, x"), *ORDERS, on=NUMPY_LIKE),
+    op("special.ive", calls(entrywise(x=MODERATE), "1, x", "2, x"), *ORDERS, on=NUMPY_LIKE),
     op(
         "special.polygamma",
         calls(key_points(x=MODERATE_POSITIVE), "1, x", exact="psi(1, x)"),
-        calls(arrays("one", x=VECTOR), "0, x", "2, x", on=EAGER),
+        calls(arrays("one", x=VECTOR), "0, x", "2, x", secondary=True),
         calls(only(entrywise(x=BETWEEN_POLES), "large-negative"), "1, x", exact="psi(1, x)"),
     ),
     op("special.multigammaln", calls(key_points(x=Domain(1.0, 200.0)), "x, 3")),
@@ -130,7 +123,6 @@ OPERATORS = (
         "special.zeta",
         calls(key_points(x=MODERATE_POSITIVE), "2.5, x"),
         calls(arrays(x=positive(VECTOR) + 1), "x, 1.5"),
-        on=TORCH + JAX,
     ),
     op(
         "special.beta",
@@ -165,30 +157,32 @@ OPERATORS = (
         "special.poch",
         calls(key_points(x=SHAPE, m=Domain(-0.01, 10.0)), exact="rf(x, m)"),
         calls(key_points(x=Domain(-4.0, 4.0)) | LARGE_SHAPE, "x, 3.0", exact="rf(x, 3)", order=1),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
-    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), NO_WEIGHT, on=TORCH + JAX),
-    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), NO_WEIGHT, on=TORCH + JAX),
-    op("special.rel_entr", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y)"), on=JAX),
-    op("special.kl_div", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y) - x + y"), on=JAX),
-    op("special.boxcox", calls(key_points(x=MODERATE_POSITIVE, p=Domain(-4.0, 4.0))), on=JAX),
-    op("special.boxcox1p", calls(key_points(x=Domain(-1.0, 40.0), p=Domain(-4.0, 4.0))), on=JAX),
-    op("special.hyp1f1", calls(key_points(a=Domain(-4.0, 4.0), b=Domain(0.5, 5.0), x=Domain(-4.0, 9.0))), on=JAX),
+    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), NO_WEIGHT),
+    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), NO_WEIGHT),
+    op("special.rel_entr", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y)"), on=NUMPY_LIKE),
+    op("special.kl_div", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y) - x + y"), on=NUMPY_LIKE),
+    op("special.boxcox", calls(key_points(x=MODERATE_POSITIVE, p=Domain(-4.0, 4.0))), on=NUMPY_LIKE),
+    op("special.boxcox1p", calls(key_points(x=Domain(-1.0, 40.0), p=Domain(-4.0, 4.0))), on=NUMPY_LIKE),
+    op(
+        "special.hyp1f1", calls(key_points(a=Domain(-4.0, 4.0), b=Domain(0.5, 5.0), x=Domain(-4.0, 9.0))), on=NUMPY_LIKE
+    ),
     op(
         "special.hyp2f1",
         calls(key_points(a=Domain(-3.0, 3.0), x=Domain(-0.8, 0.8), c=Domain(0.5, 5.0)), "a, 1.5, c, x", order=1),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
-    op("special.exp1", calls(key_points(x=MODERATE_POSITIVE), exact="e1(x)", order=1), on=JAX),
-    op("special.expi", calls(key_points(x=Domain(-40.0, 40.0, without=(0.0,))), exact="ei(x)", order=1), on=JAX),
-    op("special.expn", calls(key_points(x=MODERATE_POSITIVE), "2, x", exact="expint(2, x)", order=1), on=JAX),
-    op("special.owens_t", calls(key_points(x=Domain(-4.0, 4.0), a=Domain(-4.0, 4.0)), order=1), on=JAX),
-    op("special.wofz", calls(key_points(x=Domain(-5.0, 5.0)), order=1), in_the_plane(JAX), on=JAX),
-    op("special.loggamma", calls(key_points(x=MODERATE_POSITIVE), order=1), in_the_plane(JAX), on=JAX),
+    op("special.exp1", calls(key_points(x=MODERATE_POSITIVE), exact="e1(x)", order=1), on=NUMPY_LIKE),
+    op("special.expi", calls(key_points(x=Domain(-40.0, 40.0, without=(0.0,))), exact="ei(x)", order=1), on=NUMPY_LIKE),
+    op("special.expn", calls(key_points(x=MODERATE_POSITIVE), "2, x", exact="expint(2, x)", order=1), on=NUMPY_LIKE),
+    op("special.owens_t", calls(key_points(x=Domain(-4.0, 4.0), a=Domain(-4.0, 4.0)), order=1), on=NUMPY_LIKE),
+    op("special.wofz", calls(key_points(x=Domain(-5.0, 5.0)), order=1), in_the_plane(JAX), on=NUMPY_LIKE),
+    op("special.loggamma", calls(key_points(x=MODERATE_POSITIVE), order=1), in_the_plane(JAX), on=NUMPY_LIKE),
     op(
         "special.sph_harm_y",
         calls(arrays("zero", x=positive((1,)), y=(1,)), "array([2]), array([0]), x, y, n_max=2", order=1),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     native(
         "special.bessel_jn",

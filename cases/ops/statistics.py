@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gradconform.cases.ops.domains import MODERATE, REAL, UNIT, Domain, entrywise, key_points, only
-from gradconform.cases.ops.operator import AUTOGRAD, JAX, NUMPY_LIKE, Calls, Frameworks, Operator, calls, op
+from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, Calls, Operator, calls, op
 from gradconform.cases.ops.points import (
     CUBE,
     SQUARE,
@@ -44,9 +44,14 @@ def beyond(points: Points, *forms: str, high: float | None = None) -> Calls:
     return calls(outside(points, high=high), *forms, order=1)
 
 
-def family(name: str, methods: str, points: Points, *forms: str, on: Frameworks = JAX) -> Iterator[Operator]:
+def family(
+    name: str,
+    methods: str,
+    points: Points,
+    *forms: str,
+) -> Iterator[Operator]:
     """More functions of one distribution, to first order. They are made of operators that are checked to second."""
-    return (op(f"stats.{name}.{method}", calls(points, *forms, order=1), on=on) for method in methods.split())
+    return (op(f"stats.{name}.{method}", calls(points, *forms, order=1), on=NUMPY_LIKE) for method in methods.split())
 
 
 def infinite(form: str) -> Calls:
@@ -60,7 +65,7 @@ OPERATORS = (
     op("stats.norm.cdf", calls(LOCATED), infinite("np.inf, 0.0, x"), on=NUMPY_LIKE),
     op("stats.norm.sf", calls(LOCATED, on=AUTOGRAD), infinite("np.inf, 0.0, x"), on=NUMPY_LIKE),
     op("stats.norm.logcdf", calls(entrywise(x=Domain(-800.0, 40.0)), exact="log(ncdf(x))"), on=NUMPY_LIKE),
-    op("stats.norm.logsf", calls(LOCATED), on=AUTOGRAD),
+    op("stats.norm.logsf", calls(LOCATED), on=NUMPY_LIKE),
     op(
         "stats.t.logpdf",
         calls(key_points(x=MODERATE, df=SCALE)),
@@ -68,9 +73,9 @@ OPERATORS = (
         calls(arrays(x=VECTOR), "x, np.inf", order=1),
         on=NUMPY_LIKE,
     ),
-    op("stats.t.pdf", calls(LOCATED, "x, 3.5, loc, scale"), on=AUTOGRAD),
-    op("stats.t.cdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc", "x, 3.5, loc, 2.0"), on=AUTOGRAD),
-    op("stats.t.logcdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc, 2.0"), on=AUTOGRAD),
+    op("stats.t.pdf", calls(LOCATED, "x, 3.5, loc, scale"), on=NUMPY_LIKE),
+    op("stats.t.cdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc", "x, 3.5, loc, 2.0"), on=NUMPY_LIKE),
+    op("stats.t.logcdf", calls(key_points(x=CENTRAL, loc=CENTRAL), "x, 3.5, loc, 2.0"), on=NUMPY_LIKE),
     op("stats.gamma.logpdf", calls(SHAPED), on=NUMPY_LIKE),
     op("stats.gamma.pdf", calls(SHAPED, on=AUTOGRAD), beyond(SHAPED), on=NUMPY_LIKE),
     op(
@@ -92,22 +97,22 @@ OPERATORS = (
     op("stats.beta.pdf", calls(TWO_SHAPES, on=AUTOGRAD), beyond(TWO_SHAPES, high=1.0), on=NUMPY_LIKE),
     op("stats.poisson.logpmf", calls(OBSERVED, "COUNTS, x"), on=NUMPY_LIKE),
     op("stats.poisson.cdf", calls(OBSERVED, "COUNTS, x"), on=NUMPY_LIKE),
-    op("stats.logistic.logpdf", calls(entrywise(x=Domain(-2e3, 2e3))), on=JAX),
-    op("stats.laplace.cdf", calls(LOGITS), FAR, on=JAX),
-    op("stats.cauchy.cdf", calls(LOGITS), on=JAX),
-    op("stats.expon.logcdf", calls(OBSERVED), on=JAX),
-    op("stats.gumbel_r.logpdf", calls(key_points(x=CENTRAL)), on=JAX),
-    op("stats.gennorm.logpdf", calls(key_points(x=CENTRAL), "x, 2.0"), on=JAX),
-    op("stats.vonmises.logpdf", calls(key_points(x=Domain(-3.1, 3.1), kappa=SCALE)), on=JAX),
+    op("stats.logistic.logpdf", calls(entrywise(x=Domain(-2e3, 2e3))), on=NUMPY_LIKE),
+    op("stats.laplace.cdf", calls(LOGITS), FAR, on=NUMPY_LIKE),
+    op("stats.cauchy.cdf", calls(LOGITS), on=NUMPY_LIKE),
+    op("stats.expon.logcdf", calls(OBSERVED), on=NUMPY_LIKE),
+    op("stats.gumbel_r.logpdf", calls(key_points(x=CENTRAL)), on=NUMPY_LIKE),
+    op("stats.gennorm.logpdf", calls(key_points(x=CENTRAL), "x, 2.0"), on=NUMPY_LIKE),
+    op("stats.vonmises.logpdf", calls(key_points(x=Domain(-3.1, 3.1), kappa=SCALE)), on=NUMPY_LIKE),
     op(
         "stats.truncnorm.logpdf",
         calls(TRUNCATED, "x, -b, b"),
         calls({"far-interval": TRUNCATED["ordinary"]}, "x + 9, 10 - b, 9 + b", order=1),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
-    op("stats.bernoulli.logpmf", calls(PROBABILITIES, "BITS, x"), on=JAX),
-    op("stats.binom.logpmf", calls(PROBABILITIES, "COUNTS, 3, x"), on=JAX),
-    op("stats.nbinom.logpmf", calls(key_points(n=SCALE, p=UNIT), "COUNTS, n, p"), on=JAX),
+    op("stats.bernoulli.logpmf", calls(PROBABILITIES, "BITS, x"), on=NUMPY_LIKE),
+    op("stats.binom.logpmf", calls(PROBABILITIES, "COUNTS, 3, x"), on=NUMPY_LIKE),
+    op("stats.nbinom.logpmf", calls(key_points(n=SCALE, p=UNIT), "COUNTS, n, p"), on=NUMPY_LIKE),
     op(
         "stats.dirichlet.logpdf",
         calls(arrays("one", a=positive((3,))), "WEIGHTS / 3.75, a"),
@@ -124,7 +129,7 @@ OPERATORS = (
     op(
         "stats.multivariate_normal.entropy",
         calls(arrays("identity", c=dominant()), "WEIGHTS, hermitian(c)"),
-        on=AUTOGRAD,
+        on=NUMPY_LIKE,
     ),
     op(
         "stats.multinomial.logpmf",
@@ -134,15 +139,13 @@ OPERATORS = (
             "array([1, 2]), 3, xp.stack([x, 1 - x])",
             order=1,
         ),
-        on=JAX,
+        on=NUMPY_LIKE,
     ),
     *family("norm", "ppf isf", PROBABILITIES),
     *family("gamma", "sf logsf", SHAPED | outside(SHAPED)),
     op("stats.chi2.pdf", calls(OBSERVED, "x, 2.5", order=1), beyond(SHAPED), on=NUMPY_LIKE),
     *family("chi2", "sf", OBSERVED | outside(OBSERVED), "x, 1"),
-    *family(
-        "beta", "cdf", PROBABILITIES | outside(PROBABILITIES, high=1.0), "x, 2.5, 3.0", "x, 2.0, 1.0", on=NUMPY_LIKE
-    ),
+    *family("beta", "cdf", PROBABILITIES | outside(PROBABILITIES, high=1.0), "x, 2.5, 3.0", "x, 2.0, 1.0"),
     *family("expon", "pdf cdf sf", OBSERVED | outside(OBSERVED)),
     *family("pareto", "pdf cdf sf", PARETO | outside(PARETO, low=1.0)),
     *family("cauchy", "logpdf logcdf", ANYWHERE),
@@ -153,7 +156,7 @@ OPERATORS = (
     *family("gennorm", "pdf cdf", key_points(x=CENTRAL), "x, 2.0"),
     *family("truncnorm", "pdf cdf sf", TRUNCATED | outside(TRUNCATED, low=-3.0, high=3.0), "x, -b, b"),
     *family("wrapcauchy", "logpdf", key_points(x=Domain(0.0, 6.0), c=UNIT)),
-    *family("poisson", "pmf", OBSERVED, "COUNTS, x", "COUNTS - 1, x", on=NUMPY_LIKE),
+    *family("poisson", "pmf", OBSERVED, "COUNTS, x", "COUNTS - 1, x"),
     *family("poisson", "entropy", OBSERVED),
     *family("geom", "logpmf", PROBABILITIES, "COUNTS + 1, x"),
     *family("binom", "pmf", PROBABILITIES, "COUNTS, 2, x"),

@@ -4,9 +4,10 @@ import importlib
 import pkgutil
 
 from gradconform.core.case import Case
+from gradconform.profiles import PROFILES
 
 # Run beside the default backends, because thread B is about replaying a recording.
-MODES = ("torch-trace", "jax-jit", "autograd-tape")
+MODES = tuple(mode for profile in PROFILES.values() for mode in profile.recording_modes)
 
 
 def cases() -> list[Case]:

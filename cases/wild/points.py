@@ -4,12 +4,13 @@ A framework bug is wrong at a point where the function is differentiable. A docu
 authors intend or describe, and that gives a wrong derivative all the same.
 """
 
+import re
 from textwrap import dedent
 from typing import Any
 
 import numpy as np
 
-from gradconform.cases.programs import Program
+from gradconform.cases.programs import Program, is_module
 from gradconform.core.case import Case
 from gradconform.core.options import Options, Reference
 from gradconform.core.results import Role
@@ -19,6 +20,7 @@ JAX = "https://github.com/jax-ml/jax/"
 AUTOGRAD = "https://github.com/HIPS/autograd/"
 TRAP: Role = "documented-trap"
 CHECKS = ("value", "forward", "second-order")  # these functions have no state for the history checks to find
+CALL = re.compile(r"(?<![\w.])(\w+)\.[\w.]+(?=\()")  # of a dotted name
 
 ERFCX_VALUE = 0.021211103888689825  # at 26.58, from mpmath at 50 digits. Differences of jax's own values cannot show it
 FOUR = [0.7, -1.3, 0.4, 1.6]
@@ -71,9 +73,10 @@ def _fault(
 ) -> Case:
     """A case for the framework that its name starts with. `code` is an expression in `x`, or defines `fn(x)`."""
     code = dedent(code).strip() if "def fn" in code else f"def fn(x):\n    return {code}"
+    operators = [call[0] for call in CALL.finditer(code) if is_module(call[1])]  # an old release may lack one
     return Case(
         id=f"wild/{name}",
-        build=Program(lambda _: code, {"x": np.array(x, float)}),
+        build=Program(lambda _: code, {"x": np.array(x, float)}, lambda _: operators),
         backends=(name.partition("-")[0],),
         options=Options(all_modes=True, checks=CHECKS, reference=reference),
         source=source,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradconform.bisect.search import Side
+from gradconform.profiles import PROFILES
 
 Packages = Mapping[str, str]
 
@@ -12,7 +13,7 @@ Packages = Mapping[str, str]
 Retest = Callable[[Side, Packages], Side | None]
 
 # Packages that do arithmetic are the likeliest causes, so they are tried first.
-USUAL_SUSPECTS = ("numpy", "jaxlib", "jax", "torch", "autograd", "scipy")
+USUAL_SUSPECTS = {"numpy", "scipy", *(package for profile in PROFILES.values() for package in profile.packages)}
 
 
 @dataclass(frozen=True)

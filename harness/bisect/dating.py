@@ -14,12 +14,13 @@ from gradconform.bisect.index import list_releases
 from gradconform.bisect.process import TAIL_LINES, Finished
 from gradconform.bisect.verdict import Untestable
 from gradconform.core.errors import SUMMARY_LENGTH, UsageError
+from gradconform.profiles import PROFILES
 
 MARGIN = timedelta(days=1)  # companions such as jaxlib are uploaded minutes or hours after the release itself
 STEP = timedelta(weeks=1)  # how finely a date is moved when nothing installs on it
 
 # Compiling any of these takes from minutes to hours, so only their wheels are used.
-NEVER_BUILT = frozenset({"jaxlib", "ml-dtypes", "numpy", "pandas", "scipy", "torch"})
+NEVER_BUILT = frozenset({"numpy", "pandas", "scipy"}).union(*(profile.wheels_only for profile in PROFILES.values()))
 
 # What uv says when an install fails. If its wording changes, the version is skipped instead of tried again.
 UNRESOLVED = "No solution found"

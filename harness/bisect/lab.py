@@ -16,10 +16,8 @@ from gradconform.bisect.probe import Question, is_builtin
 from gradconform.bisect.process import child_environment, redact, run
 from gradconform.bisect.verdict import BuildFailed, Untestable, Verdict
 from gradconform.bisect.workspace import copy_gradconform
-from gradconform.run.registry import FRAMEWORKS, framework_of
-
-# Up to 0.4.29, jax asks for jaxlib only through this extra.
-FRAMEWORK_REQUIREMENTS = {"jax": "jax[cpu]"}
+from gradconform.profiles import PROFILES
+from gradconform.run.registry import framework_of
 
 # What the built-in cases import for their special functions and their references.
 SUITE_REQUIREMENTS = {"ops": ("mpmath", "scipy"), "wild": ("mpmath", "scipy")}
@@ -31,7 +29,12 @@ PROBE_ARGUMENTS = ("-I", "-B", "-u", "-Xfaulthandler", "-m", "gradconform.bisect
 STOPPED = {-getattr(signal, name) for name in ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM") if hasattr(signal, name)}
 
 # Settings that change what a framework computes, so that a verdict under one does not hold under another.
-FRAMEWORK_VARIABLES = ("JAX_", "XLA_", "TORCH", "PYTORCH_", "NPY_", "UV_TORCH_BACKEND", "UV_CONSTRAINT", "UV_OVERRIDE")
+FRAMEWORK_VARIABLES = (
+    "NPY_",
+    "UV_CONSTRAINT",
+    "UV_OVERRIDE",
+    *(prefix for profile in PROFILES.values() for prefix in profile.variables),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +56,7 @@ class Lab:
         self._own_path = scratch / "path"
         copy_gradconform(self._own_path)
         framework = framework_of(setup.question.backend)
-        frameworks = [FRAMEWORK_REQUIREMENTS.get(framework, framework)] if framework in FRAMEWORKS else []
+        frameworks = [PROFILES[framework].requirement] if framework in PROFILES else []
         path = setup.question.path
         for_suite = SUITE_REQUIREMENTS.get(path.partition("/")[0], ()) if is_builtin(path) else ()
         self._requirements = ["numpy", *frameworks, *for_suite, *setup.requirements]

@@ -11,6 +11,7 @@ from importlib import metadata
 
 from gradconform.cli import exit_codes
 from gradconform.core.errors import UsageError
+from gradconform.profiles import PROFILES
 from gradconform.reports.text import printable
 
 COMMANDS = ("listing", "run", "report", "diff", "bisect")
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gradconform", description="Check gradients on torch, jax and autograd.")
+    parser = argparse.ArgumentParser(prog="gradconform", description=f"Check gradients on {', '.join(PROFILES)}.")
     parser.add_argument("--version", action="version", version=f"gradconform {metadata.version('gradconform')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:

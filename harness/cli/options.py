@@ -9,6 +9,7 @@ from typing import Any
 from gradconform.planning.discovery import suite_names
 from gradconform.planning.plan import DEFAULT_SUITE
 from gradconform.planning.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
+from gradconform.profiles import PROFILES
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         dest="backends",
         action="append",
         metavar="NAME",
-        help="repeatable (default: those of torch, jax and autograd that are installed, and the modes that cases need)",
+        help=f"repeatable (default: those of {', '.join(PROFILES)} that are installed, and the modes that cases need)",
     )
     group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not stale"')
 

@@ -30,7 +30,6 @@ from gradconform.reports.terminal import make_console, show_run
 from gradconform.reports.text import one_line
 from gradconform.workers.pool import Pool, usable_cores
 from gradconform.workers.process import Stopped
-from gradconform.workers.xla import quick_compilation
 
 PROGRESS_LINES = 10  # in a log, where there can be no bar
 MIN_TASKS_FOR_LINES = 50
@@ -75,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         check_folder(args.reproducers)
     entries = _entries(args)
     alone = set(args.suites) == {"ops"} and not args.paths  # anything else is compiled as its author compiles it
-    pool = Pool(Settings.from_options(vars(args)), args.timeout, quick_compilation() if alone else None)
+    pool = Pool(Settings.from_options(vars(args)), args.timeout, quick=alone)
     with _calling_on_signal(pool.stop) as signals, suppress(Stopped), pool:
         outcome, failure = _execute(args, pool, pool.list_cases(args.paths, args.suites), entries)
         _publish(args, outcome)

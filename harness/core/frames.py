@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from gradconform.core.protocols.locator import Frame, Place
 
 CORE = Path(__file__).parent
-MACHINERY = ("torch", "jax", "jaxlib", "autograd", "numpy", "scipy", "gradconform", "gradconform.backends")
+MACHINERY = {"numpy", "scipy", "gradconform", "gradconform.backends"}  # the registry adds each framework's packages
 INSTALLED = {"site-packages", "dist-packages"}
 MOST_DECORATOR_LINES = 20
 GENERATED = "<gradconform program>"  # the file name of a built-in case that is made from text, which nobody can open

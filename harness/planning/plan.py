@@ -6,17 +6,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gradconform.cases.programs import Secondary
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.core.results import Kind, Result, Role
 from gradconform.planning.discovery import suite_module
 from gradconform.planning.selection import select
 from gradconform.planning.settings import Settings
+from gradconform.profiles import PROFILES
 from gradconform.reports.run import plural
-from gradconform.run.registry import FRAMEWORKS, backend_targets, default_backends, framework_of, is_installed, require
+from gradconform.run.registry import (
+    FRAMEWORKS,
+    NUMPY_BACKEND,
+    backend_targets,
+    default_backends,
+    framework_of,
+    is_installed,
+    require,
+)
 
 DEFAULT_SUITE = "reference"
-OPT_IN = frozenset({"torch-compile"})  # compiling takes many seconds a case, so it runs only when asked for
+OPT_IN = frozenset(mode for profile in PROFILES.values() for mode in profile.opt_in_modes)  # run only when asked for
+COSTLY = frozenset(name for name, profile in PROFILES.items() if profile.compiles_each_call)  # given no secondary case
 
 Shard = tuple[int, int]  # I of N, counted from 1
 
@@ -48,7 +59,7 @@ class Listing:
     role: Role
     must_find: Kind | None
     source: str | None
-    named: tuple[str, ...] | None  # the case's own `backends`
+    named: tuple[str, ...] | None  # the case's own `backends`, less those on which it is not worth its cost
     allowed: tuple[str, ...]  # the registered backends that it can run on
     defaults: tuple[str, ...]  # those that it runs on when none is asked for
 
@@ -56,7 +67,9 @@ class Listing:
     def of(cls, case: Case, origin: Origin) -> "Listing":
         """The listing of a case from this origin."""
         modes = getattr(suite_module(origin.suite), "MODES", ()) if origin.suite else ()
-        allowed = tuple(name for name in backend_targets() if case.allows(name))
+        spared = COSTLY if isinstance(case, Secondary) else frozenset()
+        allowed = tuple(name for name in backend_targets() if case.allows(name) and framework_of(name) not in spared)
+        named = tuple(name for name in case.backends or FRAMEWORKS if name not in spared) if spared else case.backends
         wanted = dict.fromkeys([*FRAMEWORKS, *modes, *(case.backends or ())])
         return cls(
             id=case.id,
@@ -65,7 +78,7 @@ class Listing:
             role=case.role,
             must_find=case.must_find,
             source=case.source,
-            named=case.backends,
+            named=named,
             allowed=allowed,
             defaults=tuple(name for name in wanted if name in allowed and name not in OPT_IN and is_installed(name)),
         )
@@ -114,7 +127,7 @@ def require_backends(backends: Sequence[str]) -> None:
     for name in backends:
         require(name)
     if not backends and not default_backends():
-        raise UsageError(f"none of {', '.join(FRAMEWORKS)} is installed; for the smallest: pip install autograd")
+        raise UsageError(f"none of {', '.join(FRAMEWORKS)} is installed; for the smallest: pip install {NUMPY_BACKEND}")
 
 
 def matching(cases: Sequence[Listing], expression: str | None) -> list[Listing]:

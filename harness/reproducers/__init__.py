@@ -11,10 +11,8 @@ from gradconform.core.results import Result
 from gradconform.planning.discovery import load_suite, suite_names
 from gradconform.reproducers.histories import find_history
 from gradconform.reproducers.lines import find_line
-from gradconform.reproducers.witness import FRAMEWORKS, Witness
+from gradconform.reproducers.witness import SCRIPTS, Witness
 from gradconform.run.registry import framework_of, load_backend
-
-SETUP = {"jax": 'jax.config.update("jax_enable_x64", True)\n\n'}
 
 
 def write_reproducers(results: Iterable[Result], folder: Path) -> tuple[list[Path], list[str]]:
@@ -52,8 +50,8 @@ def witness_of(result: Result, cases: dict[str, Case]) -> Witness | str:
     case, framework = cases.get(result.case), framework_of(result.backend)
     if case is None or result.role == "user":
         return "it is not a built-in case"
-    if framework not in FRAMEWORKS:
-        return f"scripts are written only for {', '.join(FRAMEWORKS)}"
+    if framework not in SCRIPTS:
+        return f"scripts are written only for {', '.join(SCRIPTS)}"
     find = find_line if isinstance(case.build, Program) else find_history
     return find(case, result.findings[0], load_backend(framework)) or f"no short script shows it in plain {framework}"
 
@@ -63,7 +61,7 @@ def script(result: Result, witness: Witness) -> str:
     head = [f"{result.case}: {result.findings[0].kind} in {result.version}.", f"Prints {witness.subject}."]
     comments = "".join(f"# {line}\n" for line in (*head, *filter(None, [result.source])))
     prints = f'print("observed:", {witness.observed_code})\nprint("right:   ", {witness.right_code})\n'
-    setup = SETUP.get(witness.framework, "")
+    setup = SCRIPTS[witness.framework].setup
     return comments + standalone(f"{setup}{witness.code}\n\n{prints}", witness.framework)
 
 

@@ -5,29 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradconform.cases.programs import ARRAY_MODULES, define
+from gradconform.cases.programs import define, spelling_of
 from gradconform.core.case import Case
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
 from gradconform.reproducers.excerpts import excerpt
-from gradconform.reproducers.witness import Witness
+from gradconform.reproducers.witness import SCRIPTS, Witness
 
-# A forward pass. It gives the sum of the output, and a function that gives the gradients of that sum.
-FORWARD_PASSES = {
-    "torch": """def forward(fn, args):
-    args = [torch.as_tensor(a).requires_grad_() if hasattr(a, "dtype") else a for a in args]
-    leaves = [p for a in args for p in (a.parameters() if isinstance(a, torch.nn.Module) else [a])]
-    total = fn(*args).sum()
-    return total.item(), lambda: torch.autograd.grad(total, leaves, materialize_grads=True)""",
-    "jax": """def forward(fn, args):
-    count = sum(hasattr(a, "dtype") for a in args)
-    total, pull = jax.vjp(lambda *xs: fn(*xs, *args[count:]).sum(), *map(jnp.asarray, args[:count]))
-    return float(total), lambda: pull(1.0)""",
-    "autograd": """def forward(fn, args):
-    pull, total = autograd.make_vjp(lambda xs: anp.sum(fn(*xs)))(tuple(args))
-    return float(total), lambda: pull(1.0)""",
-}
 ANSWERS = """def answers(total, pull):
     return {"value": total, "gradients": [gradient.tolist() for gradient in pull()]}"""
 # Each defines `run(spoil)`, which is right without the step that spoils it.
@@ -70,9 +55,9 @@ def find_history(case: Case, finding: Finding, backend: Backend) -> Witness | No
     """The first history that is seen to show the finding, if any is."""
     if not inspect.isfunction(case.build):
         return None
-    xp = ARRAY_MODULES[backend.name] if inspect.signature(case.build).parameters else ""
+    xp = spelling_of(backend.name).array_module if inspect.signature(case.build).parameters else ""
     build = f"{case.build.__name__}({xp})"
-    shared = "\n\n\n".join([excerpt(case.build), FORWARD_PASSES[backend.name]])
+    shared = "\n\n\n".join([excerpt(case.build), SCRIPTS[backend.name].forward_pass])
     with preserved(backend), backend.float64():
         if finding.kind in ("stale-value", "cache-leak"):
             return next(_histories(case, build, shared, backend.name), None)

@@ -16,33 +16,8 @@ from gradconform.core.case import Case
 from gradconform.core.protocols.backend import Backend, as_numpy
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
-from gradconform.reproducers.witness import Witness
+from gradconform.reproducers.witness import SCRIPTS, Witness
 
-# A derivative of the function `{}` of one variable, by framework and mode.
-DERIVATIVES = {
-    "torch": {"reverse": "torch.func.grad({})", "forward": "forward({})"},
-    "jax": {"reverse": "jax.grad({})", "forward": "jax.jacfwd({})"},
-    "autograd": {"reverse": "autograd.grad({})", "forward": "autograd.deriv({})"},
-}
-# torch.func takes other branches than `backward` and dual tensors do in some rules, so it is used only where needed.
-TORCH_EAGER = {
-    ("reverse",): "torch.autograd.functional.jacobian(along, array(0.0))",
-    ("forward",): "dual_slope(along)",
-    ("reverse", "reverse"): "torch.autograd.functional.hessian(along, array(0.0))",
-    ("forward", "reverse"): "forward_over_reverse(along)",
-}
-HELPERS = {
-    "forward": "def forward(f):\n    return lambda t: torch.func.jvp(f, (t,), (torch.ones_like(t),))[1]",
-    "dual_slope": """def dual_slope(f):
-    dual = torch.autograd.forward_ad
-    with dual.dual_level():
-        return dual.unpack_dual(f(dual.make_dual(array(0.0), array(1.0)))).tangent or 0.0""",
-    "forward_over_reverse": """def forward_over_reverse(f):
-    dual = torch.autograd.forward_ad
-    with dual.dual_level():
-        t = dual.make_dual(array(0.0).requires_grad_(), array(1.0))
-        return dual.unpack_dual(torch.autograd.grad(f(t), t)[0]).tangent or 0.0""",
-}
 # Five-point differences, by the order of the derivative.
 STENCILS = {
     1: "(8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)",
@@ -76,7 +51,7 @@ class _Line:
         moved = ", ".join(f"{name} + t * d{name}" if name in self.moves else name for name in arguments)
         along = f"def along(t):\n    out = fn({moved})\n    return {self.readout}"
         data = _data({**arguments, **{f"d{name}": move for name, move in self.moves.items()}})
-        helpers = [code for name, code in HELPERS.items() if uses(self.derivative(), name)]
+        helpers = [code for name, code in SCRIPTS[self.framework].helpers.items() if uses(self.derivative(), name)]
         return "\n\n\n".join([self.program.code(self.framework), data, along, *helpers])
 
     def witness(self) -> Witness:
@@ -91,12 +66,13 @@ class _Line:
 
     def derivative(self) -> str:
         """The expression for the observed number."""
-        if self.framework == "torch" and self.modes in TORCH_EAGER:
-            return TORCH_EAGER[self.modes]
+        scripts = SCRIPTS[self.framework]
+        if self.modes in scripts.preferred:
+            return scripts.preferred[self.modes]
         text = "along"
         for mode in reversed(self.modes):
-            text = DERIVATIVES[self.framework][mode].format(text)
-        return f"{text}({'array(0.0)' if self.framework == 'torch' else '0.0'})"
+            text = scripts.derivatives[mode].format(text)
+        return f"{text}({scripts.zero})"
 
 
 def find_line(case: Case, finding: Finding, backend: Backend) -> Witness | None:
@@ -127,7 +103,7 @@ def _wrong_form(start: _Line, argument: str, outputs: dict[str, Any]) -> Witness
     """A gradient whose shape or type is not its argument's."""
     program, framework = start.program, start.framework
     loss = f"def loss({argument}):\n    out = fn({', '.join(program.arguments)})\n    return {_weighted(outputs)}"
-    gradient = f"gradient = {DERIVATIVES[framework]['reverse'].format('loss')}({argument})"
+    gradient = f"gradient = {SCRIPTS[framework].derivatives['reverse'].format('loss')}({argument})"
     code = "\n\n\n".join([program.code(framework), _data(program.arguments), loss, gradient])
     return _compare_forms(framework, code, "gradient", argument)
 

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-FRAMEWORKS = ("torch", "jax", "autograd")  # those that scripts can be written for
+from gradconform.profiles import PROFILES
+
+# By framework, for those that scripts can be written for.
+SCRIPTS = {name: profile.scripts for name, profile in PROFILES.items() if profile.scripts}
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,32 @@
 
 import importlib
 import importlib.util
+import pkgutil
 from functools import cache
 from importlib import metadata
 
+from gradconform import backends
 from gradconform.core.errors import UsageError, summarise
+from gradconform.core.frames import MACHINERY
 from gradconform.core.protocols.backend import Backend
+from gradconform.profiles import PROFILES
 
 ENTRY_POINT_GROUP = "gradconform.backends"
-FRAMEWORKS = ("torch", "jax", "autograd")
+
+
+def _register_profiles() -> None:
+    """Hand the profile in each folder of `backends/` to the layers that cannot import it."""
+    folders = [module.name for module in pkgutil.iter_modules(backends.__path__) if module.ispkg]
+    found = [importlib.import_module(f"{backends.__name__}.{folder}.profile").PROFILE for folder in folders]
+    for profile in sorted(found, key=lambda profile: profile.rank):
+        PROFILES[profile.name] = profile
+        MACHINERY.update(profile.packages)
+
+
+_register_profiles()
+FRAMEWORKS = tuple(PROFILES)
+# The backend for arguments that are NumPy arrays, and what to say if the function was not written for it.
+NUMPY_BACKEND, NUMPY_HINT = next((name, one.numpy_hint) for name, one in PROFILES.items() if one.numpy_hint)
 
 
 @cache
@@ -30,7 +48,7 @@ def is_installed(name: str) -> bool:
 
 
 def default_backends() -> list[str]:
-    """Those of torch, jax and autograd that are installed."""
+    """The frameworks that have a profile and are installed."""
     return [name for name in FRAMEWORKS if is_installed(name)]
 
 

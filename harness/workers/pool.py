@@ -19,6 +19,7 @@ from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Listing, Origin, Task, family_of
 from gradconform.planning.project import MAX_TIMEOUT
 from gradconform.planning.settings import Settings
+from gradconform.profiles import PROFILES
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import Record
 from gradconform.workers import inside
@@ -29,13 +30,12 @@ IMPORT_SECONDS = 60.0  # what importing cases or a framework may take, on top of
 MAX_SEARCHES = 5  # for the case that spoilt another; each search starts several processes
 MOST_GROWTH = 2**31  # bytes that a worker may gain after its first result, before a new one takes its place
 # Unless the user has set them. One thread each stops workers from fighting over the cores, and keeps the order of
-# floating-point sums the same for any number of workers. jax would otherwise claim most of a GPU in each.
+# floating-point sums the same for any number of workers.
 WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "PYTHONHASHSEED": "0",
 }
 
@@ -48,9 +48,12 @@ def usable_cores() -> int:
 class Pool:
     """Workers that are started when first needed, reused, and all ended when the `with` block is left."""
 
-    def __init__(self, settings: Settings, timeout: float, environment: dict[str, str] | None = None) -> None:
+    def __init__(self, settings: Settings, timeout: float, *, quick: bool = False) -> None:
+        """With `quick`, the frameworks are set up for many tiny programs, and not as their users would run them."""
         self.settings = settings
-        self._environment = WORKER_ENVIRONMENT | (environment or {})
+        self._environment = dict(WORKER_ENVIRONMENT)
+        for profile in PROFILES.values():
+            self._environment |= {**profile.worker_environment, **(profile.quick_environment() if quick else {})}
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
         self.imported: set[str] = set()  # the modules that loading the cases brought in
@@ -199,7 +202,7 @@ class Pool:
 
 
 def _retire_if_bloated(worker: Worker) -> None:
-    """jax keeps all that it has compiled, which over thousands of cases is gigabytes."""
+    """A framework may keep all that it has compiled, which over thousands of cases is gigabytes."""
     with suppress(Died):
         if worker.history and worker.call(IMPORT_SECONDS, inside.memory_growth) > MOST_GROWTH:
             worker.end()
