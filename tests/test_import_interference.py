@@ -21,18 +21,19 @@ CASE = """
     def product(xp):
         return lambda a, b: xp.sin(a) * b * {factor}, (np.array(2.0), np.array(3.0))
 """
+HANGS = "import time\ntime.sleep(120)"
 PREFIX = "import autograd.numpy as anp\nfrom autograd.extend import defvjp, defjvp\n"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run(module, backend="autograd", preamble="", factor="1"):
+    def run(module, backend="autograd", preamble="", factor="1", **keywords):
         monkeypatch.setattr(sys, "path", list(sys.path))
         (tmp_path / "plugin.py").write_text(module)
         (file := tmp_path / f"{tmp_path.name}.py").write_text(
             textwrap.dedent(CASE).format(preamble=preamble, factor=factor)
         )
-        return run_case(load_file(file)[0], backend, after_import=["plugin"])
+        return run_case(load_file(file)[0], backend, after_import=["plugin"], **keywords)
 
     yield run
     sys.modules.pop("plugin", None)
@@ -112,6 +113,22 @@ def test_what_cannot_be_loaded_is_a_usage_error(run):
         gradconform.check(np.negative, np.ones(2), after_import="json")
     with pytest.raises(gradconform.UsageError, match="not a module name"):
         gradconform.case(after_import="rules/pack.py")
+
+
+def test_an_import_that_hangs_is_an_error_at_the_time_limit(run):
+    result = run(HANGS, timeout=1)
+    assert (result.status, result.backend) == ("error", "autograd")
+    assert result.reason == "timed out after 1 s, in the interpreter that imports plugin"
+    assert result.seconds < 30
+
+
+def test_pytest_takes_that_limit_from_the_project(tmp_path):
+    (tmp_path / "plugin.py").write_text(HANGS)
+    (tmp_path / "pyproject.toml").write_text('[tool.gradconform]\ntimeout = 1\nbackends = ["autograd"]\n')
+    case = textwrap.dedent(CASE).format(preamble="", factor="1").replace("case()", 'case(after_import="plugin")')
+    (tmp_path / "test_mine.py").write_text(case)
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True, timeout=90)
+    assert (done.returncode, "timed out after 1 s" in done.stdout) == (1, True)
 
 
 def test_from_the_command_line(tmp_path):

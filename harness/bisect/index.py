@@ -89,7 +89,7 @@ def _read(client: Fetcher, page: Link, flat: bool) -> list[Link]:
     """The files on a page. An index that is down is an error, since its releases would be missed in silence."""
     try:
         return list(_local_links(client, page, flat) if page.is_file else _remote_links(client, page))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001  # unearth and httpx have no common base; the cause may hold a password
         if isinstance(error, collector.LinkCollectError) and "(404)" in str(error):
             return []
         raise UsageError(redact(f"the package index at {page.url} cannot be read: {summarise(error)}")) from None

@@ -132,7 +132,7 @@ def main(request_file: Path, reply_file: Path) -> None:
         backend = load_backend(question.backend_target)
         case = choose_case(question)
         reply(Verdict(status="error", reason=CRASHED, case=case.id))
-        reply(replace(verdict_of(run_case(case, backend, question.seed)), case=case.id))
+        reply(replace(verdict_of(run_case(case, backend, question.seed, timeout=None)), case=case.id))
     except UsageError as error:
         reply(Verdict.untestable(str(error).replace(repr(question.backend_target), question.backend)))
     except Exception as error:

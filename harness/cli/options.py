@@ -8,7 +8,7 @@ from typing import Any
 
 from gradconform.planning.discovery import suite_names
 from gradconform.planning.plan import DEFAULT_SUITE
-from gradconform.planning.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
+from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.profiles import PROFILES
 
 
@@ -57,5 +57,5 @@ def apply_defaults(args: argparse.Namespace) -> None:
         if getattr(args, name, None) in (None, []):
             setattr(args, name, value)
     if args.timeout is None:
-        args.timeout = min(DEFAULT_TIMEOUT + SECONDS_PER_EXAMPLE * (getattr(args, "examples", 0) or 0), MAX_TIMEOUT)
+        args.timeout = default_timeout(getattr(args, "examples", 0) or 0)
     args.suites = list(dict.fromkeys(args.suites or ([] if args.paths else [DEFAULT_SUITE])))

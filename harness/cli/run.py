@@ -22,12 +22,12 @@ from gradconform.planning.expectations.entries import Entry, read_entries
 from gradconform.planning.expectations.judge import Judge, shipped_entries
 from gradconform.planning.expectations.update import Update
 from gradconform.planning.plan import Listing, Shard, Task, idle_warnings, matching, plan, require_backends
-from gradconform.planning.project import DEFAULT_TIMEOUT
 from gradconform.planning.settings import Settings
 from gradconform.reports.files import check_folder, check_writable
 from gradconform.reports.run import Record, Run, plural
 from gradconform.reports.terminal import make_console, show_run
 from gradconform.reports.text import one_line
+from gradconform.run.runner import DEFAULT_TIMEOUT
 from gradconform.workers.pool import Pool, usable_cores
 from gradconform.workers.process import Stopped
 

@@ -54,7 +54,7 @@ def _run(probe: Probe, adapter: Backend, lacking: dict[str, str]) -> str:
             probe.run(adapter)
     except Broken as broken:
         return str(broken)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001  # the adapter is on trial, and so is whatever it returns
         if not (isinstance(error, Unsupported) or adapter.is_gap(error)):
             return f"raised {summarise(error)}" + " (raise Unsupported for a missing feature)" * probe.optional
         if not probe.optional:

@@ -1,25 +1,14 @@
 """Finding cases in users' files and in the built-in suites. Needs only NumPy and the standard library."""
 
-import hashlib
-import importlib
-import importlib.util
-import inspect
 import os
-import pkgutil
 import re
-import sys
-import traceback
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from importlib.machinery import SourceFileLoader
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.errors import UsageError
 from gradconform.planning.selection import select
+from gradconform.run.loading import cases_in, load_file, load_suite, suite_module, suite_names, unwrap_marks
 
 __all__ = [
     "cases_by_file",
@@ -33,37 +22,10 @@ __all__ = [
     "unwrap_marks",
 ]
 
-SUITES_PACKAGE = "gradconform.cases"
 SKIPPED_FOLDERS = frozenset({"__pycache__", "build", "node_modules", "site-packages"})
 SKIPPED_FILES = frozenset({"__main__.py", "conftest.py", "setup.py"})
 # A folder may hold scripts that do real work when imported, so only files that can declare a case are.
 MAY_DECLARE = re.compile(rb"gradconform|^[ \t]*(?:from |import |@).*case", re.MULTILINE)
-
-_import_roots: set[Path] = set()  # the folders that loading has put on sys.path
-
-
-def suite_names() -> list[str]:
-    """The names of the built-in suites."""
-    package = importlib.import_module(SUITES_PACKAGE)
-    return sorted(module.name for module in pkgutil.iter_modules(package.__path__) if module.ispkg)
-
-
-def suite_module(name: str) -> ModuleType:
-    """The package of a built-in suite."""
-    if name not in suite_names():
-        raise UsageError(f"unknown suite {name!r}; the suites are {', '.join(suite_names())}")
-    try:
-        return importlib.import_module(f"{SUITES_PACKAGE}.{name}")
-    except ImportError as error:
-        raise UsageError(f"suite {name!r} cannot be imported: {summarise(error)}") from error
-
-
-def load_suite(name: str) -> list[Case]:
-    """The cases of a built-in suite."""
-    try:
-        return list(suite_module(name).cases())
-    except ImportError as error:
-        raise UsageError(f"suite {name!r} cannot be loaded: {summarise(error)}") from error
 
 
 def load_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Case]:
@@ -105,47 +67,6 @@ def _case_files(path: Path) -> list[Path]:
     return [path]
 
 
-def load_file(path: Path) -> list[Case]:
-    """Import one file, once, and return its cases."""
-    try:
-        module = _import_file(path.resolve())
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"{path} cannot be imported: {summarise(error)}{_line_of(error, path)}") from error
-    except BaseException as error:
-        if type(error).__name__ != "Skipped":  # from pytest.importorskip
-            raise
-        raise UsageError(f"{path} skips itself when imported: {error}") from error
-    return list({case.id: case for cases in cases_in(vars(module)).values() for case in cases}.values())
-
-
-def cases_in(namespace: Mapping[str, Any]) -> dict[str, list[Case]]:
-    """The cases that each name in a module holds, alone or in a list, each under an id of its own.
-
-    Cases from one factory share their builder's name, so they take their variable's name, and their position in it.
-    """
-    places: dict[Case, tuple[str, str]] = {}
-    for name, value in namespace.items():
-        members = enumerate(value) if type(value) in (list, tuple) else [(None, value)]
-        for position, member in members:
-            if issubclass(type(case := unwrap_marks(member)[0]), Case):
-                places.setdefault(case, (name, name if position is None else f"{name}/{position}"))
-    uses = Counter(case.id for case in places)
-    found: dict[str, list[Case]] = {}
-    for case, (name, label) in places.items():
-        unique = case if uses[case.id] == 1 else replace(case, id=f"{case.id.partition('/')[0]}/{label}")
-        found.setdefault(name, []).append(unique)
-    return found
-
-
-def unwrap_marks(value: Any) -> tuple[Any, list[Any]]:
-    """What pytest marks were applied to, and the marks. Given a case, a mark takes it as one more argument."""
-    marks = []
-    while type(value).__name__ == "MarkDecorator" and value.args:
-        marks.append(value)
-        value = value.args[-1]
-    return value, marks
-
-
 def _python_files(folder: Path) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith("."):
@@ -159,59 +80,3 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 def _is_skipped(folder: Path) -> bool:
     return folder.name in SKIPPED_FOLDERS or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-
-
-def _import_file(file: Path) -> ModuleType:
-    """Import under the name that its neighbours would use, so that they share one copy, unless that name is taken."""
-    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
-    while (root / "__init__.py").exists() and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
-    _put_first_on_path(root)
-    if parts and all(part.isidentifier() for part in parts) and file.suffix == ".py" and _resolves_in(parts[0], root):
-        return importlib.import_module(".".join(parts))
-    name = f"_gradconform_{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(file)))
-        assert spec is not None
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-def _resolves_in(name: str, root: Path) -> bool:
-    try:
-        spec = importlib.util.find_spec(name)
-    except ValueError:  # imported already, and without a spec, as __main__ may be
-        return False
-    return spec is not None and spec.origin is not None and _root_of(name, Path(spec.origin)) == root
-
-
-def _root_of(name: str, file: Path) -> Path | None:
-    """The sys.path entry through which a module of this name comes from this file."""
-    depth = name.count(".") + (file.stem == "__init__")
-    return file.parents[depth] if depth < len(file.parents) else None
-
-
-def _put_first_on_path(root: Path) -> None:
-    """Let a file import its neighbours, and not another folder's modules of the same names."""
-    if other_roots := _import_roots - {root}:
-        own = {entry.stem for entry in root.iterdir() if entry.suffix == ".py" or (entry / "__init__.py").exists()}
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
-            file = inspect.getattr_static(sys.modules[name], "__file__", None)
-            if file and _root_of(name, Path(file)) in other_roots:
-                del sys.modules[name]
-    _import_roots.add(root)
-    sys.path[:] = [str(root), *(entry for entry in sys.path if entry != str(root))]
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    importlib.invalidate_caches()
-
-
-def _line_of(error: BaseException, path: Path) -> str:
-    """The last line of the user's file that the error came through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == path.resolve()]
-    return f"\n  {path}:{frames[-1].lineno}   {frames[-1].line}" if frames else ""

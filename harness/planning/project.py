@@ -9,9 +9,9 @@ from typing import Any
 
 from gradconform.core.errors import UsageError
 from gradconform.planning import toml_files
+from gradconform.run.runner import DEFAULT_TIMEOUT
 
-DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
-SECONDS_PER_EXAMPLE = 3.0  # added to that default for each searched input, which is about one more trial
+SECONDS_PER_EXAMPLE = 3.0  # added to the default time limit for each searched input, which is about one more trial
 MAX_TIMEOUT = 1e6  # seconds; the system's timers overflow not far above this
 MAX_SEED = 2**32 - 1  # what NumPy's global generator takes
 
@@ -50,6 +50,11 @@ class Project:
     timeout: float | None = None
     expect: Path | None = None
     strict: bool = False
+
+
+def default_timeout(examples: int) -> float:
+    """The seconds that one result may take, if the user has set no limit."""
+    return min(DEFAULT_TIMEOUT + SECONDS_PER_EXAMPLE * examples, MAX_TIMEOUT)
 
 
 def read_project(folder: Path) -> Project:

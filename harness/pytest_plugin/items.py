@@ -18,7 +18,7 @@ from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.entries import read_entries
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Listing, Origin, Task, idle_warnings
-from gradconform.planning.project import RANGES, read_project
+from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.planning.settings import Settings
 from gradconform.reports.run import Record
 from gradconform.reports.runfile import encode_record
@@ -40,6 +40,7 @@ class Context:
         if wrong := [name for name, value in given.items() if not RANGES[name].holds(value)]:
             raise UsageError(f"--gradconform-{wrong[0]} must be {RANGES[wrong[0]].description}")
         self.settings = Settings.from_options({"seed": project.seed} | given)
+        self.timeout = project.timeout or default_timeout(self.settings.examples)  # for `after_import` only
         for name in self.backends:
             require(name)
         for name in option.gradconform_suite or ():
@@ -121,7 +122,7 @@ class CaseItem(pytest.Item):
         """Fail if the result is unexpected, xfail if it is a known failure, and skip if there is no verdict."""
         settings = self.context.settings
         try:
-            result = run_case(self.case, self.task.backend, **settings.keywords())
+            result = run_case(self.case, self.task.backend, timeout=self.context.timeout, **settings.keywords())
         except UsageError as error:
             result = self.task.error(settings, str(error))
         self._record = record = self._judged(result)

@@ -73,7 +73,7 @@ def _histories(case: Case, build: str, shared: str, framework: str) -> Iterator[
         try:
             run = define(code, framework)["run"]
             observed, right, again = (str(run(spoil)) for spoil in (True, False, False))
-        except Exception:  # the history does not fit this case
+        except Exception:  # noqa: BLE001  # the case's own code refuses a history that does not fit it
             continue
         if observed != right == again:
             subject = "the value and gradients, with and without a step that should not alter them"
@@ -86,7 +86,7 @@ def _single_numbers(finding: Finding, code: str, framework: str) -> Iterator[Wit
         return
     try:
         names = define(code, framework)
-    except Exception:  # the case needs more than the framework, such as the loops of `xp`
+    except Exception:  # noqa: BLE001  # the case's own code needs more than the framework, such as `xp.loop`
         return
     gradients = {f"gradients[{i}]": entry for i, entry in enumerate(names["gradients"])}
     numbers = {"total": names["total"]} if finding.kind == "wrong-value" else gradients

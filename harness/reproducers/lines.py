@@ -223,7 +223,7 @@ def _measured(line: _Line) -> _Line | None:
     best = int(np.argmin(errors))
     try:
         observed = evaluate("observe()")
-    except Exception:
+    except Exception:  # noqa: BLE001  # the framework cannot take this derivative
         return None
     right, allowed = float(estimates[best + 1]), MARGIN * errors[best] + ROUNDING
     if not np.isfinite(allowed) or abs(observed - right) <= allowed + FINEST * abs(right):
@@ -234,7 +234,7 @@ def _measured(line: _Line) -> _Line | None:
 def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> float:
     try:
         return evaluate(expression, **more)
-    except Exception:  # the step left the function's domain
+    except Exception:  # noqa: BLE001  # the framework refuses a step that leaves the function's domain
         return np.nan
 
 

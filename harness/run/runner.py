@@ -7,7 +7,10 @@ from gradconform.core.case import Case
 from gradconform.core.engine import run
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result
+from gradconform.run.import_check import run_after_import
 from gradconform.run.registry import load_backend
+
+DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
 
 
 def run_case(
@@ -18,6 +21,7 @@ def run_case(
     examples: int = 0,
     check: Sequence[str] = (),
     after_import: Sequence[str] = (),
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> Result:
     """The case's result. Raises UsageError if the backend or the case itself is unusable.
 
@@ -29,6 +33,7 @@ def run_case(
         check: Checks to run beside the case's own.
         after_import: Modules whose import must change no derivative, beside those that the case names. If there are
             any, the case runs in fresh interpreters and not in this one.
+        timeout: The seconds that each of those interpreters may take. None suits a caller with a limit of its own.
     """
     options = case.options
     options = replace(
@@ -38,9 +43,7 @@ def run_case(
         options = replace(options, checks=(*case.checks, *added))
     case = replace(case, options=options)
     if options.after_import:
-        from gradconform.run.import_check import run_after_import
-
-        return run_after_import(case, backend, seed)
+        return run_after_import(case, backend, seed, run_case, timeout)
     adapter = load_backend(backend) if isinstance(backend, str) else backend
     result = run(case, adapter, seed)
     if not options.examples:

@@ -76,7 +76,7 @@ def limited(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
     finally:
         faulthandler.cancel_dump_traceback_later()
         os.chdir(_state.folder)
-        with suppress(Exception):  # a case may have closed or replaced it
+        with suppress(Exception):  # a case may have replaced the stream with an object of its own
             sys.stdout.flush()
 
 
@@ -115,8 +115,8 @@ def prepare(origins: Sequence[Origin], backend: str, seed: int, timeout: float) 
 @cache
 def _warm_up(backend: str) -> None:
     """Get a framework's first derivative out of the way, which takes seconds of importing that later ones do not."""
-    with suppress(Exception):  # the real case will report a backend that is broken
-        run_case(Case(id="warm-up", build=lambda xp: (lambda x: x * x, (np.array([0.5, 1.5]),))), backend)
+    # The outcome is dropped, since the real case will meet and report whatever is broken.
+    _outcome(Case(id="warm-up", build=lambda xp: (lambda x: x * x, (np.array([0.5, 1.5]),))), backend, Settings())
 
 
 def check(task: Task, settings: Settings) -> Result:
@@ -125,18 +125,24 @@ def check(task: Task, settings: Settings) -> Result:
     if case is None:
         raise UsageError(f"{task.case.origin} does not declare {task.case.id} every time that it is imported")
     _seed_globals(settings.seed)
+    outcome = _outcome(case, task.backend, settings)
+    _state.first_memory = _state.first_memory or _resident_memory()
+    if isinstance(outcome, Result):
+        return outcome
+    if isinstance(outcome, UsageError):
+        raise outcome
+    reason = f"the case called sys.exit({outcome.code!r})" if isinstance(outcome, SystemExit) else summarise(outcome)
+    report = traceback.TracebackException.from_exception(outcome)
+    theirs = [frame for frame in report.stack if not frame.filename.startswith(HARNESS_FOLDER)]
+    report.stack[:] = theirs or report.stack
+    return task.error(settings, reason, traceback="".join(report.format()))
+
+
+def _outcome(case: Case, backend: str, settings: Settings) -> Result | BaseException:
     try:
-        return run_case(case, task.backend, **settings.keywords())
-    except UsageError:
-        raise
-    except BaseException as error:
-        reason = f"the case called sys.exit({error.code!r})" if isinstance(error, SystemExit) else summarise(error)
-        report = traceback.TracebackException.from_exception(error)
-        theirs = [frame for frame in report.stack if not frame.filename.startswith(HARNESS_FOLDER)]
-        report.stack[:] = theirs or report.stack
-        return task.error(settings, reason, traceback="".join(report.format()))
-    finally:
-        _state.first_memory = _state.first_memory or _resident_memory()
+        return run_case(case, backend, timeout=None, **settings.keywords())  # `limited` keeps the time
+    except BaseException as error:  # noqa: BLE001  # a worker outlives any case; this is an error, never a verdict
+        return error
 
 
 def memory_growth() -> int:

@@ -176,7 +176,7 @@ class Pool:
             result = task.error(self.settings, str(error))
         except Stopped:
             raise
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001  # only pickling is left to raise, and it runs the user's objects
             result = task.error(self.settings, f"the result could not leave its worker: {summarise(error)}")
         seconds = result.seconds or time.monotonic() - started
         result = replace(result, version=result.version or version, seconds=seconds, replay=replay)

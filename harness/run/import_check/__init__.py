@@ -20,8 +20,8 @@ from gradconform.core.protocols.meter import is_library, located
 from gradconform.core.results import Finding, Result
 from gradconform.core.space import Slot, Space
 from gradconform.core.tolerance import Tolerance
-from gradconform.planning.discovery import cases_in, load_suite, suite_names
-from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request
+from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner
+from gradconform.run.loading import cases_in, load_suite, suite_names
 
 PROBE = "import-interference"
 RULES_NAMED = 4  # in one message
@@ -30,18 +30,33 @@ CHILD = "import sys; sys.path[:] = sys.argv[2:]; from gradconform.run.import_che
 ADVICE = "A module should register rules only for its own operations. Until it does, import it in a process of its own."
 
 
-def run_after_import(case: Case, backend: str | Backend, seed: int) -> Result:
-    """The case's result without the imports, led by a finding for each derivative that they change."""
+class _TimedOut(Exception):
+    """A fresh interpreter was ended at its time limit. The message says which one."""
+
+
+def run_after_import(case: Case, backend: str | Backend, seed: int, run: Runner, timeout: float | None) -> Result:
+    """The result that `run` gives without the imports, led by a finding for each derivative that they change.
+
+    It is an error if an interpreter takes more than `timeout` seconds.
+    """
     start = time.perf_counter()
-    modules, options = tuple(dict.fromkeys(case.options.after_import)), case.options
-    name = backend if isinstance(backend, str) else f"{type(backend).__module__}:{type(backend).__qualname__}"
-    request = Request(*_origin(case), name, seed, modules, case.checks)
+    modules = tuple(dict.fromkeys(case.options.after_import))
+    target = backend if isinstance(backend, str) else f"{type(backend).__module__}:{type(backend).__qualname__}"
+    try:
+        result = _run(case, Request(*_origin(case), target, seed, modules, case.checks, run, timeout))
+    except _TimedOut as error:
+        name = backend if isinstance(backend, str) else backend.name
+        result = Result(status="error", reason=str(error), backend=name, seed=seed)
+        result = replace(result, role=case.role, must_find=case.must_find, source=case.source)
+    return replace(result, case=case.id, seconds=time.perf_counter() - start)
+
+
+def _run(case: Case, request: Request) -> Result:
     after = _ask(replace(request, imports=True))  # first, since it refuses a module that cannot be imported
-    before = _ask(replace(request, judges=True, examples=options.examples))
+    before = _ask(replace(request, judges=True, examples=case.options.examples))
     if before.result is None:
         raise UsageError(f"{case.id} cannot be run in a fresh interpreter: {before.crash}")
-    result = _compared(before.result, request, before, after)
-    return replace(result, case=case.id, seconds=time.perf_counter() - start)
+    return _compared(before.result, request, before, after)
 
 
 def _compared(result: Result, request: Request, before: Reply, after: Reply) -> Result:
@@ -169,9 +184,12 @@ def _ask(request: Request) -> Reply:
     with tempfile.TemporaryDirectory(prefix="gradconform-") as folder:
         channel = Path(folder, "message")
         channel.write_bytes(pickle.dumps(request))
-        code = subprocess.run(
-            [sys.executable, "-c", CHILD, str(channel), *sys.path], stdin=subprocess.DEVNULL
-        ).returncode
+        command = [sys.executable, "-c", CHILD, str(channel), *sys.path]
+        try:
+            code = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=request.timeout).returncode
+        except subprocess.TimeoutExpired:
+            which = f"{'imports' if request.imports else 'does not import'} {', '.join(request.modules)}"
+            raise _TimedOut(f"timed out after {request.timeout:g} s, in the interpreter that {which}") from None
         reply = pickle.loads(channel.read_bytes())
     if isinstance(reply, UsageError):
         raise reply

@@ -24,11 +24,12 @@ from gradconform.core.sources.differences.line import scatter
 from gradconform.core.space import Space, Vector
 from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
-from gradconform.planning.discovery import load_file, load_suite
+from gradconform.run.loading import load_file, load_suite
 from gradconform.run.registry import load_backend
-from gradconform.run.runner import run_case
 
 VALUE = "the plain call"
+
+Runner = Callable[[Case, Backend, int], Result]  # must be at the top level of a module, so that it can be pickled
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Request:
     seed: int
     modules: tuple[str, ...]
     checks: tuple[str, ...]
+    run: Runner
+    timeout: float | None  # seconds for each interpreter
     imports: bool = False  # whether to import the modules
     judges: bool = False  # whether to run the usual checks as well
     examples: int = 0
@@ -102,7 +105,7 @@ def answer(request: Request) -> Reply:
         rules = backend.meter().rules()
     foreign = frozenset(place for places in rules.values() for place in places if _is_foreign(place))
     loaded = () if request.imports else tuple(module for module in request.modules if module in sys.modules)
-    result = run_case(case, backend, request.seed) if request.judges else None
+    result = request.run(case, backend, request.seed) if request.judges else None
     return Reply(measures, rules, foreign, loaded, result)
 
 
