@@ -7,6 +7,7 @@ from gradconform.core.text import DIGITS, place
 from gradconform.reports.markup import Markup, tag
 from gradconform.reports.outcomes import LOOKS, ROLES
 from gradconform.reports.pictures import numbers, picture
+from gradconform.reports.resolution import MEANING, coarsest_first, shown
 from gradconform.reports.run import Record
 
 
@@ -61,9 +62,15 @@ def _facts(record: Record) -> Markup:
         "Source": _link(result.source or ""),
         "Checked": ", ".join(result.checked),
         "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
+        "Resolution": _resolutions(result),
         "Printed": record.printed and tag("pre", record.printed),
     }
     return tag("dl", *(part for name, value in facts.items() if value for part in (tag("dt", name), tag("dd", value))))
+
+
+def _resolutions(result: Result) -> Markup | None:
+    rows = [tag("tr", tag("td", shown(share)), tag("td", array)) for array, share in coarsest_first(result)]
+    return tag("div", MEANING, tag("table", *rows)) if rows else None
 
 
 def _link(address: str) -> str:

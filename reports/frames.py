@@ -10,6 +10,7 @@ from gradconform.core.errors import UsageError
 from gradconform.core.results import Finding
 from gradconform.reports.merge import merge
 from gradconform.reports.outcomes import RANK
+from gradconform.reports.resolution import worst
 from gradconform.reports.run import Record, Run
 from gradconform.reports.runfile import read_run
 
@@ -22,9 +23,9 @@ COLUMNS = (
     *("run", "case", "backend", "status", "outcome", "unexpected", "kind", "findings"),
     *FINDING_COLUMNS,
     *RESULT_COLUMNS,
-    *("expectation", "note"),
+    *("expectation", "note", "resolution", "resolution_array"),
 )
-NUMBER_COLUMNS = ("observed", "expected", "bound", "seconds")
+NUMBER_COLUMNS = ("observed", "expected", "bound", "seconds", "resolution")
 ABSENT = -1
 
 
@@ -94,10 +95,11 @@ def backend_order(records: Sequence[Record]) -> dict[str, int]:
 def _row(run: Run, record: Record) -> list[Any]:
     result = record.result
     first: Finding | None = result.findings[0] if result.findings else None
+    array, resolution = worst(result) or (None, None)
     return [
         *(run.name, result.case, result.backend, result.status, record.outcome, record.unexpected),
         *(record.kind or None, len(result.findings)),
         *(getattr(first, name) if first else None for name in FINDING_COLUMNS),
         *(getattr(result, name) for name in RESULT_COLUMNS),
-        *(record.expectation, record.note),
+        *(record.expectation, record.note, resolution, array),
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from gradconform.reports.resolution import worst
 from gradconform.reports.run import Record, Run
 from gradconform.reports.text import explain, one_line
 
@@ -38,6 +39,11 @@ def _add_test(suite: Element, record: Record) -> None:
         name=one_line(f"{result.case}[{result.backend}]"),
         time=f"{result.seconds:.3f}",
     )
+    if coarsest := worst(result):
+        array, resolution = coarsest
+        properties = SubElement(test, "properties")
+        SubElement(properties, "property", name="resolution", value=repr(float(resolution)))
+        SubElement(properties, "property", name="resolution_array", value=one_line(array))
     if record.unexpected or record.outcome in ("expected", "inconclusive", "unsupported"):
         tag = "error" if record.outcome == "error" else "failure" if record.unexpected else "skipped"
         message = one_line(f"{record.label}. {record.headline}".strip())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from gradconform.reports import resolution
 from gradconform.reports.frames import ABSENT, matrix
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import LOOKS
@@ -13,6 +14,7 @@ from gradconform.reports.text import explain, one_line
 SECTION_BYTES = 300_000
 MAX_ROWS = 200
 MAX_DETAILS = 30
+MAX_COARSEST = 5
 MAX_NAME_LENGTH = 300
 MAX_DETAIL_LENGTH = 4000
 # An underscore inside a word is never emphasis. The lookarounds at the end keep an address from becoming a link.
@@ -31,7 +33,7 @@ def render(runs: Sequence[Run]) -> str:
     if versions := differing_versions(runs):
         rows = ([_text(name), *map(_text, row)] for name, row in versions.items())
         blocks.append(_table(["Version of", *(_text(run.name) for run in runs)], rows))
-    return "\n\n".join([*blocks, *_details(runs), *_cases(runs)]) + "\n"
+    return "\n\n".join([*blocks, *_details(runs), *_coarsest(runs), *_cases(runs)]) + "\n"
 
 
 def _summary(runs: Sequence[Run]) -> str:
@@ -56,8 +58,27 @@ def _detail(record: Record, run_name: str) -> str:
     if len(text) > MAX_DETAIL_LENGTH:
         text = f"{text[: MAX_DETAIL_LENGTH // 2]}\n[...]\n{text[-MAX_DETAIL_LENGTH // 2 :]}"
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    where = _text(f"{record.result.case} on {record.result.backend}" + (f" in {run_name}" if run_name else ""))
-    return f"**{_cell(record)}** {where}\n\n{fence}text\n{text}\n{fence}"
+    return f"**{_cell(record)}** {_where(record, run_name)}\n\n{fence}text\n{text}\n{fence}"
+
+
+def _coarsest(runs: Sequence[Run]) -> list[str]:
+    """The passes that prove the least."""
+    passes = [
+        (*worst, record, run.name if len(runs) > 1 else "")
+        for run in runs
+        for record in run.records
+        if record.result.status == "pass" and (worst := resolution.worst(record.result))
+    ]
+    passes.sort(key=lambda one: -one[1])
+    rows = [
+        [resolution.shown(share), _text(array), _where(record, run_name)]
+        for array, share, record, run_name in passes[:MAX_COARSEST]
+    ]
+    return ["### Coarsest passes", resolution.MEANING, _table(["Resolution", "Array", "Result"], rows)] if rows else []
+
+
+def _where(record: Record, run_name: str) -> str:
+    return _text(f"{record.result.case} on {record.result.backend}" + (f" in {run_name}" if run_name else ""))
 
 
 def _cases(runs: Sequence[Run]) -> list[str]:

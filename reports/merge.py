@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gradconform.reports.run import Run
+from gradconform.reports.run import Record, Run
 
 
 def merge(runs: Iterable[Run]) -> list[Run]:
@@ -36,7 +36,12 @@ def _belong_together(first: Run, second: Run) -> bool:
     if len({count for _, count in first.shards + second.shards}) > 1:
         return False
     known = {record.key: record for record in first.records}
-    return all(known.get(record.key, record) == record for record in second.records)
+    return all(_verdict(known.get(record.key, record)) == _verdict(record) for record in second.records)
+
+
+def _verdict(record: Record) -> Record:
+    """The record without its resolution, which differs from one processor to the next and contradicts nothing."""
+    return replace(record, result=replace(record.result, resolution={}))
 
 
 def _join(first: Run, second: Run) -> Run:

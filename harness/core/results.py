@@ -73,6 +73,8 @@ class Result:
     must_find: Kind | None = None  # the kind that the case is written to produce
     source: str | None = None  # the URL that the case comes from
     replay: str = ""  # a command that gives this result again
+    resolution: Mapping[str, float] = field(default_factory=dict)
+    calls: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
         from gradconform.core.text import describe
