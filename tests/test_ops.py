@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -34,6 +35,9 @@ SAMPLE = [
     for backend, stride in STRIDES.items()
     for name in [name for name, case in CASES.items() if backend in planned(case)][::stride]
 ]
+RECORD = (Path(__file__).parent / "fixtures" / "ops-sample.txt").read_text().splitlines()[1:]
+NOT_PASSING = {(name, backend): status for backend, status, name in map(str.split, RECORD)}
+LEAST_PASSING = {"autograd": 0.7, "torch": 0.9, "jax": 0.9}  # as shares of the sample; autograd lacks many rules
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +74,16 @@ def test_listing_imports_no_framework_and_no_reference():
 def test_sample_is_as_expected(name, backend, judge):
     result = run_case(CASES[name], backend)
     assert not judge.record(result, Origin(suite="ops")).unexpected, str(result)
+    assert result.status in ("pass", NOT_PASSING.get((name, backend))), str(result)
+
+
+@pytest.mark.parametrize("backend", STRIDES)
+def test_most_of_the_sample_must_pass(backend):
+    """The test above holds each sample to its record, and this keeps the record from excusing too many."""
+    assert NOT_PASSING.keys() <= set(SAMPLE)
+    must_pass = [pair not in NOT_PASSING for pair in SAMPLE if pair[1] == backend]
+    assert len(must_pass) >= 10
+    assert np.mean(must_pass) >= LEAST_PASSING[backend]
 
 
 def test_negligible_error_in_a_tail_is_found_and_labelled(judge):

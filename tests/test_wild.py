@@ -1,4 +1,6 @@
-"""The wild suite: every fault is on record, and those that are quick to check still show."""
+"""The wild suite: every fault is on record, and those that are quick to check still show on the pinned frameworks."""
+
+from collections import Counter
 
 import pytest
 
@@ -10,6 +12,13 @@ from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in load_suite("wild")}  # the plugin would collect a list of cases as tests
 SLOW = ("diffrax", "inductor", "rotvec", "eigh", "svd", "betaln", "odeint")  # each takes seconds
+QUICK = [name for name in CASES if not any(word in name for word in SLOW)]
+LEAST_SHOWN = {"torch": 15, "jax": 5, "autograd": 10}
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge([], current_environment().packages)
 
 
 def test_each_case_has_a_role_a_summary_and_an_expectation():
@@ -23,11 +32,13 @@ def test_a_documented_trap_names_its_document():
     assert all(case.source.startswith("https://") for case in CASES.values() if case.role == "documented-trap")
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in CASES.values() if not any(word in case.id for word in SLOW)], ids=lambda case: case.id
-)
-def test_fault_still_shows(case):
-    judge, result = Judge([], current_environment().packages), run_case(case, case.backends[0])
-    if result.status == "unsupported" or judge.entry_for(result, Origin(suite="wild")) is None:
-        pytest.skip(result.reason or f"the fault is not on record for {result.version}")
+@pytest.mark.parametrize("name", QUICK)
+def test_fault_still_shows(name, judge):
+    result = run_case(CASES[name], CASES[name].backends[0])
+    assert result.status == "fail", str(result)
     assert judge.record(result, Origin(suite="wild")).outcome == "expected", str(result)
+
+
+def test_each_framework_has_its_share_of_the_faults_that_are_run():
+    counts = Counter(CASES[name].backends[0] for name in QUICK)
+    assert all(counts[backend] >= least for backend, least in LEAST_SHOWN.items()), counts
