@@ -8,7 +8,8 @@ from typing import Any
 
 from gradconform.planning.discovery import suite_names
 from gradconform.planning.plan import DEFAULT_SUITE
-from gradconform.planning.project import DEFAULT_TIMEOUT, MAX_TIMEOUT, RANGES, SECONDS_PER_EXAMPLE, read_project
+from gradconform.planning.project import RANGES, default_timeout, read_project
+from gradconform.profiles import PROFILES
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         dest="backends",
         action="append",
         metavar="NAME",
-        help="repeatable (default: those of torch, jax and autograd that are installed, and the modes that cases need)",
+        help=f"repeatable (default: those of {', '.join(PROFILES)} that are installed, and the modes that cases need)",
     )
     group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not stale"')
 
@@ -56,5 +57,5 @@ def apply_defaults(args: argparse.Namespace) -> None:
         if getattr(args, name, None) in (None, []):
             setattr(args, name, value)
     if args.timeout is None:
-        args.timeout = min(DEFAULT_TIMEOUT + SECONDS_PER_EXAMPLE * (getattr(args, "examples", 0) or 0), MAX_TIMEOUT)
+        args.timeout = default_timeout(getattr(args, "examples", 0) or 0)
     args.suites = list(dict.fromkeys(args.suites or ([] if args.paths else [DEFAULT_SUITE])))

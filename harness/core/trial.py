@@ -129,9 +129,10 @@ class Trial:
         self, space: Space, observed: Vector, expected: Vector, evaluate: Callable[[Vector], Vector], point: Vector
     ) -> Difference | None:
         """For the results of different code, whose rounding an ill-conditioned `evaluate` magnifies."""
-        accuracy, epsilon = self.options.accuracy, self.subject.epsilon
+        accuracy = self.options.accuracy
         if differ(observed, expected, space, accuracy) is None:
             return None
+        epsilon = self.epsilon
         noise = sensitivity(evaluate, point, space, epsilon, self.rng("nudges"))
         noise[vanishing(observed, expected, noise, epsilon)] = np.inf
         return differ(observed, expected, space, accuracy, noise)
@@ -161,6 +162,11 @@ class Trial:
         """The function in float64, or why it has no such form, or None if it needs none."""
         surrogate = self.truth[0] if self.options.surrogate else None
         return find_twin(self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin"))
+
+    @property
+    def epsilon(self) -> float:
+        """That of the narrowest type in the computation, as far as it is known."""
+        return max(self.subject.epsilon, self.twin.function.replaced_epsilon if isinstance(self.twin, Twin) else 0.0)
 
     @cached_property
     def examination(self) -> Examination:

@@ -99,7 +99,7 @@ def _compare(
     trial: Trial, space: Space, observed: Vector, given: Vector, evaluate: Callable[[Vector], Vector]
 ) -> tuple[Difference | None, Vector]:
     """The worst entry if any is wrong, and what each entry was allowed. NaN in the reference is unknown."""
-    expected, epsilon = np.where(np.isnan(given), observed, given), trial.subject.epsilon
+    expected, epsilon = np.where(np.isnan(given), observed, given), trial.epsilon
     allowed = allowance(expected, space, trial.options.accuracy)
     # An exact zero is met by what cancellation leaves of terms like the value or the largest derivative.
     residue = rounding(min(epsilon, FLOAT32)) * max(min(1.0, largest(trial.value) or 1.0), largest(expected))
