@@ -51,7 +51,7 @@ def score(kit):
         tally.update({group: 1, f"{group} check": result.status == "fail", "right": is_right(problem.label, result)})
         try:
             peer(kit, *problem.build(kit))
-        except Exception:
+        except Exception:  # noqa: BLE001 (the peer reports by raising)
             tally[f"{group} peer"] += 1
     return tally
 

@@ -41,7 +41,7 @@ def gradcheck_passes(fn, tensors):
         return False
     try:
         return torch.autograd.gradcheck(fn, tensors, fast_mode=True, raise_exception=False)
-    except Exception:
+    except Exception:  # noqa: BLE001 (the peer and the operator may raise anything)
         return False
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradconform.core.errors import Unsupported
@@ -22,8 +23,8 @@ BUFFER_MAKERS = ("empty", "zeros", "ones", "full", "new_")  # what they make may
 class TorchWidening:
     """Widens each operation that the inputs reach, or with `constants` every operation.
 
-    Left alone, constants and frozen layers keep the very values that the caller's code gives them. But a few
-    functions, such as `scaled_dot_product_attention`, refuse operands of two types before any operation is run.
+    Left alone, constants and frozen layers keep the very values that the caller's code gives them. But then the
+    function must not write what the inputs reach into one of them.
     """
 
     def __init__(self, *, constants: bool) -> None:
@@ -32,10 +33,31 @@ class TorchWidening:
 
     def __call__(self, fn: Flat, xs: Arrays) -> Flat:
         def flat(*arrays: Array) -> Arrays:
-            with _Float64Mode(self.types, self._constants):
+            with _SameTypesMode(self.types), _Float64Mode(self.types, self._constants):
                 return fn(*arrays)
 
         return flat
+
+
+class _SameTypesMode(TorchFunctionMode):
+    """Widens the other operands of a float64 tensor. `conv2d` and others refuse two types before any operation runs."""
+
+    def __init__(self, types: set[str]) -> None:
+        super().__init__()
+        self._types = types
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors, name = _tensors([*args, *kwargs.values()]), getattr(func, "__name__", "")
+        if len(tensors) < 2 or not (wide := [tensor for tensor in tensors if tensor.dtype in WIDE]):
+            return func(*args, **kwargs)
+        device = wide[0].device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):  # It leaves float64 alone.
+            _widen(torch.get_autocast_dtype(device), self._types)
+        # An operand that is written to, or differentiated by, must stay the same tensor.
+        if name.endswith("_") or name in ("grad", "backward") or "out" in kwargs:
+            return func(*args, **kwargs)
+        return func(*_widen(args, self._types), **_widen(kwargs, self._types))
 
 
 class _Float64Mode(TorchDispatchMode):
@@ -55,19 +77,22 @@ class _Float64Mode(TorchDispatchMode):
             return func(*args, **kwargs)
         # Random numbers are drawn in the type that was asked for, since float64 draws others.
         if is_reached or (self._constants and torch.Tag.nondeterministic_seeded not in func.tags):
-            args, kwargs = self._widen(args), {name: self._widen(value) for name, value in kwargs.items()}
-            return FLOAT64_FORMS.get(func.__name__, func)(*args, **kwargs)
+            return FLOAT64_FORMS.get(func.__name__, func)(*_widen(args, self._types), **_widen(kwargs, self._types))
         result = func(*args, **kwargs)
-        return self._widen(result) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
+        return _widen(result, self._types) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
 
-    def _widen(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self._widen, value))
-        dtype = value.dtype if isinstance(value, Tensor) else value
-        if not (isinstance(dtype, torch.dtype) and dtype in WIDER):
-            return value
-        self._types.add(str(dtype).removeprefix("torch."))
-        return value.to(WIDER[dtype]) if isinstance(value, Tensor) else WIDER[dtype]
+
+def _widen(value: Any, replaced: set[str]) -> Any:
+    """Tensors and types, also inside a plain container. The names of the types that go are added to `replaced`."""
+    if type(value) in (list, tuple):
+        return type(value)(_widen(item, replaced) for item in value)
+    if type(value) is dict:
+        return {key: _widen(item, replaced) for key, item in value.items()}
+    dtype = value.dtype if isinstance(value, Tensor) else value
+    if not (isinstance(dtype, torch.dtype) and dtype in WIDER):
+        return value
+    replaced.add(str(dtype).removeprefix("torch."))
+    return value.to(WIDER[dtype]) if isinstance(value, Tensor) else WIDER[dtype]
 
 
 def _tensors(values: Any) -> list[Tensor]:

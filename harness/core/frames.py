@@ -39,7 +39,7 @@ def owner(file: str) -> Owner:
     if file.startswith("<"):  # a notebook's cell, or a string
         return Owner.MACHINERY if file.startswith("<frozen") else Owner.USER
     path = Path(file)
-    if path.parent == CORE:
+    if path.parent == CORE and file != __file__:  # This file only looks at the stack.
         return Owner.CORE
     if _inside(path, ["gradconform.cases"]):
         return Owner.USER

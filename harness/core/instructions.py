@@ -1,5 +1,6 @@
 """Finding the instruction of the user's code that a meter's reading belongs to."""
 
+import dis
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -21,6 +22,9 @@ def users_place(stack: Iterable[tuple[CodeType, int]]) -> Instruction | None:
         if frames.owner(code.co_filename) is frames.Owner.CORE:
             return None
         if not is_library(code.co_filename):
+            # Once Python has specialised an instruction, its frame may point into the inline cache behind it.
+            while offset > 0 and code.co_code[offset] == dis.opmap.get("CACHE"):
+                offset -= 2
             return Instruction(code, offset)
     return None
 

@@ -110,7 +110,8 @@ class Space:
             values = guarded(as_numpy, self.backend, array)
             if values.shape != slot.shape:
                 raise ShapeMismatch(slot, values.shape)
-            slot.view(vector[span])[...] = values if slot.is_complex else values.real
+            # It is the user's array that fails to convert, if its entries are objects.
+            guarded(slot.view(vector[span]).__setitem__, ..., values if slot.is_complex else values.real)
         return vector
 
     def widened(self) -> "Space":

@@ -12,18 +12,20 @@ import numpy as np
 
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
-from gradconform.core.compare import Difference, differ, sensitivity, vanishing
+from gradconform.core.compare import NUDGES, Difference, differ, sensitivity, vanishing
 from gradconform.core.door import CallCounter, guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import REVERSE, Claim, Derivative, Halted
 from gradconform.core.options import DEFAULT_CHECKS, Options
 from gradconform.core.protocols.backend import Backend
+from gradconform.core.sources.differences.explanations import nudged
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.examination import Examination
 from gradconform.core.sources.twin import Twin, find_twin
 from gradconform.core.space import Space, Vector, random_weights
 from gradconform.core.subject import Subject
+from gradconform.core.tolerance import FLOAT64
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # Relative moves to another input, each tried if the one before is refused.
 
@@ -136,6 +138,24 @@ class Trial:
         noise = sensitivity(evaluate, point, space, epsilon, self.rng("nudges"))
         noise[vanishing(observed, expected, noise, epsilon)] = np.inf
         return differ(observed, expected, space, accuracy, noise)
+
+    def gradients_differ_for_good(
+        self, observe: Callable[[Vector], Vector], expect: Callable[[Vector], Vector], point: Vector
+    ) -> Difference | None:
+        """For the gradients of different code. Its other rounding can put a unit on the other side of a kink.
+
+        That changes some entries by much, but not the same ones at other inputs nearby.
+        """
+        inputs, rng = self.subject.inputs, self.rng("kinks")
+        difference = self.differ_beyond_noise(inputs, observe(point), expect(point), expect, point)
+        if difference is None or self.epsilon == FLOAT64:
+            return difference
+        for _ in range(NUDGES):
+            other = inputs.rounded(nudged(point, self.epsilon, rng))
+            error = (observe(other) - expect(other))[difference.coordinate]
+            if abs(error) < abs(difference.observed - difference.expected) / 2:
+                return None
+        return difference
 
     @cached_property
     def forward_gap(self) -> str:

@@ -1,6 +1,6 @@
 """Derivatives under vmap agree with a loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -28,30 +28,44 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
         return (*outputs, *pullback(arrays[count:]))
 
     mapped = guarded(trial.backend.vmap, value_and_gradient)
+
+    def in_batch(first: Vector, second: Vector) -> tuple[list[Vector], list[Vector]]:
+        cotangents = _stack(function.outputs, [trial.cotangent] * 2)
+        results = guarded(mapped, *_stack(function.inputs, [first, second]), *cotangents)
+        return _unstack(function.outputs, results[:-count]), _unstack(function.inputs, results[-count:])
+
     points = [trial.neighbour[0], trial.point]
-    results = guarded(mapped, *_stack(function.inputs, points), *_stack(function.outputs, [trial.cotangent] * 2))
-    values, gradients = _unstack(function.outputs, results[:-count]), _unstack(function.inputs, results[-count:])
+    values, gradients = in_batch(*points)
     for point, value, expected in zip(points, values, (trial.neighbour[1], trial.value), strict=True):
         if difference := trial.differ_beyond_noise(function.outputs, value, expected, function.value, point):
             yield value_finding("wrong-value", "The value is wrong under vmap.", function.outputs, difference, **FIELDS)
-    for point, gradient in zip(points, gradients, strict=True):
-        yield from _compare(trial, gradient, point, 1.0)
+    yield from _compare(trial, gradients[0], lambda at: in_batch(at, points[1])[1][0], points[0], 1.0)
+    yield from _compare(trial, gradients[1], lambda at: in_batch(points[0], at)[1][1], points[1], 1.0)
 
 
 def _cotangents(trial: Trial) -> Iterator[Finding]:
     """As a vectorised Jacobian does."""
     function, factors = trial.subject, (-0.5, 1.0)
-    cotangents = _stack(function.outputs, [factor * trial.cotangent for factor in factors])
-    results = guarded(trial.backend.pull_many, function.flat, function.inputs.unpack(trial.point), cotangents)
-    for factor, gradient in zip(factors, _unstack(function.inputs, results), strict=True):
-        yield from _compare(trial, gradient, trial.point, factor)
+
+    def in_batch(point: Vector) -> list[Vector]:
+        cotangents = _stack(function.outputs, [factor * trial.cotangent for factor in factors])
+        results = guarded(trial.backend.pull_many, function.flat, function.inputs.unpack(point), cotangents)
+        return _unstack(function.inputs, results)
+
+    gradients = in_batch(trial.point)
+    yield from _compare(trial, gradients[0], lambda at: in_batch(at)[0], trial.point, factors[0])
+    yield from _compare(trial, gradients[1], lambda at: in_batch(at)[1], trial.point, factors[1])
 
 
-def _compare(trial: Trial, observed: Vector, point: Vector, factor: float) -> Iterator[Finding]:
+def _compare(
+    trial: Trial, batched: Vector, again: Callable[[Vector], Vector], point: Vector, factor: float
+) -> Iterator[Finding]:
+    """`again` gives the batched gradient at another point."""
+
     def pull(at: Vector) -> Vector:
         return factor * (trial.first.gradient if at is trial.point else trial.subject.gradient(at, trial.cotangent))
 
-    if difference := trial.differ_beyond_noise(trial.subject.inputs, observed, pull(point), pull, point):
+    if difference := trial.gradients_differ_for_good(lambda at: batched if at is point else again(at), pull, point):
         message, cotangent = "The gradient is right on its own and wrong under vmap.", factor * trial.cotangent
         yield gradient_finding("wrong-gradient", message, trial.subject.inputs, difference, cotangent, **FIELDS)
 

@@ -1,6 +1,7 @@
 """A function that has been used, recorded or compiled agrees at other inputs with one that has not."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from gradconform.core.compare import gradient_finding, value_finding
 from gradconform.core.errors import Refusal
@@ -51,12 +52,8 @@ def _compare(trial: Trial, fresh: Subject, value: Vector, point: Vector) -> Find
         message = "The value is the earlier call's answer." if whole else message.format("value")
         return value_finding("stale-value", message, function.outputs, difference, **fields)
 
-    def pull(at: Vector) -> Vector:
-        return fresh.gradient(at, cotangent)
-
-    difference = trial.differ_beyond_noise(
-        function.inputs, function.gradient(point, cotangent), pull(point), pull, point
-    )
+    observe, expect = (partial(one.gradient, cotangent=cotangent) for one in (function, fresh))
+    difference = trial.gradients_differ_for_good(observe, expect, point)
     if difference and not _differs_from_the_start(trial):
         return gradient_finding(
             "stale-value", message.format("gradient"), function.inputs, difference, cotangent, **fields

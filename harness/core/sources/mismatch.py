@@ -8,12 +8,13 @@ import numpy as np
 
 from gradconform.core.sources.differences.explanations import Explainer, Explanation, Reason
 from gradconform.core.sources.differences.fault_search import Fault, FaultSearch
-from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, Ladder
+from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, Ladder, three_step_estimate, usual_step
 from gradconform.core.sources.differences.line import BasePoint, Line
-from gradconform.core.sources.differences.modes import Differentiator
+from gradconform.core.sources.differences.modes import Differentiator, Reverse
 from gradconform.core.sources.differences.projection import Projection, Verdict
 from gradconform.core.sources.rounding import Rounding
 from gradconform.core.space import Vector, finite, largest
+from gradconform.core.tolerance import FLOAT64
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ class Mismatch:
 
     def fault(self, mode: Differentiator, row: Vector, direction: Vector) -> Fault | None:
         """The fault, if differences bear it out. The row or the direction picks out the biased entries."""
-        whole = Projection.measure(self.base, mode, row, direction)
-        search = FaultSearch(None, (*self.explainers, partial(self._lost_precision, whole)))
+        line = Line(self.base, row[None], direction)
+        (whole,) = Projection.along(line, mode, three_step_estimate(line))
+        if isinstance(mode, Reverse) and not self._is_material(whole):
+            return None  # No single entry of it can be. In forward mode one can, since its direction is scaled down.
+        whole = whole.with_estimate(Ladder(line).estimate().at(0))
+        search = FaultSearch(None, (*self.explainers, partial(self._lost_precision, whole)), splits=0)
         search.pursue(whole, needed=False)
         return next(iter(search.faults.values()), None)
 
@@ -48,7 +53,8 @@ class Mismatch:
             noise[span] += np.maximum(error, np.median(error) if error.size else 0.0)
         sizes = np.maximum(self.base.sizes[inputs], self.base.typical[inputs])
         effect = projection.error * np.min(sizes / np.abs(projection.direction[inputs]))
-        return bool(effect > ROUNDING_ULPS * np.linalg.norm(projection.row * noise))
+        moved = self.base.truth.value_or_nan(self.base.point + usual_step(FLOAT64) * projection.direction)
+        return bool(effect > ROUNDING_ULPS * np.linalg.norm((projection.row * noise)[moved != self.base.value]))
 
     def _is_right_in_own_type(self, suspect: Projection) -> bool:
         """Whether the caller's own values have a kink here, or the slope that the backend gives and not the twin's."""

@@ -125,7 +125,7 @@ def _nearby_errors(
     """The error and the float64 result at nearby inputs: as far off as leaves the result much the same."""
     biased, expected = first.biased, finite(first.expected)
     spans = [span for span in first.space.spans if biased[span].any()]
-    nudges = [nudge for nudge in NUDGES if nudge >= narrow.inputs.epsilon]
+    nudges = [nudge for nudge in NUDGES if nudge >= first.epsilon]
     for nudge in nudges:
         for taken in range(MOST_SAMPLES):
             moved = narrow.inputs.rounded(point * (1 + nudge * random_weights(rng, len(point))))

@@ -36,13 +36,15 @@ class Doubt:
 class FaultSearch:
     """The work is bounded, so whatever is still open at the end is a doubt. Results are kept by input array."""
 
-    def __init__(self, gradient: Vector | None, explainers: Sequence[Explainer] = ()) -> None:
+    def __init__(
+        self, gradient: Vector | None, explainers: Sequence[Explainer] = (), splits: int = MOST_SPLITS
+    ) -> None:
         """`gradient` tells which entries are large. These `explainers` are tried before the usual ones."""
         self.faults: dict[int, Fault] = {}
         self.doubts: dict[int, Doubt] = {}  # each keeps its array from being confirmed
         self.remarks: dict[int, Doubt] = {}  # why an array's bound was widened
         self._gradient, self._explainers = gradient, (*explainers, *EXPLAINERS)
-        self._splits, self._rechecks = MOST_SPLITS, MOST_RECHECKS
+        self._splits, self._rechecks = splits, MOST_RECHECKS
 
     def pursue(self, projection: Projection, *, needed: bool) -> float:
         """How far the backend's slope may be from the truth; infinite after a fault or a doubt.
