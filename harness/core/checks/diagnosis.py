@@ -10,13 +10,15 @@ from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Claim, Confirmed, Derivative, Evidence, Refuted, Unresolved
 from gradconform.core.results import Finding, Kind
 from gradconform.core.sources.differences.fault_search import Doubt, Fault
+from gradconform.core.sources.differences.ladder import LARGEST_STEP
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.modes import Forward, slope
+from gradconform.core.sources.differences.moves import HANDFUL
 from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.sources.differences.zero import large_moves
 from gradconform.core.sources.examination import Outcomes
 from gradconform.core.space import Space, Vector, finite, random_weights
-from gradconform.core.tolerance import REQUIRED_RESOLUTION
+from gradconform.core.tolerance import REQUIRED_RESOLUTION, rounding
 
 MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect roughly.
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.
@@ -151,11 +153,15 @@ def _zeroed(projection: Projection, cotangent: Vector) -> str:
 
 
 def _is_misrouted(projection: Projection) -> bool:
-    """Whether the gradient goes to other entries of the argument instead, which have no slope at all."""
+    """Whether the gradient goes to another entry of the argument instead, which has no slope at all."""
     base, row = projection.base, projection.row
-    gradient = base.function.inputs.only([projection.array], finite(base.function.gradient(base.point, row)))
-    if not gradient.any():
-        return False
-    (elsewhere,) = projection.remeasure(row[None], np.sign(gradient) * base.sizes)
-    is_large = abs(elsewhere.observed) > REQUIRED_RESOLUTION * projection.error
-    return bool(elsewhere.estimate.constant_at_all_steps and is_large)
+    due = base.function.inputs.only([projection.array], finite(base.function.gradient(base.point, row)) * base.sizes)
+
+    def is_ignored(coordinate: int) -> bool:
+        direction = np.zeros(len(due))
+        direction[coordinate] = base.sizes[coordinate]
+        changes = (Line(base, row[None], direction)(step)[0] for step in (MODEST_MOVE, -LARGEST_STEP))
+        return all(abs(change) <= rounding(base.epsilon) * abs(due[coordinate]) for change in changes)
+
+    suspects = np.argsort(-np.abs(due))[:HANDFUL].tolist()
+    return any(is_ignored(i) for i in suspects if abs(due[i]) > REQUIRED_RESOLUTION * projection.error)

@@ -203,6 +203,7 @@ class Differences:
             return rows, largest_slope
 
         rows, largest_slope = comparisons()
+        largest_slope[-1] = max(largest_slope[-1], self._output_scale)
         if blurred := [move for move, row in zip(moves, rows, strict=True) if not row.is_sharp(largest_slope).all()]:
             for move in blurred:
                 move.use_full_ladder()
