@@ -7,7 +7,7 @@ twin's differences directly. Without a twin, the differences are taken in the ca
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -72,15 +72,14 @@ class Examination:
     def faults(self, mode: Mode) -> Outcomes:
         """The faults that a few calls find. Nothing is confirmed."""
         if self.twin is None or self._wide_gradient is None:
-            return Differences(self.moves, self.base, self.mode(mode), self.explainers).faults(self.arrays)
+            return self._directly(mode).faults(self.arrays)
         found = self._against_twin(mode).faults(self.arrays)
         return self._shared_faults(mode, found)
 
     def examine(self, mode: Mode) -> Outcomes:
         """The outcome for each array that was reached. Raises a Refusal if the derivative on trial does."""
-        direct = partial(Differences, self.moves, self.base, self.mode(mode), self.explainers)
         if self.twin is None:
-            return direct().examine(self.arrays)
+            return self._directly(mode).examine(self.arrays)
         try:
             outcomes = self._against_twin(mode).examine(self.arrays)
         except Refusal:
@@ -92,7 +91,13 @@ class Examination:
             outcomes |= self._gradients(resolved) if mode == "reverse" else self._tangents(resolved)
         rest = tuple(a for a in self.arrays if a not in resolved and not isinstance(outcomes.get(a), Doubt))
         kept = {array: outcome for array, outcome in outcomes.items() if array not in rest}
-        return kept | direct().examine(rest) if rest else kept
+        return kept | self._directly(mode).examine(rest) if rest else kept
+
+    def _directly(self, mode: Mode) -> Differences:
+        explainers = list(self.explainers)
+        if self.twin and not self.thorough:  # What is not required is not worth a risk of blaming lost precision.
+            explainers.append(lambda suspect: self._mismatch.lost_precision(suspect))
+        return Differences(self.moves, self.base, self.mode(mode), explainers)
 
     def _against_twin(self, mode: Mode) -> Differences:
         wide = self._mode(mode, self.moves.base.function, self._wide_gradient)

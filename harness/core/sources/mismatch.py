@@ -31,16 +31,18 @@ class Mismatch:
         if isinstance(mode, Reverse) and not self._is_material(whole):
             return None  # No single entry of it can be. In forward mode one can, since its direction is scaled down.
         whole = whole.with_estimate(Ladder(line).estimate().at(0))
-        search = FaultSearch(None, (*self.explainers, partial(self._lost_precision, whole)), splits=0)
+        search = FaultSearch(None, (*self.explainers, partial(self.lost_precision, whole=whole)), splits=0)
         search.pursue(whole, needed=False)
         return next(iter(search.faults.values()), None)
 
-    def _lost_precision(self, whole: Projection, suspect: Projection) -> Explanation | None:
+    def lost_precision(self, suspect: Projection, whole: Projection | None = None) -> Explanation | None:
+        """For a mismatch of the caller's derivative, which may have been narrowed from a `whole` one."""
         if not np.isfinite(suspect.observed):
             derivative = np.full(len(suspect.direction), suspect.estimate.slope / largest(suspect.direction))
             fits = np.isfinite(suspect.mode.function.inputs.rounded(derivative)[suspect.inputs]).all()
             return None if fits and np.isfinite(self.native.value).all() else Explanation(Reason.PRECISION)
-        if not (self._is_material(whole) or self._is_material(suspect)) or self._is_right_in_own_type(suspect):
+        is_material = self._is_material(suspect) or (whole is not None and self._is_material(whole))
+        if not is_material or self._is_right_in_own_type(suspect):
             return Explanation(Reason.PRECISION)
         return None
 

@@ -179,15 +179,22 @@ def erratic_backend(projection: Projection) -> Explanation | None:
     is_noisy = estimate.bound * estimate.step > roughness and not estimate.constant_nearby
     if not (is_small or is_noisy or own_epsilon > FLOAT64):
         return None
+    point, rng = projection.base.point, projection.base.rng
+
+    def slope_at(other: Vector) -> float:
+        return slope(projection.mode.at(other), projection.row, projection.direction)
+
     slopes = [projection.observed] if is_residue else []  # a residue is often exactly 0 at every other point tried
-    for _ in range(NUDGES):
-        mode = projection.mode.at(nudged(projection.base.point, own_epsilon, projection.base.rng))
-        slopes.append(slope(mode, projection.row, projection.direction))
+    slopes += [slope_at(nudged(point, own_epsilon, rng)) for _ in range(NUDGES)]
     if not np.isfinite(slopes).all():
         return Explanation(Reason.ERRATIC) if is_noisy else None
+    # Some roundings change only under larger moves. A second difference takes the smooth part out of those.
+    moves = (point * np.sqrt(own_epsilon) * random_weights(rng, len(point)) for _ in range(NUDGES // 2))
+    bends = (abs(slope_at(point + move) + slope_at(point - move) - 2 * float(np.mean(slopes))) for move in moves)
     # A large error on a smooth function must be within the range itself, on either side of the truth.
     gain = SPREAD_TO_ERROR if is_small or is_noisy else 2
-    return Explanation(Reason.ERRATIC, error) if error <= gain * np.ptp(slopes) else None
+    is_noise = error <= gain * np.ptp(slopes) or any(error <= 2 * bend for bend in bends)
+    return Explanation(Reason.ERRATIC, error) if is_noise else None
 
 
 def nudged(point: Vector, epsilon: float, rng: np.random.Generator) -> Vector:

@@ -14,6 +14,7 @@ from gradconform.core.sources.differences import zero
 from gradconform.core.sources.differences.explanations import Explainer, Reason
 from gradconform.core.sources.differences.fault_search import Doubt, Fault, FaultSearch
 from gradconform.core.sources.differences.fit import fitted_slopes
+from gradconform.core.sources.differences.ladder import OFFSET_ULPS
 from gradconform.core.sources.differences.line import BasePoint
 from gradconform.core.sources.differences.modes import Differentiator, slope
 from gradconform.core.sources.differences.moves import Group, Move, Moves
@@ -78,7 +79,10 @@ class Differences:
         if self._has_stopped or search.faults:
             return None
         resolution = self._best.get(array, np.inf)
-        doubt = search.remarks.get(array, Doubt(Reason.FAINT))
+        move = self._moves.sum_over((array,))
+        estimate, magnitude = move.estimate.at(-1), move.line(self._base).magnitude[-1]
+        is_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * self._base.epsilon * magnitude
+        doubt = search.remarks.get(array, Doubt(Reason.FAINT if is_rounding else Reason.NOISE))
         return replace(doubt, resolution=resolution) if np.isfinite(resolution) else doubt
 
     @property
