@@ -56,7 +56,7 @@ class CachedWeight(nn.Linear):
 @pytest.mark.parametrize("middle", [nn.ReLU, nn.GELU, Checkpointed, lambda: nn.LayerNorm(5), lambda: Recurrent(5, 5)])
 def test_a_correct_module_passes(middle, dtype):
     result = check(network(middle()).to(dtype), torch.randn(4, 3, dtype=dtype))
-    assert result.status == "pass" or (dtype, result.status) == (torch.bfloat16, "inconclusive"), str(result)
+    assert result.status == "pass", str(result)
 
 
 def test_a_parameter_is_named_as_the_module_names_it():

@@ -1,7 +1,11 @@
+import re
+
 import pytest
-from problems import PROBLEMS, Kit, is_right
+from problems import CLEAN, PROBLEMS, Kit, is_right
 
 import gradconform
+
+LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error")
 
 
 @pytest.mark.parametrize(
@@ -14,3 +18,9 @@ def test_verdict(problem, framework):
         fn, args = problem.build(kit)
         result = gradconform.check(fn, *args, backend=framework)
     assert is_right(problem.label, result), str(result)
+    if problem.label == CLEAN:
+        assert {"repeat", "value", "history: return to an input", "reverse"} <= set(result.checked), str(result)
+        assert max(result.resolution.values()) <= 0.1
+        # A later derivative may be left open only for a cause that lies with the problem or the framework.
+        for probe in {"forward", "reverse-over-reverse"} - set(result.checked):
+            assert LEFT_OPEN.search(result.not_checked[probe]), str(result)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
-from gradconform.backends.jax.widening import JaxWidening
 from gradconform.core.errors import Unsupported, summarise
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback, Widening
 from gradconform.core.protocols.locator import Locator
@@ -96,6 +95,8 @@ class Jax(Backend):
             jax.config.update("jax_enable_x64", was_on)
 
     def widenings(self) -> Sequence[Widening]:
+        from gradconform.backends.jax.widening import JaxWidening  # It uses private API, which old releases may lack.
+
         return (JaxWidening(),)
 
 

@@ -38,9 +38,9 @@ VALUE_STEPS = (
 DERIVATIVE_STEPS = (
     Step(reverse.check),
     Step(reference.check_derivatives),
-    Step(nearby.check, "history"),
     Step(forward.check, "forward"),
     Step(second_order.check, "second-order", needs_gradient=True),
+    Step(nearby.check, "history"),
     Step(batched.check, "batched"),
 )
 LIMIT_STEPS = (Step(convergence.check),)  # in their place, where a case declares an order

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradconform.run.registry import FRAMEWORKS, load_backend
 
-CLEAN, UNDECIDABLE, INNOCENT = "clean", "undecidable", "innocent"
+CLEAN, UNDECIDABLE, INNOCENT, NOT_PASS = "clean", "undecidable", "innocent", "not-pass"
 Problem = namedtuple("Problem", "name label frameworks build")
 PROBLEMS = []
 
@@ -21,6 +21,7 @@ def problem(label, only=FRAMEWORKS):
 
 def is_right(label, result):
     statuses = {CLEAN: ["pass"], UNDECIDABLE: ["inconclusive"], INNOCENT: ["pass", "inconclusive"]}
+    statuses[NOT_PASS] = ["fail", "inconclusive"]
     if label in statuses:
         return result.status in statuses[label]
     return result.status == "fail" and result.findings[0].kind == label

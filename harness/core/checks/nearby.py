@@ -7,10 +7,12 @@ import numpy as np
 from gradconform.core.checks.diagnosis import finding
 from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.fault_search import Fault
-from gradconform.core.space import Vector
+from gradconform.core.sources.differences.fault_search import MIN_ERROR_SHARE, Fault
+from gradconform.core.sources.differences.modes import slope
+from gradconform.core.space import Vector, finite
 from gradconform.core.trial import Trial
 
+STEP_BACK = 2.0**-4  # As a share of the way: far enough to round anew, and too near for curvature to matter.
 ADVICE = (
     "If the function was called at the given input before this check, look also for something that it computes once "
     "and keeps."
@@ -27,11 +29,19 @@ def _findings(trial: Trial) -> Iterator[Finding]:
     other = trial.neighbour[0]
     # A fault on one side only may lie outside the function's domain, as below a probability of 0.
     opposite = trial.subject.inputs.rounded(np.where(other == trial.point, other, 2 * trial.point - other))
-    if (fault := _fault_at(trial, other)) and _fault_at(trial, opposite):
+    if (fault := _fault_at(trial, other)) and _is_steady(fault, trial.point) and _fault_at(trial, opposite):
         coordinate = fault.projection.inputs[0]
         place = f"{fault.projection.input_entry} is {other[coordinate]:.8g} and not {trial.point[coordinate]:.8g}"
         message = f"The gradient is wrong on either side of the given input. The numbers are for where {place}."
         yield finding(fault, "wrong-gradient", message, ADVICE)
+
+
+def _is_steady(fault: Fault, start: Vector) -> bool:
+    """Whether the wrong slope changes smoothly on the way back to `start`. What cancellation leaves jumps about."""
+    projection, end = fault.projection, fault.projection.base.point
+    points = (end + finite(share * (start - end)) for share in (STEP_BACK, 2 * STEP_BACK))
+    near, far = (slope(projection.mode.at(point), projection.row, projection.direction) for point in points)
+    return abs(projection.observed - 2 * near + far) <= MIN_ERROR_SHARE * projection.error
 
 
 def _fault_at(trial: Trial, point: Vector) -> Fault | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-from gradconform.core import frames as source
+from gradconform.core import frames
 from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Derivative, Evidence, Refuted
@@ -73,12 +73,12 @@ def _unrecorded(trial: Trial, budget: Budget, *, wide: bool) -> BasePoint:
 
 def _blamed(finding: Finding, call: Call, mode: Mode) -> Finding:
     name, rule = call.operation.name, call.operation.rule(mode) if call.operation.rule else None
-    rule = source.past_decorators(rule) if rule and source.owner(rule.file) is not source.Owner.MACHINERY else None
-    place = call.site.place if call.site.place and call.site.place.file != source.GENERATED else rule
+    rule = frames.past_decorators(rule) if rule and frames.owner(rule.file) is not frames.Owner.MACHINERY else None
+    place = call.site.place if call.site.place and call.site.place.file != frames.GENERATED else rule
     if rule and rule != place:
-        name += f", whose rule is at {source.label(rule)}"
-    elif (caller := source.spelled(call.site)) and caller.strip("_") not in name:
+        name += f", whose rule is at {frames.label(rule)}"
+    elif (caller := frames.spelled(call.site)) and caller.strip("_") not in name:
         name += f", in {caller}"
     if place is None:
         return replace(finding, operation=name)
-    return replace(finding, location=source.label(place), code=source.text(place) or None, operation=name)
+    return replace(finding, location=frames.label(place), code=frames.text(place) or None, operation=name)

@@ -120,29 +120,23 @@ class Examination:
         assert self._wide_gradient is not None
         reverse = self.mode("reverse")
         assert isinstance(reverse, Reverse)
-        own, wide = (
-            self.subject.inputs.only(resolved, np.where(self.base.sizes == 0, 0.0, gradient))
-            for gradient in (reverse.gradient(self.cotangent), self._wide_gradient)
-        )
-        rounding = self._rounding("reverse", self.cotangent, (own, np.where(self._ignored(resolved), np.nan, wide)))
+        # NaN leaves out the arrays that are not confirmed in the twin, and the entries that are infinite masks.
+        wide = np.where(self.subject.inputs.only(resolved, self.base.sizes) == 0, np.nan, self._wide_gradient)
+        rounding = self._rounding("reverse", self.cotangent, (reverse.gradient(self.cotangent), wide))
         outcomes: Outcomes = {}
-        biased = rounding.biased
+        inputs, biased = self.subject.inputs, rounding.biased
         for array, wide_outcome in resolved.items():
-            wrong = self.subject.inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
-            if any(isinstance(outcome, Fault) for outcome in outcomes.values()) and wrong.any():
-                continue  # One fault in the caller's own path is enough, and the next is most likely its echo.
-            if wrong.any() and (fault := self._mismatch.fault(reverse, self.cotangent, wrong * self.base.sizes)):
-                outcomes[array] = fault
-            else:
-                outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding)
+            if biased[inputs.spans[array]].any():
+                along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
+                if fault := self._mismatch.fault(reverse, self.cotangent, along_bias * self.base.sizes):
+                    # One is enough, since a fault in the caller's path seldom spares the other arrays.
+                    return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | outcomes | {array: fault}
+            outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding)
         if self.thorough and (open_ := tuple(a for a, outcome in outcomes.items() if isinstance(outcome, Doubt))):
             moves = self._native_moves  # The caller's path may compute another function, whose derivative is right.
             native = Differences(moves, moves.base, reverse).examine(open_)
             outcomes |= {array: outcome for array, outcome in native.items() if isinstance(outcome, Resolved)}
         return outcomes
-
-    def _ignored(self, resolved: dict[int, Resolved]) -> np.ndarray:
-        return self.subject.inputs.only(resolved, self.base.sizes) == 0
 
     def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding) -> Outcome:
         """The outcome for an array whose gradient differs from the twin's by nothing that shows a fault."""

@@ -46,7 +46,11 @@ def find_twin(
     A function that works in float64 throughout needs none, and gets None.
     """
     point, is_narrow, reasons = binding.point, eager.inputs.epsilon > FLOAT64, []
-    for widening in (*eager.backend.widenings(), *[None] * is_narrow):
+    try:
+        widenings = guarded(eager.backend.widenings)
+    except Refusal:
+        widenings = ()
+    for widening in (*widenings, *[None] * is_narrow):
         try:
             function = _widened(binding, eager, widening)
             wide_value = function.value(point)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.sources.differences.jumps import across_jumps
-from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate
+from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate, usual_step
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.modes import Reverse, slope
 from gradconform.core.sources.differences.projection import Projection
@@ -189,7 +189,8 @@ def erratic_backend(projection: Projection) -> Explanation | None:
     if not np.isfinite(slopes).all():
         return Explanation(Reason.ERRATIC) if is_noisy else None
     # Some roundings change only under larger moves. A second difference takes the smooth part out of those.
-    moves = (point * np.sqrt(own_epsilon) * random_weights(rng, len(point)) for _ in range(NUDGES // 2))
+    smooth_over = min(1.0, float(estimate.step) / projection.own_size / usual_step(epsilon))
+    moves = (point * smooth_over * np.sqrt(own_epsilon) * random_weights(rng, len(point)) for _ in range(NUDGES // 2))
     bends = (abs(slope_at(point + move) + slope_at(point - move) - 2 * float(np.mean(slopes))) for move in moves)
     # A large error on a smooth function must be within the range itself, on either side of the truth.
     gain = SPREAD_TO_ERROR if is_small or is_noisy else 2

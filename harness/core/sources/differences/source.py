@@ -139,6 +139,8 @@ class Differences:
                 self._uncertainties[move, True] = bound
                 self._read([move], (array,))
             if array in self._enough:
+                # A larger error might have agreed with another of the fits, up to this much.
+                self._best[array] = max(self._best[array], self._base.tolerances[array].required_resolution)
                 return
 
     def _without_zeros(self, move: Move, group: Group) -> Group:

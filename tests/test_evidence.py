@@ -1,0 +1,120 @@
+"""A status follows from evidence alone, and a bug in gradconform is raised and never becomes one."""
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+import torch
+from problems.kit import Kit, normal
+
+from gradconform import Finding, Reference, UsageError, check
+from gradconform.core import location
+from gradconform.core.checks import batched, diagnosis, forward, history, nearby, reference, repeat, second_order, value
+from gradconform.core.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
+from gradconform.core.sources import examination, twin
+from gradconform.core.sources.differences import moves
+
+A, B = Claim(REVERSE, "a"), Claim(REVERSE, "b")
+WRONG = Finding(kind="wrong-tangent", message="")
+KIT = Kit("torch")
+
+
+@pytest.mark.parametrize(
+    ("evidence", "status"),
+    [
+        ([], "inconclusive"),
+        ([Confirmed(A, 1e-6)], "inconclusive"),
+        ([Confirmed(A, 1e-6), Unresolved(B, "Too faint.")], "inconclusive"),
+        ([Confirmed(A, 1e-6), Unresolved(B, "Too faint."), Confirmed(B, 1e-4)], "pass"),
+        ([Confirmed(A, 1e-6), Confirmed(B, 1e-6), Unresolved(Claim(FORWARD, "a"), "No rule.")], "pass"),
+        ([Confirmed(A, 1e-6), Confirmed(B, 1e-6), Refuted(Claim(FORWARD, "a"), WRONG)], "fail"),
+        ([Refuted(A, WRONG), Confirmed(A, 1e-6), Confirmed(B, 1e-6)], "fail"),
+    ],
+)
+def test_only_confirming_every_required_claim_is_a_pass(evidence, status):
+    result = verdict([A, B], evidence)
+    assert result.status == status
+    assert bool(result) is (status == "pass")
+
+
+def test_work_that_a_check_drops_shows():
+    result = verdict([A, B], attempt([A, B], lambda: [Confirmed(A, 1e-6)]))
+    assert result.status == "inconclusive"
+    assert "Not confirmed: b." in result.reason
+    assert result.resolution == {"a": 1e-6}
+
+
+def test_a_bare_assert_fails_on_a_wrong_gradient():
+    assert check(anp.sin, normal(3))
+    assert not check(lambda x: x * x.detach(), torch.ones(3))
+    assert not check(anp.abs, np.zeros(1))
+
+
+def test_a_pass_gives_each_array_its_resolution_and_prints_the_worst():
+    x, h = torch.tensor(normal(30)), torch.tensor(normal(30)).bfloat16()
+    result = check(lambda x, h: (x.sin(), h.sin()), x, h)
+    assert result.resolution["x"] < 1e-4
+    assert 1e-2 < result.resolution["h"] < 0.1
+    assert f"Resolution: {result.resolution['h']:.1e} of the gradient of h, the coarsest of 2 arrays" in str(result)
+
+
+def test_an_array_that_is_not_resolved_is_named_with_what_was_reached():
+    result = check(lambda a, b: 1e6 * anp.sum(anp.sin(a)) + 1e-7 * anp.sum(anp.sin(b)), normal(20), normal(3))
+    assert result.status == "inconclusive"
+    assert "Not confirmed: b. The other arrays are confirmed." in result.reason
+    assert result.resolution["a"] < 1e-3 < result.resolution["b"]
+
+
+def test_calls_are_counted():
+    calls = []
+    result = check(lambda x: calls.append(1) or torch.sin(x), torch.tensor(normal(30)).float())
+    assert result.calls == len(calls) > 0
+
+
+def bug(*args, **kwargs):
+    raise NameError("planted")
+
+
+SOUND = KIT.elementwise(torch.sin, torch.cos)
+NEGATED = KIT.elementwise(torch.sin, lambda x: -torch.cos(x))
+WRONG_TANGENT = KIT.rule(torch.sin, lambda g, x: [g * x.cos()], lambda t, x: -t[0] * x.cos())
+NO_CURVATURE = KIT.elementwise(torch.sin, lambda x: x.detach().cos())
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fn"),
+    [
+        (repeat, "random_state", SOUND),
+        (value, "_findings", SOUND),
+        (history, "compare", SOUND),
+        (twin, "measure_rounding", SOUND),
+        (moves, "three_step_estimate", SOUND),
+        (examination, "measure_rounding", SOUND),
+        (reference, "allowance", SOUND),
+        (nearby, "_fault_at", SOUND),
+        (batched, "_unstack", torch.sin),
+        (diagnosis, "pattern", NEGATED),
+        (location, "Tape", NEGATED),
+        (forward, "finding", WRONG_TANGENT),
+        (second_order, "finding", NO_CURVATURE),
+    ],
+)
+def test_a_bug_of_ours_is_raised(module, name, fn, monkeypatch):
+    monkeypatch.setattr(module, name, bug)
+    with pytest.raises(NameError, match="planted"):
+        check(fn, torch.tensor(normal(3)).float(), reference=Reference(gradient=np.cos))
+
+
+def test_the_same_exception_in_the_users_code_is_a_result():
+    assert check(bug, torch.ones(2)).reason == "NameError: planted"
+    result = check(KIT.rule(torch.sin, lambda g, x: [g * x.cos()], bug), torch.tensor(normal(3)))
+    assert (result.status, result.not_checked["forward"]) == ("pass", "NameError: planted")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"domain": "nonsense"}, {"domain": (2, 1)}, {"domain": {"x": 3}}, {"strategy": 3}, {"all_modes": "no"}],
+    ids=str,
+)
+def test_a_malformed_option_is_refused_even_without_a_search(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        check(lambda x: x, normal(3), **options)
