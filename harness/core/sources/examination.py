@@ -5,7 +5,7 @@ entry by entry. Where the twin's derivative is missing or has a fault of its own
 twin's differences directly. Without a twin, the differences are taken in the caller's types.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,7 +25,10 @@ from gradconform.core.sources.rounding import Rounding, measure_rounding
 from gradconform.core.sources.twin import Twin
 from gradconform.core.space import Vector, finite
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, Tolerance
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, REQUIRED_RESOLUTION, Tolerance
+from gradconform.core.tolerance import rounding as rounding_share
+
+UNSATURATING = (2.0, 4.0, 16.0)  # Divisors of the input. One of them brings a saturated unit back to a steep slope.
 
 Outcomes = dict[int, Outcome]  # by the position of the input array
 
@@ -126,7 +129,8 @@ class Examination:
         outcomes: Outcomes = {}
         inputs, biased = self.subject.inputs, rounding.biased
         for array, wide_outcome in resolved.items():
-            if biased[inputs.spans[array]].any():
+            is_suspect = biased[inputs.spans[array]].any() and rounding.resolution(array) > REQUIRED_RESOLUTION
+            if is_suspect and not self._is_saturated("reverse", self.cotangent, rounding, [array]):
                 along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
                 if fault := self._mismatch.fault(reverse, self.cotangent, along_bias * self.base.sizes):
                     # One is enough, since a fault in the caller's path seldom spares the other arrays.
@@ -170,11 +174,27 @@ class Examination:
         results = self.subject.tangent(self.point, direction), self.twin.function.tangent(self.point, direction)
         rounding = self._rounding("forward", direction, results)
         row = np.where(rounding.biased, np.sign(rounding.entries.mean) * np.abs(self.cotangent), 0.0)
-        if row.any() and (fault := self._mismatch.fault(self.mode("forward"), row, direction)):
+        outputs = range(len(rounding.space.slots))
+        fine_enough = REQUIRED_RESOLUTION / (len(resolved) if self.thorough else 1)  # Each array has its share of it.
+        if all(rounding.resolution(output) <= fine_enough for output in outputs):
+            return {}
+        is_suspect = row.any() and not self._is_saturated("forward", direction, rounding, outputs)
+        if is_suspect and (fault := self._mismatch.fault(self.mode("forward"), row, direction)):
             return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | {fault.projection.array: fault}
-        if not effects or all(map(rounding.is_plausible, range(len(rounding.space.slots)))):
+        if not effects or all(map(rounding.is_plausible, outputs)):
             return {}
         return dict.fromkeys(resolved, Doubt(Reason.PRECISION))
+
+    def _is_saturated(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Iterable[int]) -> bool:
+        """Whether the bias of these arrays is within the rounding of the derivative that they have at smaller inputs.
+
+        A saturated unit computes its small slope from numbers near 1, and keeps their rounding error.
+        """
+        assert self.twin is not None
+        wide, bias = self.twin.function.derivative(mode), np.where(rounding.biased, rounding.entries.mean, 0.0)
+        nearer = np.abs([finite(wide.value_or_nan(np.concatenate([self.point / by, seed]))) for by in UNSATURATING])
+        share, spans = rounding_share(rounding.epsilon), map(rounding.space.spans.__getitem__, arrays)
+        return all((np.abs(bias[span]) <= share * nearer[:, span].max(initial=0.0)).all() for span in spans)
 
     def _rounding(self, mode: Mode, seed: Vector, results: tuple[Vector, Vector]) -> Rounding:
         assert self.twin is not None

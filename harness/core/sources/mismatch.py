@@ -54,7 +54,9 @@ class Mismatch:
             error = np.abs(finite(values.error[span]))
             noise[span] += np.maximum(error, np.median(error) if error.size else 0.0)
         sizes = np.maximum(self.base.sizes[inputs], self.base.typical[inputs])
-        effect = projection.error * np.min(sizes / np.abs(projection.direction[inputs]))
+        # A function that needs small steps, as one near saturation does, keeps its slope only over a short way.
+        straight = float(projection.estimate.step) / usual_step(FLOAT64)
+        effect = projection.error * min(straight, float(np.min(sizes / np.abs(projection.direction[inputs]))))
         moved = self.base.truth.value_or_nan(self.base.point + usual_step(FLOAT64) * projection.direction)
         return bool(effect > ROUNDING_ULPS * np.linalg.norm((projection.row * noise)[moved != self.base.value]))
 
