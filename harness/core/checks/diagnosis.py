@@ -15,8 +15,8 @@ from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.modes import Forward, slope
 from gradconform.core.sources.differences.moves import HANDFUL
 from gradconform.core.sources.differences.projection import Projection
+from gradconform.core.sources.differences.source import Outcomes
 from gradconform.core.sources.differences.zero import large_moves
-from gradconform.core.sources.examination import Outcomes
 from gradconform.core.space import Space, Vector, finite, random_weights
 from gradconform.core.tolerance import REQUIRED_RESOLUTION, rounding
 

@@ -5,7 +5,7 @@ entry by entry. Where the twin's derivative is missing or has a fault of its own
 twin's differences directly. Without a twin, the differences are taken in the caller's types.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,24 +13,17 @@ import numpy as np
 
 from gradconform.core.errors import Refusal
 from gradconform.core.protocols.backend import Mode
-from gradconform.core.sources.differences import zero
-from gradconform.core.sources.differences.explanations import Explainer, Reason
+from gradconform.core.sources.differences.explanations import Explainer
 from gradconform.core.sources.differences.fault_search import Doubt, Fault
 from gradconform.core.sources.differences.line import BasePoint
 from gradconform.core.sources.differences.modes import Differentiator, Forward, Reverse, slope
 from gradconform.core.sources.differences.moves import Group, Moves
-from gradconform.core.sources.differences.source import Differences, Outcome, Resolved
-from gradconform.core.sources.mismatch import Mismatch
-from gradconform.core.sources.rounding import Rounding, measure_rounding
+from gradconform.core.sources.differences.source import Differences, Outcomes, Resolved
+from gradconform.core.sources.precision import OwnPrecision
 from gradconform.core.sources.twin import Twin
-from gradconform.core.space import Vector, finite
+from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, REQUIRED_RESOLUTION, Tolerance
-from gradconform.core.tolerance import rounding as rounding_share
-
-UNSATURATING = (2.0, 4.0, 16.0)  # Divisors of the input. One of them brings a saturated unit back to a steep slope.
-
-Outcomes = dict[int, Outcome]  # by the position of the input array
+from gradconform.core.tolerance import FLOAT64, Tolerance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +84,8 @@ class Examination:
             return faults
         resolved = {array: outcome for array, outcome in outcomes.items() if isinstance(outcome, Resolved)}
         if resolved:
-            outcomes |= self._gradients(resolved) if mode == "reverse" else self._tangents(resolved)
+            precision, own = self._precision, self.mode(mode)
+            outcomes |= precision.gradients(own, resolved) if isinstance(own, Reverse) else precision.tangents(resolved)
         rest = tuple(a for a in self.arrays if a not in resolved and not isinstance(outcomes.get(a), Doubt))
         kept = {array: outcome for array, outcome in outcomes.items() if array not in rest}
         return kept | self._directly(mode).examine(rest) if rest else kept
@@ -99,7 +93,7 @@ class Examination:
     def _directly(self, mode: Mode) -> Differences:
         explainers = list(self.explainers)
         if self.twin and not self.thorough:  # What is not required is not worth a risk of blaming lost precision.
-            explainers.append(lambda suspect: self._mismatch.lost_precision(suspect))
+            explainers.append(lambda suspect: self._precision.mismatch.lost_precision(suspect))
         return Differences(self.moves, self.base, self.mode(mode), explainers)
 
     def _against_twin(self, mode: Mode) -> Differences:
@@ -118,96 +112,12 @@ class Examination:
                     shared[array] = replace(fault, observed=own)
         return shared
 
-    def _gradients(self, resolved: dict[int, Resolved]) -> Outcomes:
-        """Compare the caller's gradient of these arrays with the twin's, which differences have confirmed."""
-        assert self._wide_gradient is not None
-        reverse = self.mode("reverse")
-        assert isinstance(reverse, Reverse)
-        # NaN leaves out the arrays that are not confirmed in the twin, and the entries that are infinite masks.
-        wide = np.where(self.subject.inputs.only(resolved, self.base.sizes) == 0, np.nan, self._wide_gradient)
-        rounding = self._rounding("reverse", self.cotangent, (reverse.gradient(self.cotangent), wide))
-        outcomes: Outcomes = {}
-        inputs, biased = self.subject.inputs, rounding.biased
-        for array, wide_outcome in resolved.items():
-            is_suspect = biased[inputs.spans[array]].any() and rounding.resolution(array) > REQUIRED_RESOLUTION
-            if is_suspect and not self._is_saturated("reverse", self.cotangent, rounding, [array]):
-                along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
-                if fault := self._mismatch.fault(reverse, self.cotangent, along_bias * self.base.sizes):
-                    # One is enough, since a fault in the caller's path seldom spares the other arrays.
-                    return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | outcomes | {array: fault}
-            outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding)
-        if self.thorough and (open_ := tuple(a for a, outcome in outcomes.items() if isinstance(outcome, Doubt))):
-            moves = self._native_moves  # The caller's path may compute another function, whose derivative is right.
-            native = Differences(moves, moves.base, reverse).examine(open_)
-            outcomes |= {array: outcome for array, outcome in native.items() if isinstance(outcome, Resolved)}
-        return outcomes
-
-    def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding) -> Outcome:
-        """The outcome for an array whose gradient differs from the twin's by nothing that shows a fault."""
-        span, required = self.subject.inputs.spans[array], self.base.tolerances[array].required_resolution
-        is_finite, resolution = np.isfinite(rounding.error[span]).all(), rounding.resolution(array)
-        if wide.is_zero and is_finite:
-            return wide
-        if resolution <= (max(COARSEST_RESOLUTION, required) if rounding.is_plausible(array) else required):
-            return Resolved(max(resolution, wide.resolution))
-        if self.accuracy and not rounding.biased[span].any():
-            return Resolved(max(min(resolution, 1.0), wide.resolution))
-        size = float(np.linalg.norm(finite(rounding.expected[span]) * self.base.sizes[span]))
-        if self.thorough and is_finite and zero.is_negligible(self.base, self.cotangent, array, size):
-            return Resolved(self.base.tolerances[array].floor, is_zero=True)
-        return Doubt(Reason.PRECISION, resolution=resolution if np.isfinite(resolution) else None)
-
-    def _tangents(self, resolved: dict[int, Resolved]) -> Outcomes:
-        """The same for one tangent, along a direction in which each of these arrays has the same effect."""
-        assert self.twin is not None
-        inputs, direction = self.subject.inputs, self.moves.random_direction(tuple(resolved))
-        effects = {
-            array: self.moves.own_terms(array, direction[inputs.spans[array]])[1]
-            for array, outcome in resolved.items()
-            if not outcome.is_zero
-        }
-        weakest = min((effect for effect in effects.values() if effect > 0), default=0.0)
-        for array, effect in effects.items():
-            if effect > 0:
-                direction[inputs.spans[array]] *= max(weakest / effect, inputs.slots[array].underflow ** (1 / 4))
-        direction = inputs.rounded(direction)
-        results = self.subject.tangent(self.point, direction), self.twin.function.tangent(self.point, direction)
-        rounding = self._rounding("forward", direction, results)
-        row = np.where(rounding.biased, np.sign(rounding.entries.mean) * np.abs(self.cotangent), 0.0)
-        outputs = range(len(rounding.space.slots))
-        fine_enough = REQUIRED_RESOLUTION / (len(resolved) if self.thorough else 1)  # Each array has its share of it.
-        if all(rounding.resolution(output) <= fine_enough for output in outputs):
-            return {}
-        is_suspect = row.any() and not self._is_saturated("forward", direction, rounding, outputs)
-        if is_suspect and (fault := self._mismatch.fault(self.mode("forward"), row, direction)):
-            return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | {fault.projection.array: fault}
-        if not effects or all(map(rounding.is_plausible, outputs)):
-            return {}
-        return dict.fromkeys(resolved, Doubt(Reason.PRECISION))
-
-    def _is_saturated(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Iterable[int]) -> bool:
-        """Whether the bias of these arrays is within the rounding of the derivative that they have at smaller inputs.
-
-        A saturated unit computes its small slope from numbers near 1, and keeps their rounding error.
-        """
-        assert self.twin is not None
-        wide, bias = self.twin.function.derivative(mode), np.where(rounding.biased, rounding.entries.mean, 0.0)
-        nearer = np.abs([finite(wide.value_or_nan(np.concatenate([self.point / by, seed]))) for by in UNSATURATING])
-        share, spans = rounding_share(rounding.epsilon), map(rounding.space.spans.__getitem__, arrays)
-        return all((np.abs(bias[span]) <= share * nearer[:, span].max(initial=0.0)).all() for span in spans)
-
-    def _rounding(self, mode: Mode, seed: Vector, results: tuple[Vector, Vector]) -> Rounding:
-        assert self.twin is not None
-        narrow, wide = self.subject.derivative(mode), self.twin.function.derivative(mode)
-        return measure_rounding(narrow, wide, np.concatenate([self.point, seed]), results, self.accuracy, self.rng)
-
     @cached_property
-    def _mismatch(self) -> Mismatch:
+    def _precision(self) -> OwnPrecision:
         assert self.twin is not None
-        wide = self.twin.function
-        results = self.subject.value(self.point), wide.value(self.point)
-        values = measure_rounding(self.subject, wide, self.point, results, self.accuracy, self.rng)
-        return Mismatch(self.base, self._native_moves.base, values, self.explainers)
+        return OwnPrecision(
+            self.base, self.twin.function, self.moves, lambda: self._native_moves, self.accuracy, self.explainers
+        )
 
     @cached_property
     def _native_moves(self) -> Moves:

@@ -32,6 +32,7 @@ class Resolved:
 
 
 Outcome = Resolved | Fault | Doubt
+Outcomes = dict[int, Outcome]  # by the position of the input array
 
 
 class Differences:
@@ -50,13 +51,13 @@ class Differences:
         self._enough: set[int] = set()  # the arrays for which that will do
         self._zeros: set[int] = set()
 
-    def faults(self, arrays: Group) -> dict[int, Outcome]:
+    def faults(self, arrays: Group) -> Outcomes:
         """Only what the first moves find."""
         if group := self._movable(arrays):
             self._read(self._moves.first(group), group)
         return dict(self._search.faults)
 
-    def examine(self, arrays: Group) -> dict[int, Outcome]:
+    def examine(self, arrays: Group) -> Outcomes:
         """The outcome for each of these arrays. One that the search did not get to has none."""
         group = self._movable(arrays)
         self._zeros |= set(arrays) - set(group)
