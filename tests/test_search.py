@@ -115,7 +115,7 @@ def test_large_array_shows_only_the_entry_that_matters():
 
 
 def test_fault_at_equal_arguments_is_found():
-    product = primitive(np.multiply)
+    product = primitive(lambda a, b: a * b)
     defvjp(product, lambda _, x, y: lambda g: g * (y + (x == y)), lambda _, x, y: lambda g: g * x)
     result = check(lambda x, y: product(x, y), X, X + 0.123, examples=200, **FIRST_ORDER)
     assert (result.status, result.findings[0].argument) == ("fail", "x")

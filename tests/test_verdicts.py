@@ -19,7 +19,7 @@ def test_verdict(problem, framework):
         result = gradconform.check(fn, *args, backend=framework)
     assert is_right(problem.label, result), str(result)
     if problem.label == CLEAN:
-        assert {"repeat", "value", "history: return to an input", "reverse"} <= set(result.checked), str(result)
+        assert {"repeat", "value", "history: pullback reuse", "reverse"} <= set(result.checked), str(result)
         assert max(result.resolution.values()) <= 0.1
         # A later derivative may be left open only for a cause that lies with the problem or the framework.
         for probe in {"forward", "reverse-over-reverse"} - set(result.checked):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.door import guarded
 from gradconform.core.errors import UsageError
 from gradconform.core.options import CASE_CHECKS, DEFAULT_CHECKS, Options
 from gradconform.core.results import KINDS, Kind, Role
@@ -53,7 +52,7 @@ class Case:
 
     def parts(self, xp: Any) -> tuple[Callable[..., Any], tuple[Any, ...], Change | None]:
         """Build the function, its arguments and its change of outside state afresh."""
-        built = guarded(self.build, *self._builder_arguments(xp))
+        built = self.build(*self._builder_arguments(xp))
         if not (isinstance(built, tuple) and len(built) in (2, 3) and callable(built[0])):
             raise UsageError(f"case {self.id} must return (function, arguments), not {type(built).__name__}")
         fn, args, change = built if len(built) == 3 else (*built, None)

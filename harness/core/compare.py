@@ -64,9 +64,13 @@ def sensitivity(
     """What other code may differ by in each result, from how far that moves when the inputs' last digits do."""
     ulps, margin = NUDGE if epsilon <= FLOAT32 else NUDGE_16_BITS
     results = [evaluate(point * (1 + ulps * epsilon * random_weights(rng, len(point)))) for _ in range(NUDGES)]
-    noise = margin * finite(np.ptp([*results, evaluate(point)], axis=0))
-    for span in space.spans:  # A few samples can agree by luck, so an entry also gets what is usual in its array.
-        noise[span] = np.maximum(noise[span], np.median(noise[span]) if noise[span].size else 0.0)
+    value = evaluate(point)
+    noise, size = margin * finite(np.ptp([*results, value], axis=0)), np.abs(finite(value))
+    for slot, span in zip(space.slots, space.spans, strict=True):
+        # A few samples can agree by luck, so an entry also gets what is usual in its array.
+        noise[span] = np.maximum(noise[span], np.median(noise[span]) if slot.size else 0.0)
+        if slot.epsilon < epsilon:  # It has passed through a narrower type, whose rounding no nudge need change.
+            noise[span] += Tolerance.of(epsilon, 0.0).allowance(size[span], largest(size[span]))
     return noise
 
 

@@ -235,7 +235,7 @@ def _build(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter:
     """Call the case's builder, from the same random state each time if it can be built afresh."""
     if case.rebuilds:
         seed_generators(backend, seed)
-    binding = Binding(*case(backend.xp), backend, case.options, counter)
+    binding = Binding(*guarded(case, backend.xp), backend, case.options, counter)
     cleanup.callback(binding.release)
     return binding
 

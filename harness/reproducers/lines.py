@@ -196,6 +196,7 @@ def _search(start: _Line, finding: Finding, outputs: dict[str, Any]) -> _Line | 
         {name: unit * np.abs(start.program.arguments[name]) for name, unit in one.items()} for one in moves[:named]
     ]
     entries = [entry for entry, value in _entries(outputs).items() if np.isfinite(value)]
+    entries.sort(key=lambda entry: entry != (finding.output or "").replace("output", "out", 1))  # the named one first
     # Squares are last. They bring in a rule's derivative with respect to its cotangent.
     candidates = itertools.chain(
         ((move, _weighted(outputs)) for move in moves),

@@ -38,7 +38,7 @@ def check(trial: Trial) -> list[Evidence]:
 
 def _declares_change(trial: Trial) -> bool:
     try:
-        return trial.case.rebuilds and trial.case.parts(trial.backend.xp)[2] is not None
+        return trial.case.rebuilds and guarded(trial.case.parts, trial.backend.xp)[2] is not None
     except Refusal:
         return False  # a builder that works only once is listed by the check against a fresh build
 
@@ -49,7 +49,7 @@ class Scenario:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._backend = trial, _keeping_modules(trial.backend)
         self._seed()
-        self._fn, self._args, self._change = trial.case.parts(trial.backend.xp)
+        self._fn, self._args, self._change = guarded(trial.case.parts, trial.backend.xp)
         self._prepared: Subject | None = None
 
     def change(self) -> None:

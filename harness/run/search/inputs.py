@@ -78,7 +78,7 @@ class DrawnInputs:
     def __init__(self, given: Trial, domain: Domain) -> None:
         self._given, self._domain = given, domain
         self._strategy = _as_strategy(given.options.strategy)
-        self._fn, args = given.case(given.backend.xp)
+        self._fn, args = guarded(given.case, given.backend.xp)
         self._names = argument_names(self._fn, len(args))
 
     def search(self) -> Exploration[Any]:

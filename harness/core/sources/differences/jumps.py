@@ -14,6 +14,8 @@ SMALL_JUMPS = 0.02  # jumps above this share are the function itself, however ma
 JUMP_GAIN = 64  # a solver's slope converges later than its value, by about its count of iterations
 LONE_JUMP_GAIN = 4  # one step of a rounding can tilt the fit by about this many times its height
 REMNANT = 0.01  # the share of the largest jump that still counts as one
+# In ulps of the value, over a move by the input's own size: the error that the fit allows if rounding is the only jump.
+ROUNDING_LEEWAY = JUMP_GAIN / WIDTHS[1]
 
 
 def across_jumps(projection: Projection) -> float | None:

@@ -14,8 +14,9 @@ from gradconform.core.sources.differences import zero
 from gradconform.core.sources.differences.explanations import Explainer, Reason
 from gradconform.core.sources.differences.fault_search import Doubt, Fault, FaultSearch
 from gradconform.core.sources.differences.fit import fitted_slopes
+from gradconform.core.sources.differences.jumps import ROUNDING_LEEWAY
 from gradconform.core.sources.differences.ladder import OFFSET_ULPS
-from gradconform.core.sources.differences.line import BasePoint
+from gradconform.core.sources.differences.line import BasePoint, contract
 from gradconform.core.sources.differences.modes import Differentiator, slope
 from gradconform.core.sources.differences.moves import Group, Move, Moves
 from gradconform.core.sources.differences.projection import Projection, Verdict, compare
@@ -76,7 +77,7 @@ class Differences:
         if array in self._zeros:
             return Resolved(max(tolerance.floor, tolerance.accuracy), is_zero=True)
         if array in self._enough:
-            return Resolved(max(self._best[array], tolerance.floor, tolerance.accuracy))
+            return Resolved(max(self._best[array], self._explained_away(array), tolerance.floor, tolerance.accuracy))
         if self._has_stopped or search.faults:
             return None
         resolution = self._best.get(array, np.inf)
@@ -85,6 +86,13 @@ class Differences:
         is_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * self._base.epsilon * magnitude
         doubt = search.remarks.get(array, Doubt(Reason.FAINT if is_rounding else Reason.NOISE))
         return replace(doubt, resolution=resolution) if np.isfinite(resolution) else doubt
+
+    def _explained_away(self, array: int) -> float:
+        """The share of this array's gradient up to which an error could have been put down to the value's rounding."""
+        base, span = self._base, self._base.function.inputs.spans[array]
+        own = self._moves.own_terms(array, base.sizes[span])[1]
+        leeway = ROUNDING_LEEWAY * base.epsilon * contract(self._moves.cotangent[None], base.value)[1][0]
+        return float(min(leeway / own, base.tolerances[array].required_resolution)) if own > 0 else 0.0
 
     @property
     def _has_stopped(self) -> bool:
@@ -120,12 +128,9 @@ class Differences:
                 self._fit(aligned, array)
         if array in self._enough or array in self._search.faults or moves.gradient is None or not moves.thorough:
             return
-        claim = base, moves.cotangent, moves.gradient, array
         size = uncertainty + moves.own_terms(array, move.parts[array])[1]
         if zero.is_negligible(base, moves.cotangent, array, size) or (
-            np.isfinite(size)
-            and zero.is_constant(base, moves.cotangent, array)
-            and (zero.is_residue(*claim) or zero.is_noise(*claim))
+            np.isfinite(size) and zero.is_unused(base, moves.cotangent, moves.gradient, array)
         ):
             self._zeros.add(array)
 

@@ -35,7 +35,7 @@ def is_residue(base: BasePoint, cotangent: Vector, gradient: Vector, array: int)
     return bool(effect <= np.sqrt(base.epsilon) * min(magnitude or 1.0, 1.0))
 
 
-def is_noise(base: BasePoint, cotangent: Vector, gradient: Vector, array: int) -> bool:
+def _is_noise(base: BasePoint, cotangent: Vector, gradient: Vector, array: int) -> bool:
     """Whether that gradient changes by half of itself when the last digits of the input do."""
     function, span = base.function, base.function.inputs.spans[array]
     others = (function.gradient(nudged(base.point, function.epsilon, base.rng), cotangent) for _ in range(NUDGES))
@@ -53,8 +53,17 @@ def is_negligible(base: BasePoint, cotangent: Vector, array: int, slope: float) 
     return False
 
 
-def is_constant(base: BasePoint, cotangent: Vector, array: int) -> bool:
-    """Whether no large move of the array changes the value. In 16 bits a change of one ulp is a real one."""
+def is_unused(base: BasePoint, cotangent: Vector, gradient: Vector, array: int) -> bool:
+    """Whether the value ignores this array, and the backend's gradient of it is zero or rounding noise."""
+    claim, is_narrow = (base, cotangent, gradient, array), base.epsilon > FLOAT64
+    if is_narrow and not gradient[base.function.inputs.spans[array]].any():
+        return _is_constant(base, cotangent, array, ulps=0)  # With so few digits, a real term may be only a few ulps.
+    is_constant = _is_constant(base, cotangent, array, CONSTANT_ULPS)
+    return is_constant and ((not is_narrow and is_residue(*claim)) or _is_noise(*claim))
+
+
+def _is_constant(base: BasePoint, cotangent: Vector, array: int, ulps: int) -> bool:
+    """Whether no large move of the array changes the value by more than this. The ulps are at most float32's."""
     has_moved = False
     for _, move in large_moves(base, array):
         line = Line(base, cotangent[None], move)
@@ -62,7 +71,7 @@ def is_constant(base: BasePoint, cotangent: Vector, array: int) -> bool:
         growth = max(1.0, largest(move) / max(largest(base.point), 1.0))
         allowed = max(min(base.epsilon, FLOAT32) * line.magnitude[0], FLOAT64 * max(base.input_l1_norm, 1.0))
         change = abs(line(1.0)[0])
-        if change > CONSTANT_ULPS * allowed * growth:
+        if change > ulps * allowed * growth:
             return False
         has_moved = has_moved or bool(np.isfinite(change))
     return has_moved
