@@ -10,7 +10,7 @@ from gradconform import Finding, Reference, UsageError, check
 from gradconform.core import location
 from gradconform.core.checks import batched, diagnosis, forward, history, nearby, reference, repeat, second_order, value
 from gradconform.core.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
-from gradconform.core.sources import precision, twin
+from gradconform.core.sources import precision, wide_form
 from gradconform.core.sources.differences import moves
 
 A, B = Claim(REVERSE, "a"), Claim(REVERSE, "b")
@@ -86,7 +86,7 @@ NO_CURVATURE = KIT.elementwise(torch.sin, lambda x: x.detach().cos())
         (repeat, "random_state", SOUND),
         (value, "_findings", SOUND),
         (history, "compare", SOUND),
-        (twin, "measure_rounding", SOUND),
+        (wide_form, "measure_rounding", SOUND),
         (moves, "three_step_estimate", SOUND),
         (precision, "measure_rounding", SOUND),
         (reference, "allowance", SOUND),

@@ -20,7 +20,7 @@ Backward = Callable[..., tuple[Array, ...]]  # takes the cotangent and then the 
 def on_each(
     thread: Thread, name: str, kind: Kind | None, frameworks: tuple[str, ...] = FRAMEWORKS, **options: Any
 ) -> Callable[[Builder], Builder]:
-    """Declare a builder whose first argument is the framework's name. Without a kind it is a correct twin."""
+    """Declare a builder whose first argument is the framework's name. Without a kind it is the corrected form."""
 
     def record(build: Builder) -> Builder:
         for framework in frameworks:

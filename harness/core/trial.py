@@ -22,7 +22,7 @@ from gradconform.core.sources.differences.explanations import nudged
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.examination import Examination
-from gradconform.core.sources.twin import Twin, find_twin
+from gradconform.core.sources.wide_form import WideForm, find_wide_form
 from gradconform.core.space import Space, Vector, random_weights
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
@@ -178,15 +178,19 @@ class Trial:
         return surrogate, value
 
     @cached_property
-    def twin(self) -> Twin | str | None:
+    def wide(self) -> WideForm | str | None:
         """The function in float64, or why it has no such form, or None if it needs none."""
         surrogate = self.truth[0] if self.options.surrogate else None
-        return find_twin(self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin"))
+        return find_wide_form(
+            self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin")
+        )
 
     @property
     def epsilon(self) -> float:
         """That of the narrowest type in the computation, as far as it is known."""
-        return max(self.subject.epsilon, self.twin.function.replaced_epsilon if isinstance(self.twin, Twin) else 0.0)
+        return max(
+            self.subject.epsilon, self.wide.function.replaced_epsilon if isinstance(self.wide, WideForm) else 0.0
+        )
 
     @cached_property
     def examination(self) -> Examination:
@@ -194,7 +198,7 @@ class Trial:
         return Examination(
             subject=self.subject,
             truth=self.truth[0],
-            twin=self.twin if isinstance(self.twin, Twin) else None,
+            wide=self.wide if isinstance(self.wide, WideForm) else None,
             point=self.point,
             value=self.truth[1],
             cotangent=self.cotangent,

@@ -18,7 +18,7 @@ from gradconform.core.space import Vector
 from gradconform.core.tolerance import FLOOR_16_BIT_ULPS
 from gradconform.core.trial import NEAR, Trial
 
-TWIN = Claim("float64 reference")
+WIDE_FORM = Claim("float64 reference")
 CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it that rounding cannot have caused.
 
 
@@ -33,8 +33,8 @@ def check(trial: Trial) -> list[Evidence]:
 
 
 def _examine(trial: Trial) -> Iterator[Evidence]:
-    if trial.twin is not None:
-        yield Unresolved(TWIN, trial.twin) if isinstance(trial.twin, str) else Confirmed(TWIN)
+    if trial.wide is not None:
+        yield Unresolved(WIDE_FORM, trial.wide) if isinstance(trial.wide, str) else Confirmed(WIDE_FORM)
     try:
         outcomes = trial.examination.examine("reverse")
     except Refusal as refusal:

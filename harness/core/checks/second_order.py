@@ -57,12 +57,12 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
     value = subject.value(point)
     if not np.isfinite(value).any():
         raise Refusal(f"the first derivative in {inner} mode is not finite")
-    twin = first.twin and first.twin.derivative(backend, inner, point)
+    wide = first.wide and first.wide.derivative(backend, inner, point)
     rng = trial.rng(f"over {inner}")
     return Examination(
         subject=subject,
         truth=subject,
-        twin=twin,
+        wide=wide,
         point=point,
         value=value,
         cotangent=balanced_cotangent(subject.outputs, value, rng),

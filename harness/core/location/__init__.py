@@ -21,7 +21,7 @@ from gradconform.core.location.tape import Call, Tape
 from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.line import BasePoint
-from gradconform.core.sources.twin import Twin
+from gradconform.core.sources.wide_form import WideForm
 from gradconform.core.tolerance import FLOAT64, Tolerance
 from gradconform.core.trial import Trial
 
@@ -59,7 +59,7 @@ def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Bud
 
 def _precisions(trial: Trial) -> Iterator[bool]:
     """Whether to widen the arguments: first as the check did, then not, since some faults show only in float32."""
-    if trial.subject.inputs.epsilon > FLOAT64 and isinstance(trial.twin, Twin):
+    if trial.subject.inputs.epsilon > FLOAT64 and isinstance(trial.wide, WideForm):
         yield True
     yield False
 

@@ -1,8 +1,9 @@
 """Judging a function's derivative at one point, as the caller's own types compute it.
 
-Where the function has a float64 twin, differences judge the twin's derivative, and that in turn judges the caller's,
-entry by entry. Where the twin's derivative is missing or has a fault of its own, the caller's is compared with the
-twin's differences directly. Without a twin, the differences are taken in the caller's types.
+Where the function has a wide form, which runs in float64, differences judge that form's derivative, and that in turn
+judges the caller's, entry by entry. Where the wide form's derivative is missing or has a fault of its own, the
+caller's is compared with the wide form's differences directly. Without a wide form, the differences are taken in the
+caller's types.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from gradconform.core.sources.differences.modes import Differentiator, Forward, 
 from gradconform.core.sources.differences.moves import Group, Moves
 from gradconform.core.sources.differences.source import Differences, Outcomes, Resolved
 from gradconform.core.sources.precision import OwnPrecision
-from gradconform.core.sources.twin import Twin
+from gradconform.core.sources.wide_form import WideForm
 from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64, Tolerance
@@ -29,8 +30,8 @@ from gradconform.core.tolerance import FLOAT64, Tolerance
 @dataclass(frozen=True, kw_only=True)
 class Examination:
     subject: Subject
-    truth: Subject  # gives the values that are differenced where there is no twin: `subject`, or its surrogate
-    twin: Twin | None
+    truth: Subject  # gives the values that are differenced where there is no wide form: `subject`, or its surrogate
+    wide: WideForm | None
     point: Vector
     value: Vector  # of `truth`
     cotangent: Vector
@@ -48,9 +49,9 @@ class Examination:
     @cached_property
     def moves(self) -> Moves:
         """The finest differences that there are."""
-        if self.twin is None:
+        if self.wide is None:
             return self._native_moves
-        function, truth = self.twin
+        function, truth = self.wide
         base = self._base(function, truth, truth.value(self.point), FLOAT64)
         guide = self._own_gradient if self._wide_gradient is None else self._wide_gradient
         return Moves(base, self.subject, self.cotangent, guide, thorough=self.thorough)
@@ -58,7 +59,7 @@ class Examination:
     @cached_property
     def base(self) -> BasePoint:
         """The caller's derivative, against those differences."""
-        tolerances = self._tolerances(self.subject.epsilon if self.twin is None else None)
+        tolerances = self._tolerances(self.subject.epsilon if self.wide is None else None)
         return replace(self.moves.base, function=self.subject, tolerances=tolerances)
 
     def mode(self, mode: Mode) -> Differentiator:
@@ -67,17 +68,17 @@ class Examination:
 
     def faults(self, mode: Mode) -> Outcomes:
         """The faults that a few calls find. Nothing is confirmed."""
-        if self.twin is None or self._wide_gradient is None:
+        if self.wide is None or self._wide_gradient is None:
             return self._directly(mode).faults(self.arrays)
-        found = self._against_twin(mode).faults(self.arrays)
+        found = self._in_float64(mode).faults(self.arrays)
         return self._shared_faults(mode, found)
 
     def examine(self, mode: Mode) -> Outcomes:
         """The outcome for each array that was reached. Raises a Refusal if the derivative on trial does."""
-        if self.twin is None:
+        if self.wide is None:
             return self._directly(mode).examine(self.arrays)
         try:
-            outcomes = self._against_twin(mode).examine(self.arrays)
+            outcomes = self._in_float64(mode).examine(self.arrays)
         except Refusal:
             outcomes = {}
         if faults := self._shared_faults(mode, outcomes):
@@ -92,16 +93,16 @@ class Examination:
 
     def _directly(self, mode: Mode) -> Differences:
         explainers = list(self.explainers)
-        if self.twin and not self.thorough:  # What is not required is not worth a risk of blaming lost precision.
+        if self.wide and not self.thorough:  # What is not required is not worth a risk of blaming lost precision.
             explainers.append(lambda suspect: self._precision.mismatch.lost_precision(suspect))
         return Differences(self.moves, self.base, self.mode(mode), explainers)
 
-    def _against_twin(self, mode: Mode) -> Differences:
+    def _in_float64(self, mode: Mode) -> Differences:
         wide = self._mode(mode, self.moves.base.function, self._wide_gradient)
         return Differences(self.moves, self.moves.base, wide, self.explainers)
 
     def _shared_faults(self, mode: Mode, outcomes: Outcomes) -> Outcomes:
-        """Those of the twin's faults in which the caller's derivative is nearer to the twin's than to the truth."""
+        """Those faults in which the caller's derivative is nearer to the wide form's than to the truth."""
         shared: Outcomes = {}
         for array, fault in outcomes.items():
             if isinstance(fault, Fault):
@@ -114,9 +115,9 @@ class Examination:
 
     @cached_property
     def _precision(self) -> OwnPrecision:
-        assert self.twin is not None
+        assert self.wide is not None
         return OwnPrecision(
-            self.base, self.twin.function, self.moves, lambda: self._native_moves, self.accuracy, self.explainers
+            self.base, self.wide.function, self.moves, lambda: self._native_moves, self.accuracy, self.explainers
         )
 
     @cached_property
@@ -131,7 +132,7 @@ class Examination:
 
     @cached_property
     def _wide_gradient(self) -> Vector | None:
-        return _gradient_or_none(self.twin.function, self.point, self.cotangent) if self.twin else None
+        return _gradient_or_none(self.wide.function, self.point, self.cotangent) if self.wide else None
 
     def _base(self, function: Subject, truth: Subject, value: Vector, computed_in: float) -> BasePoint:
         truth, value = truth.quickened(self.point, value)

@@ -1,4 +1,4 @@
-"""Deciding whether a bias of the caller's derivative against its float64 twin is a fault, or only lost precision."""
+"""Deciding whether a bias of the caller's derivative against its float64 form is a fault, or only lost precision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from gradconform.core.tolerance import FLOAT64
 
 @dataclass(frozen=True)
 class Mismatch:
-    base: BasePoint  # the caller's derivative, against the twin's values
+    base: BasePoint  # the caller's derivative, against the wide form's values
     native: BasePoint  # the same, against the caller's values
     values: Rounding  # of the function's own value
     explainers: Sequence[Explainer]
@@ -61,7 +61,7 @@ class Mismatch:
         return bool(effect > ROUNDING_ULPS * np.linalg.norm((projection.row * noise)[moved != self.base.value]))
 
     def _is_right_in_own_type(self, suspect: Projection) -> bool:
-        """Whether the caller's own values have a kink here, or the slope that the backend gives and not the twin's."""
+        """Whether the caller's own values have a kink here, or the backend's slope and not the wide form's."""
         line = Line(self.native, suspect.row[None], suspect.direction)
         own = suspect.with_estimate(Ladder(line).estimate().at(0))
         return bool(own.estimate.kinked or (own.verdict is Verdict.AGREES and own.estimate.bound < suspect.error / 2))

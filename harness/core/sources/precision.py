@@ -1,4 +1,4 @@
-"""Comparing the derivative that the caller's own types give with the twin's, once differences have confirmed that."""
+"""Comparing the derivative in the caller's own types with the wide form's, once differences have confirmed that."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,17 +26,17 @@ UNSATURATING = (2.0, 4.0, 16.0)  # Divisors of the input. One of them brings a s
 
 @dataclass(frozen=True)
 class OwnPrecision:
-    base: BasePoint  # the caller's derivative, against the twin's values
+    base: BasePoint  # the caller's derivative, against the wide form's values
     wide: Widened
-    moves: Moves  # the twin's differences
+    moves: Moves  # the wide form's differences
     native_moves: Callable[[], Moves]  # those in the caller's types, which are seldom needed
     accuracy: float
     explainers: Sequence[Explainer]
 
     def gradients(self, reverse: Reverse, resolved: dict[int, Resolved]) -> Outcomes:
-        """Compare the caller's gradient of these arrays with the twin's, which differences have confirmed."""
-        assert self.moves.gradient is not None  # The twin's, since its reverse mode has run.
-        # NaN leaves out the arrays that are not confirmed in the twin, and the entries that are infinite masks.
+        """Compare the caller's gradient of these arrays with the wide form's, which differences have confirmed."""
+        assert self.moves.gradient is not None  # The wide form's, since its reverse mode has run.
+        # NaN leaves out the arrays that are not confirmed in float64, and the entries that are infinite masks.
         wide = np.where(self.base.function.inputs.only(resolved, self.base.sizes) == 0, np.nan, self.moves.gradient)
         rounding = self._rounding("reverse", self.moves.cotangent, (reverse.gradient(self.moves.cotangent), wide))
         outcomes: Outcomes = {}
@@ -56,7 +56,7 @@ class OwnPrecision:
         return outcomes
 
     def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding) -> Outcome:
-        """The outcome for an array whose gradient differs from the twin's by nothing that shows a fault."""
+        """The outcome for an array whose gradient differs from the wide form's by nothing that shows a fault."""
         span, required = self.base.function.inputs.spans[array], self.base.tolerances[array].required_resolution
         is_finite, resolution = np.isfinite(rounding.error[span]).all(), rounding.resolution(array)
         if wide.is_zero and is_finite:

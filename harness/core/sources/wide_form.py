@@ -16,23 +16,23 @@ from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
 
 
-class Twin(NamedTuple):
+class WideForm(NamedTuple):
     """What the caller's function is compared with."""
 
     function: Widened  # gives the derivatives
     truth: Widened  # gives the values that are differenced: the same, or the surrogate
 
-    def derivative(self, backend: Backend, mode: Mode, point: Vector) -> "Twin | None":
-        """The twin of the first derivative, if that runs at this point."""
+    def derivative(self, backend: Backend, mode: Mode, point: Vector) -> "WideForm | None":
+        """The float64 form of the first derivative, if that runs at this point."""
         try:
             derivative = self.function.on(backend).derivative(mode)
             derivative.value(point)
         except Refusal:
             return None
-        return Twin(derivative, derivative)
+        return WideForm(derivative, derivative)
 
 
-def find_twin(
+def find_wide_form(
     binding: Binding,
     eager: Subject,
     subject: Subject,
@@ -40,7 +40,7 @@ def find_twin(
     surrogate: Subject | None,
     options: Options,
     rng: np.random.Generator,
-) -> Twin | str | None:
+) -> WideForm | str | None:
     """The first float64 form of `eager` that gives the subject's value, or else why there is none.
 
     A function that works in float64 throughout needs none, and gets None.
@@ -61,7 +61,7 @@ def find_twin(
             truth = _widened(binding, surrogate, widening, options.surrogate) if surrogate else function
             if surrogate:
                 truth.value(point)
-            return Twin(function, truth)
+            return WideForm(function, truth)
         except Refusal as refusal:
             reasons.append(summarise(refusal))
     return reasons[0] if is_narrow else None
