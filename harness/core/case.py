@@ -79,6 +79,9 @@ class Case:
         return xp, self.size or sizes[0]
 
 
+listeners: list[Callable[[Case], None]] = []  # told of each declaration, so that a case with no name is not lost
+
+
 def case(
     build: Builder | None = None,
     /,
@@ -118,7 +121,7 @@ def case(
         if not callable(build) or not hasattr(build, "__name__"):
             raise UsageError(f"case() decorates a function and takes only keywords, but was given {build!r}")
         code = getattr(inspect.unwrap(build), "__code__", None)
-        return Case(
+        declared = Case(
             id=f"{Path(code.co_filename).stem if code else build.__module__}/{build.__name__}",
             build=build,
             backends=None if backends is None else tuple(backends),
@@ -129,5 +132,8 @@ def case(
             role="reproduction" if must_find else "user",
             summary=(inspect.getdoc(build) or "").partition("\n")[0],
         )
+        for listener in listeners:
+            listener(declared)
+        return declared
 
     return declare if build is None else declare(build)
