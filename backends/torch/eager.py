@@ -1,7 +1,7 @@
-"""torch as most people use it: `torch.autograd.grad`, and dual tensors for forward mode."""
+"""torch as most people use it: the gradient that `backward()` gives, and dual tensors for forward mode."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from gradconform.backends.torch import backward
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable
+from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
 from gradconform.backends.torch.widening import TorchWidening
@@ -70,7 +72,11 @@ class Torch(Backend):
             if not live:
                 return tuple(map(torch.zeros_like, xs))
             outputs, seeds = [ys[i] for i in live], [cotangents[i] for i in live]
-            found = torch.autograd.grad(outputs, xs, seeds, retain_graph=True, create_graph=nested, allow_unused=True)
+            found = (
+                torch.autograd.grad(outputs, xs, seeds, create_graph=True, allow_unused=True)
+                if nested
+                else backward.pull(outputs, xs, seeds)
+            )
             return tuple(torch.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True))
 
         return ys, pullback
@@ -108,6 +114,23 @@ class Torch(Backend):
         names = (function.__name__ for function in custom_functions(fn(*map(_tracked, xs))))
         name = next((name for name in names if name.startswith(CUSTOM_OP)), "").removeprefix(CUSTOM_OP)
         return name and f"the custom_op {name} cannot have a forward rule, and torch drops its tangent"
+
+    def first_order_only(self, fn: Flat, xs: Arrays) -> str:
+        xs = tuple(map(_tracked, xs))
+        needs_backward = backward.needs_backward([y for y in fn(*xs) if y.requires_grad], xs)
+        return "only backward() gives this gradient: a rule is reentrant, or uses .grad" if needs_backward else ""
+
+    def requires_gradient(self, array: Array) -> bool:
+        return bool(array.requires_grad)
+
+    def requiring_gradient(self, array: Array, like: Array) -> Array:
+        is_recorded = torch.compiler.is_compiling() or torch._C._is_tracing()
+        if array.requires_grad or is_recorded or torch._C._are_functorch_transforms_active():
+            return array
+        return _tracked(array) if like.is_leaf else _tracked(array).clone()  # A leaf may not be written to.
+
+    def layouts(self) -> Mapping[str, Callable[[Array], Array]]:
+        return LAYOUTS
 
     def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> Backend:
         functions = custom_functions(fn(*map(_tracked, xs)))

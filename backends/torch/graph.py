@@ -1,6 +1,6 @@
 """Reading torch's backward graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch.autograd import Function
@@ -11,7 +11,7 @@ from gradconform.core.protocols.backend import Arrays
 ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__  # every use of the decorator shares this code
 
 
-def graph_nodes(outputs: Arrays) -> Iterator[Any]:
+def graph_nodes(outputs: Iterable[Any]) -> Iterator[Any]:
     """Each node of the graph behind the outputs, once."""
     waiting, seen = [getattr(y, "grad_fn", None) for y in outputs], set()
     while waiting:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradconform.backends.torch.backward import copy_hooks
 from gradconform.core.protocols.backend import Node
 
 PLAIN_CONTAINERS = (list, dict, set)  # by exact type: torch's own OrderedDicts of hooks stay as they are
@@ -21,42 +22,38 @@ def module_node(module: torch.nn.Module) -> Node:
     tensors: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     position = {id(tensor): i for i, tensor in enumerate(tensors.values())}
+    hooked = [(i, t) for i, t in enumerate(tensors.values()) if t._backward_hooks or t._post_accumulate_grad_hooks]
     originals = [(vars(part), dict(vars(part))) for part in module.modules()]
-    slots: list[tuple[Any, Any, int]] = []
-
-    def detach_from_user() -> None:
-        """Give each submodule its own containers, so that whatever it caches in them is dropped at the end."""
-        for attributes, _ in originals:
-            owned = {
-                name: copy.copy(value)
-                for name, value in attributes.items()
-                if type(value) in PLAIN_CONTAINERS or name in ("_parameters", "_buffers")
-            }
-            attributes.update(owned)
-            for holder in (attributes, *owned.values()):
-                items = (
-                    enumerate(holder)
-                    if isinstance(holder, list)
-                    else holder.items()
-                    if isinstance(holder, dict)
-                    else ()
-                )
-                slots.extend((holder, key, position[id(item)]) for key, item in items if id(item) in position)
+    # By name, and not by container: a twin that shares a submodule gives it other containers in turn.
+    places = [
+        (attributes, name, key, position[id(item)])
+        for attributes, _ in originals
+        for name, holder in ((None, attributes), *_containers(attributes).items())
+        for key, item in _items(holder)
+        if id(item) in position
+    ]
+    is_detached = False
 
     def rebuild(children: list[Any]) -> torch.nn.Module:
-        if not slots:
-            detach_from_user()
+        nonlocal is_detached
+        if not is_detached:  # Each submodule gets its own containers, so that what it caches is dropped at the end.
+            for attributes, _ in originals:
+                attributes.update({name: copy.copy(value) for name, value in _containers(attributes).items()})
+            is_detached = True
         # Floating tensors arrive as copies. Counters such as num_batches_tracked need theirs made here.
         children = [child.clone() if id(child) in position else child for child in children]
-        for holder, key, i in slots:
-            holder[key] = children[i]
+        for i, original in hooked:
+            copy_hooks(original, children[i])
+        for attributes, name, key, i in places:
+            (attributes if name is None else attributes[name])[key] = children[i]
         return module
 
     def restore() -> None:
+        nonlocal is_detached
         for attributes, saved in originals:
             attributes.clear()
             attributes.update(saved)
-        slots.clear()
+        is_detached = False
 
     return Node(
         labels=[f".{name}" for name in tensors],
@@ -65,3 +62,15 @@ def module_node(module: torch.nn.Module) -> Node:
         fixed=frozenset(f".{name}" for name in tensors.keys() - trained),
         restore=restore,
     )
+
+
+def _containers(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in attributes.items()
+        if type(value) in PLAIN_CONTAINERS or name in ("_parameters", "_buffers")
+    }
+
+
+def _items(holder: Any) -> list[tuple[Any, Any]]:
+    return list(enumerate(holder) if isinstance(holder, list) else holder.items() if isinstance(holder, dict) else ())

@@ -32,8 +32,10 @@ class TorchWidening:
         self._constants = constants
 
     def __call__(self, fn: Flat, xs: Arrays) -> Flat:
+        drawn_in = next((x.dtype for x in xs if x.dtype in WIDER and not x.dtype.is_complex), torch.float64)
+
         def flat(*arrays: Array) -> Arrays:
-            with _SameTypesMode(self.types), _Float64Mode(self.types, self._constants):
+            with _SameTypesMode(self.types), _Float64Mode(self.types, self._constants, drawn_in):
                 return fn(*arrays)
 
         return flat
@@ -61,9 +63,9 @@ class _SameTypesMode(TorchFunctionMode):
 
 
 class _Float64Mode(TorchDispatchMode):
-    def __init__(self, types: set[str], constants: bool) -> None:
+    def __init__(self, types: set[str], constants: bool, drawn_in: torch.dtype) -> None:
         super().__init__()
-        self._types, self._constants = types, constants
+        self._types, self._constants, self._drawn_in = types, constants, drawn_in
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -76,10 +78,24 @@ class _Float64Mode(TorchDispatchMode):
                 raise Unsupported(f"{func} writes to a tensor that was not widened")
             return func(*args, **kwargs)
         # Random numbers are drawn in the type that was asked for, since float64 draws others.
-        if is_reached or (self._constants and torch.Tag.nondeterministic_seeded not in func.tags):
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if is_reached and is_random and func.overloadpacket.__name__.endswith(("_", "_like", "native_dropout")):
+            return self._draw(func, args, kwargs)
+        if is_reached or (self._constants and not is_random):
             return FLOAT64_FORMS.get(func.__name__, func)(*_widen(args, self._types), **_widen(kwargs, self._types))
         result = func(*args, **kwargs)
         return _widen(result, self._types) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
+
+    def _draw(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """For an operation that draws numbers in the type of its first operand, which has been widened."""
+        first, rest = args[0], args[1:]
+        drawn = func(first.to(self._drawn_in) if first.dtype == torch.float64 else first, *rest, **kwargs)
+        if isinstance(drawn, tuple):  # A fused dropout gives its result and its mask.
+            probability, is_training = rest
+            return first * drawn[1] / (1 - probability) if is_training and probability < 1 else first * drawn[1], drawn[
+                1
+            ]
+        return first.copy_(drawn) if _written_arguments(func) else _widen(drawn, self._types)
 
 
 def _widen(value: Any, replaced: set[str]) -> Any:

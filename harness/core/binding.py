@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from gradconform.core.door import CallCounter, Counted, guarded
-from gradconform.core.errors import UsageError
+from gradconform.core.errors import Refusal, UsageError
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Node, as_numpy
 from gradconform.core.space import EPSILON, Slot, Space, Vector
+from gradconform.core.state import Replay
 from gradconform.core.subject import Subject
 from gradconform.core.tree import Leaf, Tree, leaves_of
 
@@ -28,9 +30,11 @@ class Binding:
         backend: Backend,
         options: Options,
         counter: CallCounter | None = None,
+        seed: int = 0,
     ) -> None:
         self.backend, self._fn, self._args = backend, fn, tuple(args)
         self.counter = counter or CallCounter()
+        self.replay = Replay(backend, seed)
         self._names = argument_names(fn, len(args))
         # A model, or the model behind a method, is a container too. Its paths have no prefix.
         model = getattr(fn, "__self__", fn) if inspect.ismethod(fn) else fn
@@ -45,6 +49,7 @@ class Binding:
         self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
         self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
         self._latest: list[Array] = []
+        self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
         self.inputs = Space([self._slots[i] for i in self._active], backend)
         self.point = self.inputs.pack(tuple(self._values[i] for i in self._active))
         if not self.inputs.size:
@@ -68,7 +73,7 @@ class Binding:
             model, *args = self._tree.build(self._all_leaves(arrays, slots))
             return (instead or self._callable(model))(*args)
 
-        first = self._output_leaves(guarded(Counted(call, self.counter), *inputs.unpack(at)))
+        first = self._output_leaves(self._first_call(lambda: guarded(Counted(call, self.counter), *inputs.unpack(at))))
         kept = self._choose_outputs(first)
         paths = [first[i].path for i in kept]
         outputs = Space([self._slot(first[i]) for i in kept], self.backend)
@@ -84,7 +89,12 @@ class Binding:
             return tuple(self._native(found[path]) for path in paths)
 
         value = outputs.pack(tuple(first[i].value for i in kept))
-        return Subject(self.backend, Counted(flat, self.counter), inputs, outputs, self._bookmark), value
+        counted = Counted(flat, self.counter, self.replay.before_call)
+        return Subject(self.backend, counted, inputs, outputs, self._bookmark), value
+
+    def is_trained(self, slot: Slot) -> bool:
+        """Whether the caller's own array requires a gradient."""
+        return slot.like is not None and self.backend.requires_gradient(slot.like)
 
     def numpy_arguments(self, point: Vector) -> list[Any]:
         """The arguments at a point, with float64 NumPy arrays for the backend's."""
@@ -105,15 +115,26 @@ class Binding:
             raise UsageError("first_at must have the structure and shapes of the case's arguments")
         return self.inputs.pack(tuple(values[slot.path] for slot in self.inputs.slots))
 
+    def _first_call(self, call: Callable[[], Any]) -> Any:
+        try:
+            return self.replay.watch(call)
+        except Refusal:
+            if self._needs_flags or not any(map(self.is_trained, self.inputs.slots)):
+                raise
+            self._needs_flags = True
+            with suppress(Refusal):
+                return self.replay.watch(call)
+            self._needs_flags = False
+            raise
+
     def _all_leaves(self, arrays: Arrays, slots: list[Slot]) -> list[Array]:
-        given = dict(zip(self._active, arrays, strict=True))
-        self._latest = [
-            given[i] if i in given else self.backend.from_numpy(self._values[i], slot.dtype, slot.like)
-            for i, slot in enumerate(slots)
-        ]
-        leaves = self._latest
-        if not self._tree.in_place:
-            self._latest = []
+        """An array that is not differentiated still requires a gradient if the caller's does."""
+        given, leaves = dict(zip(self._active, arrays, strict=True)), []
+        for i, slot in enumerate(slots):
+            leaf = given[i] if i in given else self.backend.from_numpy(self._values[i], slot.dtype, slot.like)
+            is_flagged = (self._needs_flags or i not in given) and self.is_trained(slot)
+            leaves.append(self.backend.requiring_gradient(leaf, slot.like) if is_flagged else leaf)
+        self._latest = leaves if self._tree.in_place else []
         return leaves
 
     def _bookmark(self) -> Callable[[], None]:
@@ -123,6 +144,7 @@ class Binding:
             if leaves is not self._latest and leaves:
                 self._latest = leaves
                 self._tree.build(leaves)
+            self.replay.before_pullback()
 
         return rebind
 

@@ -35,7 +35,9 @@ class Counted:
 
     fn: Callable[..., Any]
     counter: CallCounter
+    before_call: Callable[[], None] = lambda: None
 
     def __call__(self, *args: Any) -> Any:
         self.counter.count += 1
+        self.before_call()
         return self.fn(*args)

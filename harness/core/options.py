@@ -9,7 +9,7 @@ from typing import Any
 
 from gradconform.core.errors import UsageError
 
-DEFAULT_CHECKS = ("value", "history", "reverse", "forward", "second-order", "batched")
+DEFAULT_CHECKS = ("value", "history", "reverse", "forward", "second-order", "batched", "layouts")
 CASE_CHECKS = (*DEFAULT_CHECKS, "memory-leak")  # the default of a case
 CHECK_NAMES = (*CASE_CHECKS, "cost-blowup", "host-read", "default")
 DOMAIN_FORMS = (

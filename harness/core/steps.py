@@ -6,9 +6,11 @@ from typing import NamedTuple
 from gradconform.core.checks import (
     batched,
     convergence,
+    flags,
     forward,
     fresh,
     history,
+    layouts,
     nearby,
     reference,
     repeat,
@@ -25,6 +27,7 @@ class Step(NamedTuple):
     check: Callable[[Trial], Iterable[Evidence]]
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
     needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
+    transforms: bool = False  # it puts the function under something other than plain reverse mode
 
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
@@ -38,10 +41,12 @@ VALUE_STEPS = (
 DERIVATIVE_STEPS = (
     Step(reverse.check),
     Step(reference.check_derivatives),
-    Step(forward.check, "forward"),
-    Step(second_order.check, "second-order", needs_gradient=True),
+    Step(flags.check),
+    Step(layouts.check, "layouts"),
+    Step(forward.check, "forward", transforms=True),
+    Step(second_order.check, "second-order", needs_gradient=True, transforms=True),
     Step(nearby.check, "history"),
-    Step(batched.check, "batched"),
+    Step(batched.check, "batched", transforms=True),
 )
 LIMIT_STEPS = (Step(convergence.check),)  # in their place, where a case declares an order
 
@@ -56,6 +61,8 @@ def gather(trial: Trial, steps: Iterable[Step]) -> list[Evidence]:
             continue
         if step.needs_gradient and open_claims(trial.claims(), evidence):
             evidence.append(Unresolved(Claim(str(step.group)), "the first derivative is not confirmed"))
+        elif step.transforms and trial.transform_gap:
+            evidence.append(Unresolved(Claim(str(step.group)), trial.transform_gap))
         else:
             evidence += root_cause_first(repeat.rule_out_chance(trial, list(step.check(trial))))
     return evidence

@@ -1,6 +1,6 @@
 """A function between two spaces, and its derivatives as the backend computes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,7 +41,7 @@ class Subject:
     flat: Flat  # for the backend to call; the core calls `evaluate`
     inputs: Space
     outputs: Space
-    # Called after a forward pass. What it returns puts that pass's parameters back into the user's modules.
+    # Called after a forward pass. What it returns restores what that pass's pullback needs, such as its parameters.
     bookmark: Callable[[], Callable[[], None]] = lambda: _nothing
 
     @property
@@ -110,6 +110,16 @@ class Subject:
         is_same = np.allclose(again, value, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True)
         return (quick, again) if is_same else (self, value)
 
+    def holding(self, positions: Collection[int], point: Vector) -> "Subject":
+        """The function of the other input arrays, with these ones constant at the point."""
+        free = [i for i in range(len(self.inputs.slots)) if i not in positions]
+
+        def flat(*arrays: object) -> Arrays:
+            given = dict(zip(free, arrays, strict=True))
+            return self.flat(*(given.get(i, held) for i, held in enumerate(self.inputs.unpack(point))))
+
+        return replace(self, flat=flat, inputs=Space([self.inputs.slots[i] for i in free], self.backend))
+
     def on(self, backend: Backend) -> "Subject":
         return replace(self, backend=backend)
 
@@ -122,7 +132,9 @@ class Subject:
         count = len(self.inputs.slots)
 
         def pull(*arrays: object) -> Arrays:
-            return self.backend.vjp(self.flat, arrays[:count])[1](arrays[count:])
+            pullback = self.backend.vjp(self.flat, arrays[:count])[1]
+            self.bookmark()()
+            return pullback(arrays[count:])
 
         def push(*arrays: object) -> Arrays:
             return self.backend.jvp(self.flat, arrays[:count], arrays[count:])[1]

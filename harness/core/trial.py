@@ -1,6 +1,5 @@
 """One function under test: what every check starts from. A check reads it, and returns evidence."""
 
-import random
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -24,6 +23,7 @@ from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.examination import Examination
 from gradconform.core.sources.wide_form import WideForm, find_wide_form
 from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.state import seed_generators
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
 
@@ -104,6 +104,10 @@ class Trial:
         assert self.first_pass is not None
         return self.first_pass
 
+    def gradient_at(self, point: Vector) -> Vector:
+        """The pullback of the trial's cotangent. At the trial's own point it is that of the first pass."""
+        return self.first.gradient if point is self.point else self.subject.gradient(point, self.cotangent)
+
     def claims(self, derivative: Derivative = REVERSE) -> list[Claim]:
         """One for each differentiated array. Those about reverse mode are required for a pass."""
         return [Claim(derivative, slot.path) for slot in self.subject.inputs.slots]
@@ -156,6 +160,19 @@ class Trial:
             if abs(error) < abs(difference.observed - difference.expected) / 2:
                 return None
         return difference
+
+    @property
+    def is_replayed(self) -> bool:
+        """Compiled code may draw other numbers than plain code does from the same state, so it is not replayed."""
+        return self.binding.replay.is_on and self.subject is self.eager
+
+    @cached_property
+    def transform_gap(self) -> str:
+        """Why the function has its gradient only under plain reverse mode, if that is so."""
+        try:
+            return guarded(self.backend.first_order_only, self.eager.flat, self.eager.inputs.unpack(self.point))
+        except Refusal as refusal:
+            return summarise(refusal)
 
     @cached_property
     def forward_gap(self) -> str:
@@ -223,14 +240,6 @@ class Trial:
         raise Refusal("the function has no finite value at any nearby input")
 
 
-def seed_generators(backend: Backend, seed: int) -> None:
-    """Seed the global random generators."""
-    seed %= 2**32
-    random.seed(seed)
-    np.random.seed(seed)
-    backend.seed(seed)
-
-
 def _stream(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
@@ -239,7 +248,7 @@ def _build(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter:
     """Call the case's builder, from the same random state each time if it can be built afresh."""
     if case.rebuilds:
         seed_generators(backend, seed)
-    binding = Binding(*guarded(case, backend.xp), backend, case.options, counter)
+    binding = Binding(*guarded(case, backend.xp), backend, case.options, counter, seed)
     cleanup.callback(binding.release)
     return binding
 

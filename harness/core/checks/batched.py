@@ -63,7 +63,7 @@ def _compare(
     """`again` gives the batched gradient at another point."""
 
     def pull(at: Vector) -> Vector:
-        return factor * (trial.first.gradient if at is trial.point else trial.subject.gradient(at, trial.cotangent))
+        return factor * trial.gradient_at(at)
 
     if difference := trial.gradients_differ_for_good(lambda at: batched if at is point else again(at), pull, point):
         message, cotangent = "The gradient is right on its own and wrong under vmap.", factor * trial.cotangent

@@ -18,8 +18,8 @@ COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39
 LONGEST_CYCLE = 4  # of results that still counts as a leak, as from a pool of buffers
 CLAIM = Claim("repeat")
 RANDOM = (
-    "The function is random: the same call gives another {} each time. Fix its seed or key inside the function, "
-    "or put a model in evaluation mode."
+    "The function is random in a way that cannot be replayed: the same call gives another {} each time. "
+    "Fix its seed or key inside the function, or put a model in evaluation mode."
 )
 BY_CHANCE = ("stale-value", "cache-leak", "wrong-value")
 LABELS = {"observed_by": "later call", "expected_by": "first call"}
@@ -34,7 +34,7 @@ def _examine(trial: Trial) -> Sequence[Evidence]:
     call, pull = partial(subject.value, point), partial(subject.gradient, point, trial.cotangent)
     state = random_state(trial.backend)
     value, gradient = call(), pull()
-    draws = random_state(trial.backend) != state
+    draws = not trial.is_replayed and random_state(trial.backend) != state
     message = "The same call, made again, gives another {}. Something is kept from one call to the next."
     if difference := trial.values_differ(value, trial.value):
         if draws or not _is_orderly(call, value, trial.values_differ):

@@ -1,7 +1,7 @@
 """The backend protocol: what gradconform needs from an AD framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,6 +106,25 @@ class Backend(ABC):
     def reverse_only(self, fn: Flat, xs: Arrays) -> str:
         """Why `fn` has no forward mode, if the framework would give a zero tangent for it and not raise."""
         return ""
+
+    def first_order_only(self, fn: Flat, xs: Arrays) -> str:
+        """Why only `vjp`, on its own, gives the gradient of `fn` that users get, if that is so."""
+        return ""
+
+    def requires_gradient(self, array: Array) -> bool:
+        """Whether the caller has marked the array as one to differentiate, in a framework that has such marks."""
+        return False
+
+    def requiring_gradient(self, array: Array, like: Array) -> Array:
+        """The array with that mark, which `like` has."""
+        return array
+
+    def layouts(self) -> Mapping[str, Callable[[Array], Array]]:
+        """Ways of giving a cotangent another layout in memory, by name.
+
+        Each may change the values, and returns the array itself if it does not apply.
+        """
+        return {}
 
     def nested(self, outer: Mode, inner: Mode, fn: Flat, xs: Arrays) -> "Backend":
         """The backend that takes this second derivative of `fn`. Raises Unsupported if there is none."""
