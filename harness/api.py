@@ -35,6 +35,8 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             ignore: Paths of arguments whose gradient is stopped on purpose, and of auxiliary outputs, such
                 as `"output[1]"`.
             surrogate: The function whose derivative `fn` is meant to have, as for a straight-through estimator.
+            twin: A plain implementation of the same function, or a plain model with the same parameter names. It is
+                run in float64 as the truth, and the allowance for rounding is measured.
             accuracy: The relative error that an approximate rule is allowed.
             reference: A `Reference` with independent answers, or just a NumPy function that gives the value.
             checks: The names of the checks to run; "default" stands for the usual ones. Reverse mode always runs.

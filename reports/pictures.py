@@ -1,8 +1,10 @@
-"""A picture of a finding, as inline SVG: its error against step size, or else its numbers side by side."""
+"""A picture of a finding, as inline SVG: its error over the array or against step size, or else its numbers."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 from gradconform.core.results import Finding
 from gradconform.reports.markup import Markup, tag
@@ -11,6 +13,8 @@ WIDTH, HEIGHT = 420, 190
 LEFT, RIGHT, TOP, BOTTOM = 52, 404, 12, 152  # the edges of the plot
 MAX_TICKS = 6
 BAR_PITCH, BAR_HEIGHT = 38, 12
+SHADES = (3, 10, 30, 100)  # the multiples of the expected rounding at which a block of the map turns darker
+MAP_RIGHT, MAP_TOP, MAP_BOTTOM, MAP_HEIGHT = 330, 20, 212, 220
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class _LogAxis:
 
 def picture(finding: Finding) -> Markup | None:
     """A figure with its caption, or None for a finding without numbers."""
+    if finding.shape and any(finding.error_map):
+        return _figure(_map(finding.error_map, finding.shape), MAP_HEIGHT, _map_caption(finding.shape))
     points = sorted(point for point in finding.curve if all(0 < value < math.inf for value in point))
     if len(points) > 1:
         caption = f"Distance from {finding.observed_by} to the central difference at each step. "
@@ -57,6 +63,39 @@ def numbers(finding: Finding) -> dict[str, float]:
 def _figure(shapes: list[Markup], height: int, caption: str) -> Markup:
     svg = tag("svg", *shapes, viewBox=f"0 0 {WIDTH} {height}", role="img", aria_label=caption)
     return tag("figure", svg, tag("figcaption", caption))
+
+
+def _map_caption(shape: tuple[int, ...]) -> str:
+    stacked = " The leading axes are stacked from top to bottom." * (len(shape) > 2)
+    return f"The largest error in each block of the array, of shape {shape}, over the expected rounding.{stacked}"
+
+
+def _map(blocks: tuple[tuple[float, ...], ...], shape: tuple[int, ...]) -> list[Markup]:
+    columns = max(map(len, blocks))
+    # One path for each shade, in units of a block, keeps a page of many findings small.
+    paths = [""] * len(SHADES)
+    for y, row in enumerate(blocks):
+        x = 0
+        for shade, run in groupby(bisect_right(SHADES, multiple) for multiple in row):
+            length = len(list(run))
+            if shade:
+                paths[shade - 1] += f"M{x} {y}h{length}v1h-{length}z"
+            x += length
+    width, height = MAP_RIGHT - LEFT, MAP_BOTTOM - MAP_TOP
+    place = f"translate({LEFT} {MAP_TOP}) scale({width / columns:.4f} {height / len(blocks):.4f})"
+    shapes = [
+        tag("g", *(tag("path", d=d, class_=f"shade shade-{i}") for i, d in enumerate(paths) if d), transform=place),
+        tag("path", d=f"M{LEFT} {MAP_TOP}h{width}v{height}h-{width}z", class_="frame"),
+        tag("text", "0", x=LEFT, y=MAP_TOP - 6),
+        tag("text", str(shape[-1] - 1), x=MAP_RIGHT, y=MAP_TOP - 6, text_anchor="end"),
+    ]
+    for index, y in (([0] * len(shape[:-1]), MAP_TOP + 10), ([size - 1 for size in shape[:-1]], MAP_BOTTOM)):
+        shapes.append(tag("text", ",".join(map(str, index[-2:])), x=LEFT - 6, y=y, text_anchor="end"))
+    for i, multiple in enumerate(SHADES):
+        top = MAP_TOP + 20 * i
+        shapes.append(tag("path", d=f"M{MAP_RIGHT + 12} {top}h12v12h-12z", class_=f"shade shade-{i}"))
+        shapes.append(tag("text", f"over {multiple}", x=MAP_RIGHT + 30, y=top + 10))
+    return shapes
 
 
 def _curve(points: list[tuple[float, float]], bound: float | None) -> list[Markup]:

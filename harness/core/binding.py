@@ -15,6 +15,7 @@ from gradconform.core.space import EPSILON, Slot, Space, Vector
 from gradconform.core.state import Replay
 from gradconform.core.subject import Subject
 from gradconform.core.tree import Leaf, Tree, leaves_of
+from gradconform.core.twin_model import TwinModel, owner, rebound
 
 OUTPUT = "output"
 PATHS_SHOWN = 12  # in the message about a path that matches nothing
@@ -37,8 +38,7 @@ class Binding:
         self.replay = Replay(backend, seed)
         self._names = argument_names(fn, len(args))
         # A model, or the model behind a method, is a container too. Its paths have no prefix.
-        model = getattr(fn, "__self__", fn) if inspect.ismethod(fn) else fn
-        self._model = model if guarded(backend.expand, model) else None
+        self._model = owner(fn) if guarded(backend.expand, owner(fn)) else None
         root = Node(["", *self._names], [self._model, *args], list)
         self._tree = Tree(root, backend, self._is_inexact)
         if not self._tree.leaves:
@@ -48,6 +48,7 @@ class Binding:
         ignored = [self._path(item) for item in _items(options.ignore)]
         self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
         self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
+        self._twin, self._twin_model = options.twin, self._match(options.twin)
         self._latest: list[Array] = []
         self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
         self.inputs = Space([self._slots[i] for i in self._active], backend)
@@ -56,6 +57,8 @@ class Binding:
             raise UsageError(self._why_nothing())
 
     def release(self) -> None:
+        if self._twin_model:
+            self._twin_model.release()
         self._tree.restore()
 
     def function(self, at: Vector, *, wide: bool = False, instead: Any = None) -> tuple[Subject, Vector]:
@@ -70,11 +73,12 @@ class Binding:
         inputs = Space([slots[i] for i in self._active], self.backend)
 
         def call(*arrays: Array) -> Any:
-            model, *args = self._tree.build(self._all_leaves(arrays, slots))
-            return (instead or self._callable(model))(*args)
+            leaves = self._all_leaves(arrays, slots)
+            model, *args = self._tree.build(leaves)
+            return self._callable(self._fn if instead is None else instead, model, leaves)(*args)
 
         first = self._output_leaves(self._first_call(lambda: guarded(Counted(call, self.counter), *inputs.unpack(at))))
-        kept = self._choose_outputs(first)
+        kept = self._choose_outputs(first, is_own=instead is None)
         paths = [first[i].path for i in kept]
         outputs = Space([self._slot(first[i]) for i in kept], self.backend)
 
@@ -148,10 +152,18 @@ class Binding:
 
         return rebind
 
-    def _callable(self, model: Any) -> Callable[..., Any]:
-        if model is self._model:
-            return self._fn
-        return self._fn.__func__.__get__(model) if inspect.ismethod(self._fn) else model
+    def _match(self, twin: Callable[..., Any] | None) -> TwinModel | None:
+        if twin is None or owner(twin) is self._model or not guarded(self.backend.expand, owner(twin)):
+            return None
+        return TwinModel(
+            twin, self.backend, self._is_inexact, leaves_of(self._model, "", self.backend, self._is_inexact)
+        )
+
+    def _callable(self, fn: Callable[..., Any], model: Any, leaves: list[Array]) -> Callable[..., Any]:
+        if fn is self._twin and self._twin_model:
+            paths = [slot.path for slot in self._slots]  # The model's come first, and win over an argument's.
+            return self._twin_model.holding(dict(zip(paths[::-1], leaves[::-1], strict=True)))
+        return rebound(fn, model) if owner(fn) is self._model else fn
 
     def _is_inexact(self, value: Any) -> bool:
         if self.backend.owns(value):
@@ -192,8 +204,10 @@ class Binding:
             chosen = {i for i in _matching(leaves, wanted, "wrt") if not leaves[i].fixed or leaves[i].path in wanted}
         return sorted(chosen - _matching(leaves, ignored, "ignore"))
 
-    def _choose_outputs(self, leaves: list[Leaf]) -> list[int]:
-        ignored = _matching(leaves, self._ignored_outputs, "ignore")
+    def _choose_outputs(self, leaves: list[Leaf], *, is_own: bool) -> list[int]:
+        """A twin or a surrogate need not return the outputs that are ignored."""
+        paths = [path for path in self._ignored_outputs if is_own or any(_within(leaf.path, path) for leaf in leaves)]
+        ignored = _matching(leaves, paths, "ignore")
         kept = [i for i in range(len(leaves)) if i not in ignored]
         if not kept:
             cause = "every output is ignored" if leaves else "the function returns no floating or complex array"

@@ -18,7 +18,7 @@ from gradconform.core.location import locate
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding, Result
 from gradconform.core.state import preserved
-from gradconform.core.steps import DERIVATIVE_STEPS, LIMIT_STEPS, VALUE_STEPS, gather, has_ended, root_cause_first
+from gradconform.core.steps import gather, has_ended, root_cause_first, steps_for
 from gradconform.core.trial import Trial
 
 # These do not depend on the numbers being right, nor on each other.
@@ -72,8 +72,7 @@ def _judge(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter:
         evidence += [Unresolved(claim, summarise(refusal)) for claim in trial.claims()]
         return verdict(trial.claims(), locate(trial, evidence))
 
-    steps = (*VALUE_STEPS, *(DERIVATIVE_STEPS if case.options.order is None else LIMIT_STEPS))
-    evidence = locate(trial, root_cause_first(evidence) or gather(trial, steps))
+    evidence = locate(trial, root_cause_first(evidence) or gather(trial, steps_for(case.options)))
     resources = _resources(trial, findings_of(evidence))
     # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
     if trial.wants("history") and not has_ended(evidence):

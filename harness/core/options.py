@@ -47,6 +47,7 @@ class Options:
     wrt: Selection | None = None
     ignore: Selection = ()
     surrogate: Callable[..., Any] | None = None
+    twin: Callable[..., Any] | None = None
     reference: Reference | Callable[..., Any] | None = None
     accuracy: float = 0.0
     checks: Iterable[str] | None = None
@@ -68,8 +69,11 @@ class Options:
             raise UsageError(f"accuracy is a relative error from 0 up to 1, not {self.accuracy!r}")
         if isinstance(self.examples, bool) or not isinstance(self.examples, Integral) or self.examples < 0:
             raise UsageError(f"examples is a count of inputs to try, not {self.examples!r}")
-        if self.surrogate is not None and not callable(self.surrogate):
-            raise UsageError(f"surrogate must be a function, not {type(self.surrogate).__name__}")
+        for name in ("surrogate", "twin"):
+            if (function := getattr(self, name)) is not None and not callable(function):
+                raise UsageError(f"{name} must be a function, not {type(function).__name__}")
+        if self.twin is not None and self.order is not None:
+            raise UsageError("twin= and order= cannot be combined: with order=, the gradient is not meant to be exact")
         if callable(self.reference):
             object.__setattr__(self, "reference", Reference(value=self.reference))
         if not isinstance(self.reference, Reference | None):

@@ -52,6 +52,11 @@ class Finding:
     code: str | None = None  # the text of that line
     operation: str | None = None  # the operation or custom rule at fault
     advice: str = ""
+    region: str | None = None  # where in the array it differs from the twin's, such as "rows 64 to 69"
+    multiple: float | None = None  # the error in that region, as a multiple of the expected rounding
+    shape: tuple[int, ...] | None = None  # of that array
+    # The same multiple over the whole array, in blocks. Columns follow the last axis, and rows all the others.
+    error_map: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,15 +16,20 @@ from gradconform.core.checks import (
     repeat,
     reverse,
     second_order,
+    twin,
     value,
 )
 from gradconform.core.evidence import Claim, Evidence, Halted, Refuted, Unresolved, open_claims
+from gradconform.core.options import Options
 from gradconform.core.results import KINDS
 from gradconform.core.trial import Trial
 
 
+Check = Callable[[Trial], Iterable[Evidence]]
+
+
 class Step(NamedTuple):
-    check: Callable[[Trial], Iterable[Evidence]]
+    check: Check
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
     needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
     transforms: bool = False  # it puts the function under something other than plain reverse mode
@@ -48,7 +53,23 @@ DERIVATIVE_STEPS = (
     Step(nearby.check, "history"),
     Step(batched.check, "batched", transforms=True),
 )
-LIMIT_STEPS = (Step(convergence.check),)  # in their place, where a case declares an order
+BY_TWIN: dict[Check, Check] = {
+    reverse.check: twin.check_reverse,
+    forward.check: twin.check_forward,
+    second_order.check: twin.check_second_order,
+    nearby.check: twin.check_nearby,
+}
+TWIN_STEPS = (
+    Step(twin.check_value, "value"),
+    *(step._replace(check=BY_TWIN.get(step.check, step.check)) for step in DERIVATIVE_STEPS),
+)
+LIMIT_STEPS = (Step(convergence.check),)  # for a gradient that is exact only in the limit
+
+
+def steps_for(options: Options) -> tuple[Step, ...]:
+    if options.order is not None:
+        return (*VALUE_STEPS, *LIMIT_STEPS)
+    return (*VALUE_STEPS, *(DERIVATIVE_STEPS if options.twin is None else TWIN_STEPS))
 
 
 def gather(trial: Trial, steps: Iterable[Step]) -> list[Evidence]:

@@ -21,6 +21,7 @@ from gradconform.core.sources.differences.explanations import nudged
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.examination import Examination
+from gradconform.core.sources.twin.forms import Twin
 from gradconform.core.sources.wide_form import WideForm, find_wide_form
 from gradconform.core.space import Space, Vector, random_weights
 from gradconform.core.state import seed_generators
@@ -201,6 +202,11 @@ class Trial:
         return find_wide_form(
             self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin")
         )
+
+    @cached_property
+    def twin(self) -> Twin:
+        """For a trial whose options give one."""
+        return Twin.bind(self.binding, self.subject, self.options)
 
     @property
     def epsilon(self) -> float:

@@ -1,6 +1,6 @@
 """Forward mode gives the right tangents, and the plain value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -21,7 +21,12 @@ REPEATS = 3  # Plain calls that must agree, in place of the repeat check, which 
 
 
 def check(trial: Trial, message: str = "Forward mode is wrong where reverse mode is right.") -> list[Evidence]:
-    return attempt(trial.claims(FORWARD), partial(_examine, trial, message))
+    return judged_by(trial, partial(_by_differences, trial, message))
+
+
+def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[Evidence]:
+    """The evidence of one source of truth, if forward mode runs and leaves its arguments alone."""
+    return attempt(trial.claims(FORWARD), partial(_examine, trial, examine))
 
 
 def check_alone(trial: Trial) -> list[Evidence]:
@@ -33,12 +38,16 @@ def check_alone(trial: Trial) -> list[Evidence]:
     return check(trial, "Forward mode is wrong, and reverse mode raises.") if is_usable else []
 
 
-def _examine(trial: Trial, message: str) -> Iterator[Evidence]:
+def _examine(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> Iterator[Evidence]:
     if trial.forward_gap:
         raise Unsupported(trial.forward_gap)
     if findings := list(_first_pass(trial)):
         yield from (Refuted(Claim(FORWARD, found.argument or ""), found) for found in findings)
         return
+    yield from examine()
+
+
+def _by_differences(trial: Trial, message: str) -> Iterator[Evidence]:
     describe = partial(finding, kind="wrong-tangent", message=message)
     yield from evidence_of(FORWARD, trial.subject.inputs, trial.examination.examine("forward"), describe)
 

@@ -1,6 +1,6 @@
 """Reverse mode gives each array its right gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,10 +23,15 @@ CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it
 
 
 def check(trial: Trial) -> list[Evidence]:
+    return judged_by(trial, partial(_examine, trial))
+
+
+def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[Evidence]:
+    """The evidence of one source of truth, as far as the function's value leaves room for any."""
     unusable = _why_unusable(trial)
     if not (trial.cotangent.any() and np.isfinite(trial.point).any()):
         return [*trial.halt(unusable or "No input or no output is finite. Check at a point where they are.")]
-    evidence = attempt(trial.claims(), partial(_examine, trial))
+    evidence = attempt(trial.claims(), examine)
     if unusable:  # The finite outputs can still show a fault.
         return [item if isinstance(item, Refuted) else Unresolved(item.claim, unusable) for item in evidence]
     return evidence

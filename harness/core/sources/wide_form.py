@@ -52,13 +52,13 @@ def find_wide_form(
         widenings = ()
     for widening in (*widenings, *[None] * is_narrow):
         try:
-            function = _widened(binding, eager, widening)
+            function = widened(binding, eager, widening)
             wide_value = function.value(point)
             if not is_narrow and function.replaced_epsilon == FLOAT64:
                 return None
             if not _gives_same_value(subject, function, point, (value, wide_value), options.accuracy, rng):
                 raise Refusal("the function gives other values in float64")
-            truth = _widened(binding, surrogate, widening, options.surrogate) if surrogate else function
+            truth = widened(binding, surrogate, widening, options.surrogate) if surrogate else function
             if surrogate:
                 truth.value(point)
             return WideForm(function, truth)
@@ -67,11 +67,11 @@ def find_wide_form(
     return reasons[0] if is_narrow else None
 
 
-def _widened(binding: Binding, narrow: Subject, widening: Widening | None, instead: object = None) -> Widened:
+def widened(binding: Binding, narrow: Subject | None, widening: Widening | None, instead: object = None) -> Widened:
     """With no widening, only the arguments are widened."""
-    if widening:
+    if widening and narrow:
         return Widened.of(narrow, widening, binding.point)
-    with narrow.backend.float64():
+    with binding.backend.float64():
         wide = binding.function(binding.point, wide=True, instead=instead)[0]
         if guarded(wide.backend.dtype, wide.inputs.unpack(binding.point)[0]) != wide.inputs.slots[0].dtype:
             raise Refusal("the backend gives no float64 arrays")

@@ -39,7 +39,7 @@ class Reason(Enum):
     EDGE = "is at the edge of its domain", "It has no finite value on one side. Check at a point further inside."
     NOISE = (
         "jumps, is chaotic or is too noisy for differences",
-        "Check at another point, in float64 or over fewer steps, or supply reference=.",
+        "Check at another point, in float64 or over fewer steps. A plain implementation as twin= would decide it.",
     )
     STAIRS = (
         "moves in small jumps, as a solver or a rounding does",
@@ -51,7 +51,8 @@ class Reason(Enum):
     )
     FAINT = (
         "moves too little, beside the rounding of its value, for differences to resolve its slope",
-        "Check the part of the function that uses this array on its own, let it run in float64, or supply reference=.",
+        "A plain implementation as twin= would decide it. Or check the part that uses this array on its own, or let "
+        "the function run in float64.",
     )
     PRECISION = (
         "has a derivative that is right in float64, but that its own types compute too coarsely",
