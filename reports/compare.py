@@ -1,19 +1,20 @@
 """What changed between two runs, and the commands that find out why."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradconform.core.results import KINDS
 from gradconform.profiles import PROFILES
 from gradconform.reports.merge import differing_versions
-from gradconform.reports.outcomes import RANK, diagnosis
-from gradconform.reports.run import Record, Run
+from gradconform.reports.outcomes import RANK, diagnosis, error_pattern
+from gradconform.reports.run import NO_BACKEND, Record, Run
 
 # From worst to best. A more basic kind is worse, since it hides the later ones.
 SEVERITY = {name: len(KINDS) + 1 - rank for rank, name in enumerate(("error", *KINDS))}
 NOT_PACKAGES = ("python", "platform", "gradconform")  # `bisect` cannot search over these
 NUMERIC_BASE = ("numpy", "scipy")  # the likeliest causes after the framework and what the cases import
 MAX_SUSPECTS = 3
+UNDECIDED = ("inconclusive", "unsupported")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Comparison:
 
     regressions: list[Change]
     fixes: list[Change]
-    others: list[Change]  # a verdict was lost or gained, or a fault gave way to a milder one
+    others: list[Change]  # a verdict was gained, or a fault gave way to a milder one or to no verdict
     added: list[Record]
     removed: list[Record]
     shared: int  # how many results both runs have
@@ -43,23 +44,35 @@ def compare(old: Run, new: Run) -> Comparison:
     """Compare diagnoses. Expectation files play no part, so listing a failure as known does not hide its arrival."""
     before, after = _by_key(old), _by_key(new)
     pairs = [Change(before[key], record) for key, record in after.items() if key in before]
-    changes = [pair for pair in pairs if diagnosis(pair.old.result) != diagnosis(pair.new.result)]
+    broken = {record.path: record for record in new.records if record.result.backend == NO_BACKEND}
+    gone = [record for key, record in before.items() if key not in after]
+    changes = [pair for pair in pairs if state(pair.old) != state(pair.new)]
+    unloadable = [Change(record, _as_unloaded(record, broken[record.path])) for record in gone if record.path in broken]
+    unloadable = [change for change in unloadable if change.old.result.status != "error"]
     return Comparison(
-        regressions=[change for change in changes if _is_regression(change)],
+        regressions=[change for change in changes if _is_regression(change)] + unloadable,
         fixes=[change for change in changes if _is_fix(change)],
         others=[change for change in changes if not _is_regression(change) and not _is_fix(change)],
         added=[record for key, record in after.items() if key not in before],
-        removed=[record for key, record in before.items() if key not in after],
-        shared=len(pairs),
+        removed=[record for record in gone if record.path not in broken],
+        shared=len(pairs) + len(unloadable),
         versions=differing_versions([old, new]),
         imported=new.environment.imported,
         commits=(old.environment.commit, new.environment.commit),
     )
 
 
+def state(record: Record) -> str:
+    """The diagnosis, and for an error which one it is."""
+    pattern = error_pattern(record.result) if record.result.status == "error" else ""
+    return f"error ({pattern})" if pattern else diagnosis(record.result)
+
+
 def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
     """Commands that search for the cause of a change, the likeliest first."""
     result = change.new.result
+    if "inconclusive" in (result.status, change.old.result.status) or result.backend == NO_BACKEND:
+        return []  # a search needs a diagnosis at both ends
     target = [change.new.path, "-k", result.case] if change.new.path else [result.case]
     start = ["gradconform", "bisect", *target, "--backend", result.backend]
     searches = [("--package", name, old, new) for name, (old, new) in _suspects(change, comparison).items()]
@@ -94,6 +107,11 @@ def _by_key(run: Run) -> dict[tuple[str, str], Record]:
     return records
 
 
+def _as_unloaded(old: Record, file: Record) -> Record:
+    """What became of a result whose file no longer loads."""
+    return replace(file, result=replace(file.result, case=old.result.case, backend=old.result.backend))
+
+
 def _severity(record: Record) -> int:
     """How bad a result is, with 0 for no fault. For a planted fault, what is bad is not to find it."""
     result = record.result
@@ -103,7 +121,11 @@ def _severity(record: Record) -> int:
 
 
 def _is_regression(change: Change) -> bool:
-    return _severity(change.new) > _severity(change.old)
+    old, new = change.old.result, change.new.result
+    if old.status == new.status == "error":
+        return error_pattern(old).partition(":")[0] != error_pattern(new).partition(":")[0]
+    had_verdict = _severity(change.old) == 0 and old.status in ("pass", "fail")
+    return _severity(change.new) > _severity(change.old) or (had_verdict and new.status in UNDECIDED)
 
 
 def _is_fix(change: Change) -> bool:

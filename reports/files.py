@@ -31,7 +31,7 @@ def check_writable(path: Path) -> None:
             raise UsageError(f"{path} cannot be written: it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise UsageError(f"{path} cannot be written: it is read-only")
-        if _is_stream(path):
+        if is_stream(path):
             return
         if not path.resolve().parent.is_dir():
             raise UsageError(f"{path} cannot be written: there is no folder {path.parent}")
@@ -51,22 +51,26 @@ def check_folder(path: Path) -> None:
 def write_atomically(path: Path, text: str) -> None:
     """Replace the file in one step, so that a reader never sees part of it and a failure leaves the old one."""
     try:
-        if _is_stream(path):
+        if is_stream(path):
             with path.open("ab") as stream:
-                stream.write(text.encode())
+                stream.write(b"\n" * (path.is_file() and path.stat().st_size > 0) + text.encode())
         else:
             _replace(path.resolve(), text.encode())
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from error
 
 
-def _is_stream(path: Path) -> bool:
-    """Whether the path is a device or a pipe, which must be written to and never replaced."""
+def is_stream(path: Path) -> bool:
+    """Whether the path is a device, a pipe or GitHub's summary of a step, which are added to and never replaced."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if summary and path.resolve() == Path(summary).resolve():
+        return True
     return (path.exists() and not path.is_file()) or path.parent in (Path("/dev"), Path("/dev/fd"))
 
 
 def _replace(target: Path, data: bytes) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    target.parent.mkdir(parents=True, exist_ok=True)  # it was there when the run began
     try:
         with draft.open("xb") as file:
             file.write(data)

@@ -16,6 +16,7 @@ def render(runs: Sequence[Run]) -> str:
     for run in runs:
         _add_suite(root, run, one_line(run.name) if len(runs) > 1 else "gradconform")
     _count(root)
+    del root.attrib["skipped"]  # Jenkins' schema, junit-10.xsd, allows it only on a suite
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -25,6 +26,9 @@ def _add_suite(root: Element, run: Run, name: str) -> None:
     SubElement(SubElement(suite, "properties"), "property", name="environment", value=one_line(run.description))
     for record in run.records:
         _add_test(suite, record)
+    if run.falls_short:
+        test = SubElement(suite, "testcase", classname="gradconform", name="the whole run", time="0.000")
+        SubElement(test, "error", type="incomplete", message=one_line(" ".join(run.gaps)))
     if run.notices:
         SubElement(suite, "system-err").text = "\n".join(map(one_line, run.notices))
     _count(suite)
@@ -39,17 +43,14 @@ def _add_test(suite: Element, record: Record) -> None:
         name=one_line(f"{result.case}[{result.backend}]"),
         time=f"{result.seconds:.3f}",
     )
-    if coarsest := worst(result):
-        array, resolution = coarsest
-        properties = SubElement(test, "properties")
-        SubElement(properties, "property", name="resolution", value=repr(float(resolution)))
-        SubElement(properties, "property", name="resolution_array", value=one_line(array))
     if record.unexpected or record.outcome in ("expected", "inconclusive", "unsupported"):
         tag = "error" if record.outcome == "error" else "failure" if record.unexpected else "skipped"
         message = one_line(f"{record.label}. {record.headline}".strip())
         SubElement(test, tag, type=record.outcome, message=message).text = explain(record)
     elif record.outcome == "reproduced" or record.note:
         SubElement(test, "system-out").text = explain(record)
+    elif coarsest := worst(result):  # as text, since that schema gives a test no properties
+        SubElement(test, "system-out").text = one_line(f"Resolution: {float(coarsest[1])!r} for {coarsest[0]}")
 
 
 def _count(element: Element) -> None:

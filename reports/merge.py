@@ -8,13 +8,7 @@ from gradconform.reports.run import Record, Run
 
 def merge(runs: Iterable[Run]) -> list[Run]:
     """The runs, with those joined that share their versions and settings and do not contradict one another."""
-    merged: list[Run] = []
-    for run in runs:
-        position = next((at for at, other in enumerate(merged) if _belong_together(other, run)), None)
-        if position is None:
-            merged.append(run)
-        else:
-            merged[position] = _join(merged[position], run)
+    merged = _joined(_joined(runs))  # runs that were split in different ways meet only once each is whole
     names = [run.name for run in merged]
     if len(set(names)) < len(names):
         return [replace(run, name=f"{run.name} #{number}") for number, run in enumerate(merged, 1)]
@@ -28,12 +22,25 @@ def differing_versions(runs: Iterable[Run]) -> dict[str, list[str]]:
     return {name: row for name, row in table.items() if len(set(row)) > 1}
 
 
+def _joined(runs: Iterable[Run]) -> list[Run]:
+    merged: list[Run] = []
+    for run in runs:
+        position = next((at for at, other in enumerate(merged) if _belong_together(other, run)), None)
+        if position is None:
+            merged.append(run)
+        else:
+            merged[position] = _join(merged[position], run)
+    return merged
+
+
 def _belong_together(first: Run, second: Run) -> bool:
     if first.settings != second.settings or first.environment.commit != second.environment.commit:
         return False
     if any(all(row) for row in differing_versions([first, second]).values()):
         return False
     if len({count for _, count in first.shards + second.shards}) > 1:
+        return False
+    if first.plan and second.plan and first.plan != second.plan and (first.lacks_shards or second.lacks_shards):
         return False
     known = {record.key: record for record in first.records}
     return all(_verdict(known.get(record.key, record)) == _verdict(record) for record in second.records)
@@ -52,6 +59,8 @@ def _join(first: Run, second: Run) -> Run:
         first,
         environment=replace(first.environment, packages=dict(sorted(packages.items()))),
         shards=tuple(sorted({*first.shards, *second.shards})),
+        plan=first.plan or second.plan,
+        running=first.running or second.running,
         unfinished=first.unfinished + second.unfinished,
         warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
         records=tuple(sorted([*first.records, *added], key=lambda record: record.result.case)),

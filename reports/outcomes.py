@@ -1,5 +1,6 @@
 """What a result means for a run: its status, read against the case's role and the known failures."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +45,7 @@ LOOKS: dict[Outcome, Look] = {
 }
 RANK = {outcome: rank for rank, outcome in enumerate(LOOKS)}
 UNEXPECTED: frozenset[Outcome] = frozenset({"framework-fault", "fail", "error", "missed", "unexpected-pass"})
+VOLATILE = re.compile(r"(?<![\w.])(?:0x[0-9a-fA-F]+|(?:[A-Za-z]:\\|/)[^\s'\")]+|-?\d[\d.]*(?:e[-+]?\d+)?)")
 
 ROLES: dict[Role, str] = {
     "user": "",
@@ -68,3 +70,13 @@ def plain_outcome(result: Result) -> Outcome:
     if result.status == "fail" and result.role in ("conformance", "framework-bug"):
         return "framework-fault"
     return result.status
+
+
+def is_crash(result: Result) -> bool:
+    """Whether the process died or ran out of time, as against raising an exception."""
+    return result.status == "error" and result.reason.startswith(("the process ", "timed out "))
+
+
+def error_pattern(result: Result) -> str:
+    """The first line of an error, with `*` for the numbers, addresses and paths that differ from run to run."""
+    return VOLATILE.sub("*", result.reason.strip().partition("\n")[0])

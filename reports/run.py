@@ -1,8 +1,8 @@
 """A run: results with their outcomes, and the environment and settings that gave them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradconform.core.results import Result
@@ -10,6 +10,7 @@ from gradconform.reports.outcomes import LOOKS, UNEXPECTED, Outcome, diagnosis, 
 
 # They install other packages and compute nothing, so their versions cannot explain a result.
 INSTALLERS = frozenset({"pip", "setuptools", "uv", "wheel"})
+NO_BACKEND = "(import)"  # in the record of a file that cannot be loaded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,7 @@ class Environment:
     packages: Mapping[str, str] = field(default_factory=dict)  # every installed distribution's version
     imported: tuple[str, ...] = ()  # those of them that loading the cases imported
     commit: str = ""  # of the git repository that the run was started in
+    sources: Mapping[str, str] = field(default_factory=dict)  # a digest of each of the user's modules, by path
 
     @property
     def versions(self) -> dict[str, str]:
@@ -86,10 +88,23 @@ class Run:
     environment: Environment = field(default_factory=Environment)
     settings: Mapping[str, Any] = field(default_factory=dict)
     shards: tuple[tuple[int, int], ...] = ()  # (I, N) for each --shard I/N that the run holds
+    plan: str = ""  # a digest of the cases and backends that were dealt out to the shards
+    running: bool = False  # true until the run ends, and so for ever if it is killed
     unfinished: int = 0  # how many results an interruption cost
     warnings: tuple[str, ...] = ()
     records: tuple[Record, ...] = ()
     name: str = ""  # tells the run from others beside it; not saved
+    accepted: bool = False  # whether the user asked for only part of a run; not saved
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the run fails for what it lacks."""
+        return bool(self.gaps) and not self.accepted
+
+    @property
+    def lacks_shards(self) -> bool:
+        """Whether the run was split, and some part is not here."""
+        return bool(self.shards) and len(self.shards) < self.shards[0][1]
 
     @property
     def notices(self) -> list[str]:
@@ -100,11 +115,13 @@ class Run:
     def gaps(self) -> list[str]:
         """The reasons why the run is not whole."""
         notices = []
-        if self.unfinished:
-            notices.append(f"The run was stopped early, and lacks {plural(self.unfinished, 'result')}.")
-        if self.shards and len(self.shards) < (count := self.shards[0][1]):
+        if self.running or self.unfinished:
+            how = "did not finish (it was killed, or is still going)" if self.running else "was stopped early"
+            lack = f", and lacks {plural(self.unfinished, 'result')}" if self.unfinished else ""
+            notices.append(f"The run {how}{lack}.")
+        if self.lacks_shards:
             held = ", ".join(str(index) for index, _ in self.shards)
-            notices.append(f"This is part of a run: of its {count} shards, only {held}.")
+            notices.append(f"This is part of a run: of its {self.shards[0][1]} shards, only {held}.")
         return notices
 
     @property
@@ -129,19 +146,30 @@ def count_outcomes(records: Iterable[Record]) -> dict[Outcome, int]:
     return {outcome: counts[outcome] for outcome in LOOKS if counts[outcome]}
 
 
-def verdict(runs: Iterable[Run]) -> str:
+def verdict(runs: Sequence[Run]) -> str:
     """One sentence on whether the results are as expected."""
     records = [record for run in runs for record in run.records]
+    start = "Incomplete run: " if any(run.falls_short for run in runs) else ""
     if unexpected := sum(record.unexpected for record in records):
-        return f"{unexpected:,} of {plural(len(records), 'result')} not as expected."
+        return f"{start}{unexpected:,} of {plural(len(records), 'result')} not as expected."
+    if start:
+        return f"{start}no verdict, with {plural(len(records), 'result')} so far."
     if checked_nothing(records):
         return "Nothing was checked."
-    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected."
+    part = ", in part of a run" if any(run.gaps for run in runs) else ""
+    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected{part}."
 
 
 def checked_nothing(records: Iterable[Record]) -> bool:
     """Whether there is no result other than `unsupported`."""
     return all(record.result.status == "unsupported" for record in records)
+
+
+def unloaded(path: str, message: str) -> Record:
+    """The record that stands for the unknown cases of a file that cannot be loaded."""
+    reason, _, more = message.partition("\n")
+    result = Result(status="error", case=path, backend=NO_BACKEND, reason=reason, traceback=more)
+    return replace(Record.of(result), path=path)
 
 
 def plural(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,26 @@ from gradconform.reports.run import Record, Run
 SCHEMA = 1
 MAX_BYTES = 256 * MEBIBYTE  # some 200,000 results, and a few gigabytes once loaded
 RECORD_TEXTS = ("expectation", "note", "path", "printed")
+RESULTS_START = ' "results": ['
 
 
 def render(run: Run) -> str:
     """The text of a run file, with one result on each line so that two files can be compared by eye."""
     head = {"schema": SCHEMA, **encode(replace(run, records=()))}
-    del head["records"], head["name"]
+    for key in ("records", "name", "accepted", "unfinished"):
+        del head[key]
     lines = [f' "{key}": {json.dumps(value, allow_nan=False)},' for key, value in head.items()]
-    results = ",\n".join(f"  {json.dumps(encode_record(record), allow_nan=False)}" for record in run.records)
-    return "\n".join(["{", *lines, ' "results": [', results, " ]", "}", ""])
+    return "\n".join(["{", *lines, RESULTS_START, ",\n".join(map(line, run.records))]) + ending(run)
+
+
+def line(record: Record) -> str:
+    """A result's line in the file."""
+    return f"  {json.dumps(encode_record(record), allow_nan=False)}"
+
+
+def ending(run: Run) -> str:
+    """What follows the last result."""
+    return f'\n ],\n "unfinished": {run.unfinished}\n}}\n'
 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
@@ -39,7 +51,10 @@ def read_run(path: str | os.PathLike[str]) -> Run:
     if type(schema) is not int or schema != SCHEMA:
         raise UsageError(f'{path} is not a gradconform run file: its "schema" is not the integer {SCHEMA}')
     try:
-        run = decode(Run, document | {"records": None, "name": path.stem})
+        run = decode(Run, document | {"records": None, "name": path.stem, "accepted": None})
+        if wrong := [shard for shard in run.shards if not 1 <= shard[0] <= shard[1] == run.shards[0][1]]:
+            raise Mismatch(f"{list(wrong[0])} is not [I, N], with I from 1 to N and the same N for all", "shards")
+        run = replace(run, shards=tuple(sorted(set(run.shards))))
         results = decode(tuple[dict[str, Any], ...], document.get("results"), "results")
         return replace(run, records=tuple(decode_record(item, f"results[{at}]") for at, item in enumerate(results)))
     except Mismatch as error:
@@ -71,6 +86,8 @@ def _parse(path: Path) -> Any:
     try:
         return json.loads(data)
     except json.JSONDecodeError as error:
+        if (document := _salvage(error.doc)) is not None:
+            return document
         cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
         problem = "the JSON ends early, so the file is truncated" if cut else f"not valid JSON ({error.msg})"
         raise UsageError(f"{path}: line {error.lineno}, column {error.colno}: {problem}") from error
@@ -78,3 +95,15 @@ def _parse(path: Path) -> Any:
         raise UsageError(f"{path} is not a gradconform run file: byte {error.start} is not text") from error
     except (RecursionError, ValueError) as error:
         raise UsageError(f"{path} is not a gradconform run file: {error}") from error
+
+
+def _salvage(text: str) -> Any:
+    """The whole lines of a file whose run was killed in the middle of a write, or None for any other file."""
+    head, found, rest = text.partition(f"\n{RESULTS_START}\n")
+    document: Any = None
+    with suppress(ValueError, RecursionError):
+        if found and (start := json.loads(f"{head}{RESULTS_START}]}}")).get("running") is True:
+            document = start
+            for entry in rest.split("\n"):
+                document["results"].append(json.loads(entry.removesuffix(",")))
+    return document

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from gradconform.reports.compare import Change, Comparison, bisect_commands
+from gradconform.reports.compare import Change, Comparison, bisect_commands, state
 from gradconform.reports.frames import backend_order
-from gradconform.reports.outcomes import LOOKS, RANK, diagnosis
+from gradconform.reports.outcomes import LOOKS, RANK
 from gradconform.reports.run import Record, Run, count_outcomes, plural, verdict
 from gradconform.reports.text import explain, one_line
 
@@ -39,7 +39,9 @@ def show_run(console: Console, run: Run, *, verbose: bool = False) -> None:
         look = LOOKS[outcome]
         total = Text(f"{count:>{len(f'{len(run.records):,}')},} {look.symbol} {look.label:<16}", STYLES[outcome])
         console.print(Text.assemble(total, GAP, (look.meaning, "dim")))
-    console.print(Text.assemble((verdict([run]), "bold"), f" {one_line(run.description)}"))
+    console.print(
+        Text.assemble((verdict([run]), "bold red" if run.falls_short else "bold"), f" {one_line(run.description)}")
+    )
 
 
 def show_comparison(console: Console, comparison: Comparison) -> None:
@@ -161,7 +163,7 @@ def _show_details(console: Console, records: Sequence[Record], verbose: bool) ->
 
 def _change_row(change: Change) -> list[str]:
     planted = " (a planted fault)" if change.new.result.role == "reproduction" else ""
-    return [*change.new.key, f"{diagnosis(change.old.result)} -> {diagnosis(change.new.result)}{planted}"]
+    return [*change.new.key, f"{state(change.old)} -> {state(change.new)}{planted}"]
 
 
 def _lone_rows(records: list[Record]) -> list[list[str]]:

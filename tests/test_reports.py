@@ -140,7 +140,10 @@ def test_a_run_that_checked_nothing_exits_2(capfd):
         ("wrong-gradient", "wrong-second-order", {}, "others"),
         ("wrong-gradient", "pass", {}, "fixes"),
         ("wrong-gradient", "inconclusive", {}, "others"),
-        ("pass", "unsupported", {}, "others"),
+        ("pass", "unsupported", {}, "regressions"),
+        ("pass", "inconclusive", {}, "regressions"),
+        ("unsupported", "inconclusive", {}, "others"),
+        ("unsupported", "pass", {}, "others"),
         ("cache-leak", "pass", {"role": "reproduction", "must_find": "cache-leak"}, "regressions"),
         ("pass", "cache-leak", {"role": "reproduction", "must_find": "cache-leak"}, "fixes"),
     ],
@@ -190,8 +193,29 @@ def test_outcomes_differ_without_colour():
 
 def test_junit_counts_only_the_unexpected_as_failures():
     root = ElementTree.fromstring(junit.render([read_run(FORMAT_1)]))
-    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["10", "4", "1", "3"]
+    assert [root.find("testsuite").get(name) for name in ("tests", "failures", "errors", "skipped")] == [
+        "10",
+        "4",
+        "1",
+        "3",
+    ]
     assert "no bug in the framework" in root.find(".//system-out").text
+
+
+def test_junit_has_only_what_the_schema_of_jenkins_allows():
+    allowed = {  # by element, its attributes and its children in junit-10.xsd
+        "testsuites": ({"name", "time", "tests", "failures", "errors"}, {"testsuite"}),
+        "testsuite": (
+            {"name", "time", "tests", "failures", "errors", "skipped"},
+            {"properties", "testcase", "system-err"},
+        ),
+        "testcase": ({"name", "classname", "time"}, {"skipped", "error", "failure", "system-out"}),
+    }
+    runs = [read_run(FORMAT_1), run_of(result(resolution={"x": 1e-6}), unfinished=1)]
+    root = ElementTree.fromstring(junit.render(runs))
+    for tag, (attributes, children) in allowed.items():
+        assert {name for element in root.iter(tag) for name in element.attrib} == attributes
+        assert {child.tag for element in root.iter(tag) for child in element} == children
 
 
 def test_users_text_stays_text_in_junit():

@@ -49,10 +49,9 @@ def test_tables_end_with_the_worst_and_its_array():
     assert (measured, math.isnan(unmeasured)) == (0.03, True)
 
 
-def test_junit_has_them_as_properties():
+def test_junit_has_them_as_a_test_s_output():
     tests = ElementTree.fromstring(junit.render([RUN])).iter("testcase")
-    properties = [{one.get("name"): one.get("value") for one in test.iter("property")} for test in tests]
-    assert properties == [{"resolution": "0.03", "resolution_array": "model.bias"}, {}]
+    assert [test.findtext("system-out") for test in tests] == ["Resolution: 0.03 for model.bias", None]
 
 
 def test_markdown_lists_only_the_coarsest_passes():
@@ -76,8 +75,7 @@ def test_the_path_of_an_array_stays_text():
     assert "<script>" not in result_html(hostile)
     assert "<script>" not in MarkdownIt().enable("table").render(markdown.render(runs))
     assert next(csv.DictReader(io.StringIO(spreadsheet.render(runs))))["resolution_array"].startswith("'=cmd")
-    array = ElementTree.fromstring(junit.render(runs)).find(".//property[@name='resolution_array']")
-    assert array.get("value") == one_line(HOSTILE)
+    assert ElementTree.fromstring(junit.render(runs)).findtext(".//system-out").endswith(one_line(HOSTILE))
 
 
 def test_a_changed_resolution_is_no_change(capfd):

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not cost the report
-    args = _parser().parse_args(argv)
+    args = _parse(sys.argv[1:] if argv is None else argv)
     try:
         return args.handler(args)
     except UsageError as error:
@@ -33,6 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `gradconform list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exit_codes.BROKEN_PIPE
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    try:
+        return _parser().parse_args(argv)
+    except SystemExit as stop:
+        if stop.code and any(word.startswith("--g") and "--git".startswith(word[:5]) for word in argv):
+            raise SystemExit(exit_codes.ABORT) from None  # for --git-bisect, however it is abbreviated or misspelt
+        raise
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ from typing import Any
 from gradconform.cli import exit_codes
 from gradconform.core.errors import UsageError
 from gradconform.reports.compare import compare
+from gradconform.reports.run import plural
 from gradconform.reports.runfile import read_run
 from gradconform.reports.terminal import make_console, show_comparison
 from gradconform.reports.text import one_line
@@ -18,10 +19,11 @@ def add_parser(subparsers: Any) -> None:
         "diff",
         help="compare two saved runs",
         description="List regressions, fixes and changed versions, and the bisect command to run next.",
-        epilog="Exit codes: 0, no regression; 1, a regression; 2, wrong usage, or no result in common.",
+        epilog="Exit codes: 0, no regression; 1, a regression or part of a run; 2, wrong usage, or nothing in common.",
     )
     parser.add_argument("old", type=Path, metavar="OLD.json")
     parser.add_argument("new", type=Path, metavar="NEW.json")
+    parser.add_argument("--partial", action="store_true", help="accept a new run that was cut short, or lacks a shard")
     parser.set_defaults(handler=diff)
 
 
@@ -38,4 +40,8 @@ def diff(args: argparse.Namespace) -> int:
     for notice in notices:
         console.print(f"{one_line(notice)}\n", style="yellow")
     show_comparison(console, comparison)
-    return exit_codes.UNEXPECTED if comparison.regressions else exit_codes.AS_EXPECTED
+    falls_short = bool(new.gaps and comparison.removed) and not args.partial
+    if falls_short:
+        lack = plural(len(comparison.removed), "result")
+        console.print(f"The new run is incomplete, and lacks {lack} of the old one. To accept that, add --partial.")
+    return exit_codes.UNEXPECTED if comparison.regressions or falls_short else exit_codes.AS_EXPECTED

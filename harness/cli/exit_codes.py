@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from gradconform.reports.run import Record, checked_nothing
+from gradconform.reports.run import Record, Run, checked_nothing
 
 AS_EXPECTED = 0
-UNEXPECTED = 1
+UNEXPECTED = 1  # also for part of a run
 USAGE = 2  # also when nothing was checked
 UNTESTABLE = 125  # makes `git bisect run` skip the commit
+ABORT = 128  # makes it stop; it would take any lower code for a bad commit
 BROKEN_PIPE = 141  # what a shell reports after SIGPIPE
 
 
@@ -16,9 +17,10 @@ def after_signal(number: int) -> int:
     return 128 + number
 
 
-def for_results(records: Sequence[Record]) -> int:
+def for_runs(runs: Sequence[Run]) -> int:
     """The exit code of `run` and `report`."""
-    if any(record.unexpected for record in records):
+    records = [record for run in runs for record in run.records]
+    if any(record.unexpected for record in records) or any(run.falls_short for run in runs):
         return UNEXPECTED
     return USAGE if checked_nothing(records) else AS_EXPECTED
 

@@ -4,9 +4,10 @@ import argparse
 from typing import Any
 
 from gradconform.cli import exit_codes
-from gradconform.cli.options import add_case_options, apply_defaults
+from gradconform.cli.options import add_case_options, apply_defaults, chosen_cases
+from gradconform.core.errors import UsageError
 from gradconform.planning.discovery import suite_names
-from gradconform.planning.plan import Listing, matching
+from gradconform.planning.plan import Listing
 from gradconform.planning.settings import Settings
 from gradconform.reports.run import plural
 from gradconform.reports.text import one_line
@@ -32,8 +33,8 @@ def list_cases(args: argparse.Namespace) -> int:
         backend_target(name)
     apply_defaults(args)
     with Pool(Settings(seed=args.seed), args.timeout) as pool:
-        cases = matching(pool.list_cases(args.paths, args.suites), args.expression)
-    cases = [case for case in cases if not asked_for or case.tasks(asked_for)]
+        found = pool.survey(args.paths, args.suites)
+    cases = [case for case in chosen_cases(found, args.expression) if not asked_for or {*asked_for} & {*case.allowed}]
     rows = [[one_line(case.id), ", ".join(case.named or ["any backend"]), one_line(_about(case))] for case in cases]
     id_width, backends_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     for name, backends, about in rows:
@@ -45,10 +46,14 @@ def list_cases(args: argparse.Namespace) -> int:
     if missing := [name for name in names if not is_installed(name)]:
         frameworks = dict.fromkeys(map(framework_of, missing))
         print(f"Not installed: {', '.join(missing)} (pip install {' '.join(frameworks)})")
+    for line in found.warnings:
+        print(one_line(line))
+    if found.broken:
+        raise UsageError("\n".join(found.broken.values()))
     return exit_codes.AS_EXPECTED
 
 
 def _about(case: Listing) -> str:
     role = {"reproduction": "planted", "framework-bug": "framework bug", "documented-trap": "documented trap"}
-    label = " ".join(filter(None, [role.get(case.role), case.must_find]))
+    label = " ".join(filter(None, [role.get(case.role), case.must_find, "skipped" * bool(case.marked.skip)]))
     return f"[{label}] {case.summary}" if label else case.summary

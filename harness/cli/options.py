@@ -6,10 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradconform.planning.discovery import suite_names
-from gradconform.planning.plan import DEFAULT_SUITE
+from gradconform.core.errors import UsageError
+from gradconform.planning.discovery import select, suite_names
+from gradconform.planning.plan import DEFAULT_SUITE, Listing, matching
 from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.profiles import PROFILES
+from gradconform.workers.survey import Survey
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
@@ -59,3 +61,10 @@ def apply_defaults(args: argparse.Namespace) -> None:
     if args.timeout is None:
         args.timeout = default_timeout(getattr(args, "examples", 0) or 0)
     args.suites = list(dict.fromkeys(args.suites or ([] if args.paths else [DEFAULT_SUITE])))
+
+
+def chosen_cases(found: Survey, expression: str | None) -> list[Listing]:
+    """The cases that -k selects. If there are none, a file that was left out is the likeliest reason."""
+    if found.left_out and not select(found.cases, expression):
+        raise UsageError("\n".join(found.left_out))
+    return matching(found.cases, expression)

@@ -1,14 +1,15 @@
 """The options that name report files: checking them before a run, and writing them after it."""
 
 import argparse
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gradconform.core.errors import UsageError
-from gradconform.reports import junit, markdown, runfile, spreadsheet, webpage
-from gradconform.reports.files import check_writable, write_atomically
+from gradconform.reports import annotations, junit, markdown, runfile, spreadsheet, webpage
+from gradconform.reports.files import check_writable, is_stream, write_atomically
 from gradconform.reports.frames import require
 from gradconform.reports.run import Run
 
@@ -53,6 +54,21 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path]) -> Non
         taken[path.resolve()] = f"the file for --{name}"
 
 
+def replace_stale_outputs(args: argparse.Namespace, start: Run) -> None:
+    """Write the reports of a run that has only begun, so that killing it cannot leave an older run's in their place."""
+    for name, path in _chosen(args).items():
+        if name != "json" and not is_stream(path):
+            write_atomically(path, FORMATS[name].render([replace(start, running=True)]))
+
+
+def annotate(runs: Sequence[Run]) -> None:
+    """In GitHub Actions, mark the line of each unexpected finding."""
+    if annotations.are_wanted():
+        failures = [(record.result, record.path) for run in runs for record in run.records if record.unexpected]
+        for command in annotations.annotations(failures):
+            print(command)
+
+
 def write_outputs(args: argparse.Namespace, runs: Sequence[Run]) -> None:
     """Write each file, the run file first. One that fails does not cost the others."""
     failures = []
@@ -60,9 +76,19 @@ def write_outputs(args: argparse.Namespace, runs: Sequence[Run]) -> None:
         try:
             write_atomically(path, FORMATS[name].render(runs))
         except UsageError as error:
-            failures.append(str(error))
+            failures.append(f"{error}{_rescue(runs) if name == 'json' else ''}")
     if failures:
         raise UsageError("\n".join(failures))
+
+
+def _rescue(runs: Sequence[Run]) -> str:
+    """Save the run file in the system's temporary folder, and say where."""
+    try:
+        with tempfile.NamedTemporaryFile("wb", prefix="gradconform-run-", suffix=".json", delete=False) as file:
+            file.write(runfile.render(runs[0]).encode())
+    except OSError:
+        return ""
+    return f"; the run is saved as {file.name}"
 
 
 def _chosen(args: argparse.Namespace) -> dict[str, Path]:

@@ -1,11 +1,12 @@
 """`gradconform report`: reports from saved runs, with shards merged and different versions side by side."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gradconform.cli import exit_codes
-from gradconform.cli.outputs import add_output_options, check_outputs, write_outputs
+from gradconform.cli.outputs import add_output_options, annotate, check_outputs, write_outputs
 from gradconform.core.errors import UsageError
 from gradconform.reports.merge import differing_versions, merge
 from gradconform.reports.runfile import read_run
@@ -19,9 +20,10 @@ def add_parser(subparsers: Any) -> None:
         "report",
         help="make reports from saved runs",
         description="Make reports from run files. Shards are merged, and runs of different versions set side by side.",
-        epilog="The exit code is the one that a single run with all these results would have had.",
+        epilog="The exit code is that of a single run with all these results, or 1 if they are only part of a run.",
     )
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN.json")
+    parser.add_argument("--partial", action="store_true", help="accept a run that was cut short, or lacks a shard")
     add_output_options(parser)
     parser.set_defaults(handler=report)
 
@@ -29,9 +31,9 @@ def add_parser(subparsers: Any) -> None:
 def report(args: argparse.Namespace) -> int:
     """Run the command."""
     check_outputs(args, args.runs)
-    runs = merge(map(read_run, args.runs))
+    runs = [replace(run, accepted=args.partial) for run in merge(map(read_run, args.runs))]
     if args.json and len(runs) > 1:
-        differences = ", ".join(differing_versions(runs[:2])) or "settings, commits or results"
+        differences = ", ".join(differing_versions(runs[:2])) or "settings, commits, cases or results"
         raise UsageError(f"--json holds one run, but {runs[0].name} and {runs[1].name} differ in their {differences}")
     write_outputs(args, runs)
     console = make_console()
@@ -39,4 +41,7 @@ def report(args: argparse.Namespace) -> int:
         if len(runs) > 1:
             console.print("\n" * bool(position) + one_line(run.name), style="bold underline")
         show_run(console, run, verbose=args.verbose)
-    return exit_codes.for_results([record for run in runs for record in run.records])
+    if any(run.falls_short for run in runs):
+        console.print("To accept part of a run, add --partial.")
+    annotate(runs)
+    return exit_codes.for_runs(runs)

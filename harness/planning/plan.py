@@ -1,9 +1,10 @@
 """What a run will do: which cases, on which backends. Plain data, so that no case need be imported to plan."""
 
+import hashlib
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradconform.cases.programs import Secondary
@@ -15,6 +16,8 @@ from gradconform.planning.selection import select
 from gradconform.planning.settings import Settings
 from gradconform.profiles import PROFILES
 from gradconform.reports.run import plural
+from gradconform.run.declared.builders import MarkedCase
+from gradconform.run.declared.marks import Marked
 from gradconform.run.registry import (
     FRAMEWORKS,
     NUMPY_BACKEND,
@@ -28,6 +31,7 @@ from gradconform.run.registry import (
 DEFAULT_SUITE = "reference"
 OPT_IN = frozenset(mode for profile in PROFILES.values() for mode in profile.opt_in_modes)  # run only when asked for
 COSTLY = frozenset(name for name, profile in PROFILES.items() if profile.compiles_each_call)  # given no secondary case
+PLAN_DIGEST_LENGTH = 16  # hexadecimal digits
 
 Shard = tuple[int, int]  # I of N, counted from 1
 
@@ -62,6 +66,7 @@ class Listing:
     named: tuple[str, ...] | None  # the case's own `backends`, less those on which it is not worth its cost
     allowed: tuple[str, ...]  # the registered backends that it can run on
     defaults: tuple[str, ...]  # those that it runs on when none is asked for
+    marked: Marked = field(default_factory=Marked)
 
     @classmethod
     def of(cls, case: Case, origin: Origin) -> "Listing":
@@ -81,10 +86,13 @@ class Listing:
             named=named,
             allowed=allowed,
             defaults=tuple(name for name in wanted if name in allowed and name not in OPT_IN and is_installed(name)),
+            marked=case.marked if isinstance(case, MarkedCase) else Marked(),
         )
 
     def tasks(self, backends: Sequence[str] = ()) -> list["Task"]:
-        """The case on each of these backends that it allows, or else on its default ones."""
+        """The case on each of these backends that it allows, or else on its default ones. A skipped case has none."""
+        if self.marked.skip:
+            return []
         return [Task(self, name) for name in dict.fromkeys(backends or self.defaults) if name in self.allowed]
 
 
@@ -155,13 +163,28 @@ def plan(cases: Sequence[Listing], backends: Sequence[str], shard: Shard | None 
     return [task for task in tasks if task.key in keys]
 
 
+def plan_digest(cases: Sequence[Listing], backends: Sequence[str]) -> str:
+    """What the shards of one run have in common, and those of two different runs do not."""
+    keys = sorted(task.key for task in plan(cases, backends))
+    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:PLAN_DIGEST_LENGTH]
+
+
+def mark_warnings(cases: Sequence[Listing]) -> list[str]:
+    """A line on each case that a mark skips, and on each mark that only pytest can honour."""
+    skips = [f"Skipped: {case.id}: {case.marked.skip}" for case in cases if case.marked.skip]
+    ignored = [(case.id, mark) for case in cases if not case.marked.skip for mark in case.marked.ignored]
+    return skips + [f"Ignored on {name}, since only pytest can honour it: the mark {mark}" for name, mark in ignored]
+
+
 def idle_warnings(cases: Iterable[Listing], backends: Sequence[str]) -> list[str]:
     """A line on each user's case that is left out though nobody chose so."""
     idle = [case for case in cases if case.origin.path and not (case.allowed if backends else case.defaults)]
-    return [f"Not run: {_why_idle(case, ())}" for case in idle]
+    return [f"Not run: {_why_idle(case, ())}" for case in idle if not case.marked.skip]
 
 
 def _why_idle(case: Listing, backends: Sequence[str]) -> str:
+    if case.marked.skip:
+        return f"{case.id} is skipped: {case.marked.skip}"
     named = case.named or ()
     start = f"{case.id} is for {', '.join(named) or 'no backend'}"
     if not case.allowed:

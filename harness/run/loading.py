@@ -8,9 +8,7 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -18,10 +16,17 @@ from typing import Any
 
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
+from gradconform.run.declared.builders import runnable
+from gradconform.run.declared.finding import declared_in
+from gradconform.run.declared.recording import recording
 
 SUITES_PACKAGE = "gradconform.cases"
 
 _import_roots: set[Path] = set()  # the folders that loading has put on sys.path
+
+
+class SkipsItself(UsageError):
+    """A file asks not to be run here, as with `pytest.importorskip`."""
 
 
 def suite_names() -> list[str]:
@@ -49,44 +54,28 @@ def load_suite(name: str) -> list[Case]:
 
 
 def load_file(path: Path) -> list[Case]:
-    """Import one file, once, and return its cases."""
+    """Import one file, once, and return its cases. Raises SkipsItself, or another UsageError, if it cannot."""
     try:
-        module = _import_file(path.resolve())
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"{path} cannot be imported: {summarise(error)}{_line_of(error, path)}") from error
+        with recording():
+            module = _import_file(path.resolve())
+        return cases_in(vars(module))
     except BaseException as error:
-        if type(error).__name__ != "Skipped":  # from pytest.importorskip
+        if is_skip(error):
+            raise SkipsItself(f"{path} skips itself when imported: {error}") from error
+        if isinstance(error, KeyboardInterrupt):
             raise
-        raise UsageError(f"{path} skips itself when imported: {error}") from error
-    return list({case.id: case for cases in cases_in(vars(module)).values() for case in cases}.values())
+        advice = ": save it as UTF-8" if "null bytes" in str(error) else ""
+        raise UsageError(f"{path} cannot be imported: {summarise(error)}{advice}{_line_of(error, path)}") from error
 
 
-def cases_in(namespace: Mapping[str, Any]) -> dict[str, list[Case]]:
-    """The cases that each name in a module holds, alone or in a list, each under an id of its own.
-
-    Cases from one factory share their builder's name, so they take their variable's name, and their position in it.
-    """
-    places: dict[Case, tuple[str, str]] = {}
-    for name, value in namespace.items():
-        members = enumerate(value) if type(value) in (list, tuple) else [(None, value)]
-        for position, member in members:
-            if issubclass(type(case := unwrap_marks(member)[0]), Case):
-                places.setdefault(case, (name, name if position is None else f"{name}/{position}"))
-    uses = Counter(case.id for case in places)
-    found: dict[str, list[Case]] = {}
-    for case, (name, label) in places.items():
-        unique = case if uses[case.id] == 1 else replace(case, id=f"{case.id.partition('/')[0]}/{label}")
-        found.setdefault(name, []).append(unique)
-    return found
+def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
+    """The cases of a module, each under an id of its own."""
+    return [case for declared in declared_in(namespace) for case in runnable(declared, namespace)]
 
 
-def unwrap_marks(value: Any) -> tuple[Any, list[Any]]:
-    """What pytest marks were applied to, and the marks. Given a case, a mark takes it as one more argument."""
-    marks = []
-    while type(value).__name__ == "MarkDecorator" and value.args:
-        marks.append(value)
-        value = value.args[-1]
-    return value, marks
+def is_skip(error: BaseException) -> bool:
+    """Whether this comes from `pytest.skip`, `pytest.importorskip` or unittest's equivalent."""
+    return type(error).__name__ in ("Skipped", "SkipTest")
 
 
 def _import_file(file: Path) -> ModuleType:

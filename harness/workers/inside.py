@@ -1,6 +1,7 @@
 """What runs inside a worker. Only here are cases and frameworks imported."""
 
 import faulthandler
+import inspect
 import mmap
 import multiprocessing
 import os
@@ -11,7 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,10 +22,13 @@ import numpy as np
 
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
+from gradconform.core.frames import Owner, owner
 from gradconform.core.results import Result
-from gradconform.planning.discovery import cases_by_file, load_suite
+from gradconform.planning.discovery import Loader, load_file, load_suite
+from gradconform.planning.earlier import digests
 from gradconform.planning.plan import Listing, Origin, Task
 from gradconform.planning.settings import Settings
+from gradconform.run.loading import is_skip
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 
@@ -42,6 +46,8 @@ class _State:
     folder: str = ""
     first_memory: int = 0  # bytes resident when the first result was ready
     own_modules: set[str] = field(default_factory=set)
+    digested: set[str] = field(default_factory=set)  # the modules that `new_sources` has looked at
+    loader: Loader = field(default_factory=Loader)
     cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
 
 
@@ -80,18 +86,36 @@ def limited(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
             sys.stdout.flush()
 
 
-def list_cases(paths: Sequence[str], suites: Sequence[str], settings: Settings) -> list[Listing]:
-    """Import the cases of a run, and describe them."""
-    _seed_globals(settings.seed)
-    for suite in suites:
-        _load(Origin(suite=suite))
-    for file, cases in cases_by_file(paths).items():
-        _state.cases[Origin(path=str(file))] = {case.id: case for case in cases}
-    for module in settings.after_import:  # each case would say so too, but only after starting two interpreters
+def list_suites(suites: Sequence[str], seed: int) -> list[Listing]:
+    """Import built-in suites, and describe their cases."""
+    origins = [Origin(suite=suite) for suite in suites]
+    return [Listing.of(case, origin) for origin in origins for case in _load(origin, seed).values()]
+
+
+def list_file(file: Path, seed: int) -> tuple[list[Listing], bool]:
+    """Import a file, and describe the cases that no earlier one had. Also says whether it has any at all."""
+    _seed_globals(seed)
+    (cases, has_cases), origin = _state.loader.load(file), Origin(path=str(file))
+    _state.cases[origin] = {case.id: case for case in cases}
+    return [Listing.of(case, origin) for case in cases], has_cases
+
+
+def require_modules(modules: Sequence[str]) -> None:
+    """Refuse an --after-import that does not exist. Each case would too, but only after starting two interpreters."""
+    for module in modules:
         package = module.partition(".")[0]
         if package.isidentifier() and package not in sys.modules and find_spec(package) is None:
             raise UsageError(f"--after-import {module}: there is no module named {package!r}")
-    return [Listing.of(case, origin) for origin, cases in _state.cases.items() for case in cases.values()]
+
+
+def new_sources() -> dict[str, str]:
+    """A digest of each of the user's own modules that has been imported since the last call."""
+    names = sys.modules.keys() - _state.digested - _state.own_modules
+    _state.digested |= names
+    modules = [sys.modules.get(name) for name in names if name.partition(".")[0] != "gradconform"]
+    files = [inspect.getattr_static(module, "__file__", None) for module in modules]
+    own = [file for file in files if isinstance(file, str) and owner(file) is Owner.USER and os.path.isfile(file)]
+    return digests(os.path.relpath(file, _state.folder) for file in own)
 
 
 def imported_modules() -> set[str]:
@@ -101,10 +125,9 @@ def imported_modules() -> set[str]:
 
 def prepare(origins: Sequence[Origin], backend: str, seed: int, timeout: float) -> str:
     """Do the importing that a task needs, so that it does not count against the time limit. Returns the version."""
-    _seed_globals(seed)
     for origin in origins:
         if origin not in _state.cases:
-            _load(origin)
+            _load(origin, seed)
             os.chdir(_state.folder)
     version = load_backend(backend).version
     if timeout < TIGHT_TIMEOUT:
@@ -131,6 +154,8 @@ def check(task: Task, settings: Settings) -> Result:
         return outcome
     if isinstance(outcome, UsageError):
         raise outcome
+    if is_skip(outcome):
+        return replace(task.error(settings, f"the case skips itself: {outcome}"), status="unsupported")
     reason = f"the case called sys.exit({outcome.code!r})" if isinstance(outcome, SystemExit) else summarise(outcome)
     report = traceback.TracebackException.from_exception(outcome)
     theirs = [frame for frame in report.stack if not frame.filename.startswith(HARNESS_FOLDER)]
@@ -157,9 +182,11 @@ def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list
     return write_reproducers(results, folder)
 
 
-def _load(origin: Origin) -> None:
-    cases = load_suite(origin.suite) if origin.suite else next(iter(cases_by_file([origin.path]).values()))
+def _load(origin: Origin, seed: int) -> dict[str, Case]:
+    _seed_globals(seed)
+    cases = load_suite(origin.suite) if origin.suite else load_file(Path(origin.path))
     _state.cases[origin] = {case.id: case for case in cases}
+    return _state.cases[origin]
 
 
 def _resident_memory() -> int:

@@ -29,7 +29,7 @@ def explain_difference(first: Result, fresh: Result, history: Sequence[Task], re
         story = f"The result was {seen} only once, in a process that had run {earlier}."
     else:
         story = f"The result was {seen} only once, so the case may not be repeatable."
-    return f"{story} Alone in a fresh process it is {diagnosis(fresh)}, which is what counts."
+    return f"{story} Alone in a fresh process it is {diagnosis(fresh)}."
 
 
 def _search(history: Sequence[Task], recurs: Recurs) -> str | None:

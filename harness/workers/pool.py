@@ -5,18 +5,18 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from queue import LifoQueue, SimpleQueue
-from threading import Semaphore
+from threading import Lock, Semaphore
 
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Result
 from gradconform.planning.expectations.judge import Judge
-from gradconform.planning.plan import Listing, Origin, Task, family_of
+from gradconform.planning.plan import Origin, Task, family_of
 from gradconform.planning.project import MAX_TIMEOUT
 from gradconform.planning.settings import Settings
 from gradconform.profiles import PROFILES
@@ -25,6 +25,7 @@ from gradconform.reports.run import Record
 from gradconform.workers import inside
 from gradconform.workers.interference import explain_difference
 from gradconform.workers.process import Died, Stopped, Worker
+from gradconform.workers.survey import Survey, survey
 
 IMPORT_SECONDS = 60.0  # what importing cases or a framework may take, on top of the time limit
 MAX_SEARCHES = 5  # for the case that spoilt another; each search starts several processes
@@ -56,8 +57,10 @@ class Pool:
             self._environment |= {**profile.worker_environment, **(profile.quick_environment() if quick else {})}
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
-        self.imported: set[str] = set()  # the modules that loading the cases brought in
+        self.sources: Mapping[str, str] = {}  # a digest of each of the user's modules that a worker has imported
+        self._sources_lock = Lock()
         self._stopping = False
+        self._exit_first = self._has_failed = False
         self._origins: list[Origin] = []
         self._searches = Semaphore(MAX_SEARCHES)
         self._idle: LifoQueue[Worker] = LifoQueue()
@@ -76,20 +79,16 @@ class Pool:
         """Abandon the unfinished tasks. Safe in a signal handler."""
         self._stopping = True
 
-    def list_cases(self, paths: Sequence[str], suites: Sequence[str]) -> list[Listing]:
-        """The cases in these files and suites. A worker imports them, since an import can crash or hang too."""
-        try:
-            cases = self._first.call(self.timeout + IMPORT_SECONDS, inside.list_cases, paths, suites, self.settings)
-            self.imported = self._first.call(IMPORT_SECONDS, inside.imported_modules)
-        except Died as death:
-            what = ", ".join([*paths, *suites])
-            raise UsageError(f"{what} cannot be imported: {death}\n{death.stack or self._first.printed()}") from death
-        self._origins = list(dict.fromkeys(case.origin for case in cases))
-        return cases
+    def survey(self, paths: Sequence[str], suites: Sequence[str]) -> Survey:
+        """The cases in these files and suites."""
+        found = survey(self._first, self.timeout + IMPORT_SECONDS, paths, suites, self.settings)
+        self._origins = list(dict.fromkeys(case.origin for case in found.cases))
+        self.sources = found.sources
+        return found
 
-    def run(self, tasks: Sequence[Task], judge: Judge, jobs: int) -> Iterator[Record]:
-        """The record of each task, as it finishes. After `stop`, those that had finished."""
-        jobs = min(jobs, len(tasks))
+    def run(self, tasks: Sequence[Task], judge: Judge, jobs: int, *, exit_first: bool = False) -> Iterator[Record]:
+        """The record of each task as it finishes, until `stop`, or with `exit_first` until one is unexpected."""
+        jobs, self._exit_first = max(1, min(jobs, len(tasks))), exit_first
         for worker in (*(self._cleanup.enter_context(self._worker()) for _ in range(jobs - 1)), self._first):
             self._idle.put(worker)
         finished: SimpleQueue[Record | None] = SimpleQueue()  # None marks the end of a batch
@@ -101,6 +100,7 @@ class Pool:
             except BaseException:
                 self.stop()
                 raise
+        self._has_failed = False
         for future in futures:
             future.result()
 
@@ -115,14 +115,16 @@ class Pool:
             raise UsageError(f"the reproducers could not all be written: {death}") from death
 
     def _worker(self) -> Worker:
-        return Worker(self._scratch, lambda: self._stopping)
+        return Worker(self._scratch, lambda: self._stopping or self._has_failed)
 
     def _run_batch(self, batch: Sequence[Task], judge: Judge, deliver: Callable[[Record | None], None]) -> None:
         worker = self._idle.get()
         try:
             with suppress(Stopped):
                 for task in batch:
-                    deliver(self._confirmed(worker, task, judge))
+                    deliver(record := self._confirmed(worker, task, judge))
+                    if self._exit_first and record.unexpected:
+                        self._has_failed = True
                 _retire_if_bloated(worker)
         except BaseException:
             self.stop()
@@ -132,7 +134,7 @@ class Pool:
             deliver(None)
 
     def _confirmed(self, worker: Worker, task: Task, judge: Judge) -> Record:
-        """The task's record. Where a fresh process disagrees it counts, so that order cannot change a verdict."""
+        """The task's record. Where a fresh process disagrees it counts, unless a strict run has seen a fault."""
         history = list(worker.history)
         first = self._attempt(worker, task, judge, self._origins)
         undecided = bool(task.case.origin.path) and first.outcome in ("inconclusive", "unsupported")
@@ -145,11 +147,14 @@ class Pool:
                 second = self._attempt(fresh, task, judge, [task.case.origin])
         except Stopped:
             return replace(first, note="The run was stopped before a fresh process could confirm this.")
-        if diagnosis(second.result) == diagnosis(first.result):
+        if diagnosis(second.result) == diagnosis(first.result) and second.unexpected == first.unexpected:
             return second
         worker.end()
         recurs = self._recurs_after(task, first, judge) if self._searches.acquire(blocking=False) else None
-        return replace(second, note=explain_difference(first.result, second.result, history, recurs))
+        note = explain_difference(first.result, second.result, history, recurs)
+        if judge.strict and first.unexpected and first.result.status in ("fail", "error") and not second.unexpected:
+            return replace(first, note=f"{note} A strict run counts the first result.")
+        return replace(second, note=f"{note} That is the result which counts.")
 
     def _recurs_after(self, task: Task, first: Record, judge: Judge) -> Callable[[Sequence[Task]], bool]:
         def recurs(earlier: Sequence[Task]) -> bool:
@@ -161,12 +166,15 @@ class Pool:
 
     def _attempt(self, worker: Worker, task: Task, judge: Judge, origins: Sequence[Origin]) -> Record:
         """Run the task once. Every long-lived worker imports all the origins, so that all of them are alike."""
-        version = self._prepare(worker, task, origins)
+        version, crash = self._prepare(worker, task, origins)
         replay = task.replay(self.settings)
         worker.history.append(task)
         started = time.monotonic()
         try:
+            if crash:
+                raise crash
             result = worker.call(self.timeout, inside.check, task, self.settings)
+            self._note_sources(worker, task)
         except Died as death:
             result = task.error(self.settings, str(death), traceback=death.stack)
             if death.timed_out:
@@ -180,10 +188,18 @@ class Pool:
             result = task.error(self.settings, f"the result could not leave its worker: {summarise(error)}")
         seconds = result.seconds or time.monotonic() - started
         result = replace(result, version=result.version or version, seconds=seconds, replay=replay)
-        record = judge.record(result, task.case.origin)
+        record = judge.marked(result, task.case)
         return record if result.status == "pass" else replace(record, printed=worker.printed())
 
-    def _prepare(self, worker: Worker, task: Task, origins: Sequence[Origin]) -> str:
+    def _note_sources(self, worker: Worker, task: Task) -> None:
+        """A builder may import its model only when it is called."""
+        with suppress(Stopped):  # the finished result must still be delivered
+            if task.case.origin.path and (news := worker.call(IMPORT_SECONDS, inside.new_sources)):
+                with self._sources_lock:
+                    self.sources = {**news, **self.sources}
+
+    def _prepare(self, worker: Worker, task: Task, origins: Sequence[Origin]) -> tuple[str, Died | None]:
+        """The framework's version, and the death of the process if only a second one could load the task."""
         arguments = (
             self.timeout + IMPORT_SECONDS,
             inside.prepare,
@@ -192,11 +208,15 @@ class Pool:
             self.settings.seed,
             self.timeout,
         )
-        with suppress(Died, UsageError):
-            return worker.call(*arguments)
+        crash = None
+        try:
+            with suppress(UsageError):
+                return worker.call(*arguments), None
+        except Died as death:
+            crash = death
         worker.end()  # an earlier case may have left it broken, so only a new process's failure counts
         try:
-            return worker.call(*arguments)
+            return worker.call(*arguments), crash
         except Died as death:
             raise UsageError(f"{task} cannot be loaded: {death}\n{death.stack or worker.printed()}") from death
 

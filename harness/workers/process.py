@@ -100,12 +100,18 @@ class Worker:
         if os.name == "posix":
             with suppress(ProcessLookupError, PermissionError):  # the group is empty, or holds only the dead
                 os.killpg(process.pid, signal.SIGKILL)
+            with open(
+                os.devnull
+            ) as ended:  # a child that left the group still holds the pipe that the executor watches
+                os.dup2(ended.fileno(), process.sentinel, inheritable=False)
         executor.shutdown()
         return process.exitcode
 
     def _await(self, future: Future[T], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not wait([future], POLL_SECONDS).done and not self._stopping():
+            if self._spawner.process and self._spawner.process.exitcode is not None:
+                raise BrokenProcessPool  # which the executor does not notice while a forked child holds its pipes
             if time.monotonic() > deadline:
                 return False
             if self._printed.stat().st_size > FLOOD_BYTES:

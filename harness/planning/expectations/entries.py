@@ -15,10 +15,12 @@ from packaging.version import InvalidVersion, Version
 from gradconform.core.errors import UsageError
 from gradconform.core.results import KINDS, Result
 from gradconform.planning import toml_files
+from gradconform.reports.outcomes import diagnosis
+from gradconform.reports.text import one_line
 from gradconform.run.registry import framework_of
 
 SCHEMA = 1
-KEYS = ("case", "backend", "versions", "package", "kind", "reason")
+KEYS = ("case", "backend", "versions", "package", "kind", "error", "reason")
 DIAGNOSES = (*KINDS, "error", "pass")
 HEADER = re.compile(r"^[ \t]*\[\[[ \t]*expect[ \t]*\]\]", re.MULTILINE)
 
@@ -51,8 +53,22 @@ class Entry:
     versions: SpecifierSet | None
     package: str  # whose version `versions` is about; empty for the backend's framework
     kinds: tuple[str, ...]
+    errors: Patterns | None  # the errors that the kind `error` stands for, if not all
     reason: str
     place: str  # the file and line
+
+    @property
+    def expected(self) -> str:
+        """The diagnoses that it allows, in words."""
+        errors = f"error ({' or '.join(self.errors.texts)})" if self.errors else "error"
+        return " or ".join(errors if kind == "error" else kind for kind in self.kinds)
+
+    def allows(self, result: Result) -> bool:
+        """Whether the result has one of those diagnoses. An error matches by its first line, or by its type alone."""
+        if result.status != "error" or self.errors is None:
+            return diagnosis(result) in self.kinds
+        line = one_line(result.reason.strip().partition("\n")[0])
+        return self.errors.match(line.strip()) or self.errors.match(line.partition(":")[0])
 
     def covers(self, result: Result, packages: Mapping[str, str]) -> bool:
         """Whether the entry is for this result's backend and version, whatever its case."""
@@ -104,12 +120,15 @@ def _entry(table: dict[str, Any], place: str) -> Entry:
     kinds = tuple(kind.lower() for kind in toml_files.strings(table["kind"], "kind", place))
     if unknown := [kind for kind in kinds if kind not in DIAGNOSES]:
         raise UsageError(f"{place}: unknown kind {unknown[0]!r}; the kinds are {', '.join(DIAGNOSES)}")
+    if "error" in table and "error" not in kinds:
+        raise UsageError(f'{place}: error says which error is expected, so it needs kind = "error"')
     return Entry(
         cases=Patterns(toml_files.strings(table["case"], "case", place)),
         backends=Patterns(tuple(map(str.lower, toml_files.strings(table.get("backend", "*"), "backend", place)))),
         versions=_versions(table["versions"], place) if "versions" in table else None,
         package=canonicalize_name(table.get("package", "").strip()),
         kinds=kinds,
+        errors=Patterns(toml_files.strings(table["error"], "error", place)) if "error" in table else None,
         reason=table["reason"].strip(),
         place=place,
     )

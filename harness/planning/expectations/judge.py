@@ -8,8 +8,8 @@ from pathlib import Path
 from gradconform.core.results import Result
 from gradconform.planning.discovery import suite_module
 from gradconform.planning.expectations.entries import Entry, Patterns, read_entries
-from gradconform.planning.plan import Origin
-from gradconform.reports.outcomes import diagnosis
+from gradconform.planning.plan import Listing, Origin
+from gradconform.reports.outcomes import is_crash
 from gradconform.reports.run import Record
 
 SHIPPED_FILE = "expected.toml"
@@ -41,13 +41,28 @@ class Judge:
         entry = self.entry_for(result, origin)
         if entry is None or record.outcome in ("reproduced", "expected"):
             return record
-        if diagnosis(result) not in entry.kinds:
-            expectation = f"{entry.place} expects {' or '.join(entry.kinds)}: {entry.reason}"
+        if not entry.allows(result):
+            expectation = f"{entry.place} expects {entry.expected}: {entry.reason}"
             outcome = "unexpected-pass" if record.outcome == "pass" else record.outcome
             return replace(record, outcome=outcome, unexpected=True, expectation=expectation)
         if record.outcome == "pass":
             return record
         return replace(record, outcome="expected", unexpected=False, expectation=f"{entry.reason} ({entry.place})")
+
+    def marked(self, result: Result, case: Listing) -> Record:
+        """The same, for a case that may have an `xfail` mark. That never excuses a crash or a time-out."""
+        record, xfail = self.record(result, case.origin), case.marked.xfail
+        if xfail and record.outcome == "pass" and xfail.strict:
+            expectation = f"The mark xfail is strict: {xfail.reason}"
+            return replace(record, outcome="unexpected-pass", unexpected=True, expectation=expectation)
+        fails = record.unexpected and record.outcome != "unexpected-pass"
+        if xfail and fails and xfail.allows(result) and not is_crash(result):
+            return replace(record, outcome="expected", unexpected=False, expectation=f"{xfail.reason} (the mark xfail)")
+        return record
+
+    def again(self, record: Record, case: Listing) -> Record:
+        """A record that another judge made, held to these entries."""
+        return replace(self.marked(record.result, case), note=record.note, printed=record.printed)
 
     def entry_for(self, result: Result, origin: Origin) -> Entry | None:
         """The last entry that matches, with the user's after the suite's."""

@@ -14,7 +14,7 @@ from gradconform.planning.expectations.entries import HEADER, SCHEMA, Entry, Pat
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin, Task, family_of
 from gradconform.reports.files import write_atomically
-from gradconform.reports.outcomes import diagnosis
+from gradconform.reports.outcomes import diagnosis, error_pattern
 from gradconform.reports.run import Record
 from gradconform.reports.text import one_line
 
@@ -86,12 +86,13 @@ class Update:
             versioned = origin.suite or (overridden and overridden.versions)
             version = version_of(result, self.packages, package) if versioned else None
             pin = f"=={version.public}" if version else ""
-            groups[family_of(result.case), result.backend, pin, package, diagnosis(result)].append(record)
+            error = one_line(error_pattern(result)).strip() if result.status == "error" else ""
+            groups[family_of(result.case), result.backend, pin, package, diagnosis(result), error].append(record)
         return [_table(members, *key[1:]) for key, members in groups.items()]
 
 
 def _contradicts(record: Record, entry: Entry) -> bool:
-    return record.result.status in ("pass", "fail", "error") and diagnosis(record.result) not in entry.kinds
+    return record.result.status in ("pass", "fail", "error") and not entry.allows(record.result)
 
 
 def _without(table: str, entry: Entry, names: list[str]) -> str:
@@ -115,7 +116,7 @@ def _comments(text: str) -> list[str]:
     return [match[1] for match in STRING_OR_COMMENT.finditer(text) if match[1]]
 
 
-def _table(records: list[Record], backend: str, versions: str, package: str, kind: str) -> str:
+def _table(records: list[Record], backend: str, versions: str, package: str, kind: str, error: str) -> str:
     names = [record.result.case for record in records]
     cases = tomlkit.array().multiline(True)
     cases.extend(names)
@@ -127,6 +128,7 @@ def _table(records: list[Record], backend: str, versions: str, package: str, kin
         "package": package,
         "versions": versions,
         "kind": kind,
+        "error": error,
         "reason": one_line(reason.strip().partition("\n")[0]) or f"The result is now {kind}.",
     }
     return "[[expect]]\n" + tomlkit.dumps({key: value for key, value in keys.items() if value})

@@ -19,6 +19,7 @@ from gradconform.core.instructions import is_library, located
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding, Result
 from gradconform.core.space import Slot, Space
+from gradconform.run.declared.builders import builder_of
 from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner
 from gradconform.run.loading import cases_in, load_suite, suite_names
 
@@ -166,12 +167,12 @@ def _origin(case: Case) -> tuple[str, str, str]:
     suite = case.id.partition("/")[0]
     if case.role != "user" and suite in suite_names() and any(other.id == case.id for other in load_suite(suite)):
         return suite, "", case.id
-    home = getattr(case.build, "__globals__", {})
+    home = getattr(builder_of(case), "__globals__", {})
     namespaces = [home, *(getattr(module, "__dict__", {}) for module in list(sys.modules.values()))]
     for namespace in namespaces if case.rebuilds else ():
         if (file := namespace.get("__file__")) and not is_library(file):
-            for other in (other for cases in cases_in(dict(namespace)).values() for other in cases):
-                if other.build is case.build:
+            for other in cases_in(namespace):
+                if other.build is case.build or (builder_of(other) is builder_of(case) and other.id == case.id):
                     return "", file, other.id
     raise UsageError("after_import needs a case declared at the top level of a file, for a fresh interpreter to load")
 

@@ -1,0 +1,125 @@
+"""What the tests of one pytest session share, and one case on one backend within it."""
+
+import json
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError, summarise
+from gradconform.core.results import Result
+from gradconform.planning.discovery import suite_module
+from gradconform.planning.environment import current_environment
+from gradconform.planning.expectations.entries import read_entries
+from gradconform.planning.expectations.judge import Judge
+from gradconform.planning.plan import Task
+from gradconform.planning.project import RANGES, default_timeout, read_project
+from gradconform.planning.settings import Settings
+from gradconform.reports.run import Record
+from gradconform.reports.runfile import encode_record
+from gradconform.reports.text import explain, one_line
+from gradconform.run.declared.marks import Xfail
+from gradconform.run.registry import require
+from gradconform.run.runner import run_case
+
+NO_RESULT = "the test ended without a result: its process died, or pytest cut it short"
+BACKEND_PARAMETER = "gradconform_backend"
+
+
+class Context:
+    """pytest's options, over `[tool.gradconform]`. It is also a plugin, in each process that has cases."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        project, option = read_project(config.rootpath), config.option
+        self.backends = tuple(option.gradconform_backend or project.backends)
+        numbers = {"seed": option.gradconform_seed, "examples": option.gradconform_examples}
+        given = {name: value for name, value in numbers.items() if value is not None}
+        if wrong := [name for name, value in given.items() if not RANGES[name].holds(value)]:
+            raise UsageError(f"--gradconform-{wrong[0]} must be {RANGES[wrong[0]].description}")
+        self.settings = Settings.from_options({"seed": project.seed} | given)
+        self.timeout = project.timeout or default_timeout(self.settings.examples)  # for `after_import` only
+        for name in self.backends:
+            require(name)
+        for name in option.gradconform_suite or ():
+            suite_module(name)
+        expect = option.gradconform_expect or project.expect
+        self.environment = current_environment()
+        self.judge = Judge(
+            read_entries(Path(expect)) if expect else [],
+            self.environment.packages,
+            strict=bool(option.gradconform_strict or project.strict),
+        )
+        self.total = 0  # how many tests of cases this session is to run
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        """Make one test for each backend, which is then the last part of its id."""
+        if backends := getattr(metafunc.function, "gradconform_stand_in", ()):
+            metafunc.parametrize(BACKEND_PARAMETER, backends)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Count the tests that are cases."""
+        self.total = sum(TEST in item.stash for item in session.items)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        """Put the record on the report, which xdist carries to its controller."""
+        report = yield
+        if TEST in item.stash:
+            record = item.stash[TEST].record_for(report, call)
+            report.gradconform = json.dumps(encode_record(record)) if record else ""
+            report.gradconform_total = self.total
+        return report
+
+
+@dataclass
+class CaseTest:
+    """One case on one backend, run in pytest's own process."""
+
+    task: Task
+    context: Context
+    replay: str = ""  # a command in place of `gradconform run`, for a case that needs pytest
+    _record: Record | None = None
+
+    def run(self, case: Case, xfail: Xfail | None = None) -> None:
+        """Fail if the result is unexpected, xfail if it is a known failure, and skip if there is no verdict."""
+        __tracebackhide__ = True
+        settings, self._record = self.context.settings, None
+        try:
+            result = run_case(case, self.task.backend, timeout=self.context.timeout, **settings.keywords())
+        except UsageError as error:
+            result = self.task.error(settings, str(error))
+        self._record = record = self._judged(result)
+        if record.unexpected and xfail and xfail.raises and xfail.allows(result):
+            pytest.xfail(xfail.reason)  # pytest would compare `raises` with the exception below
+        if record.unexpected:
+            pytest.fail(explain(record), pytrace=False)
+        if record.outcome == "expected":
+            pytest.xfail(one_line(record.headline))
+        if record.outcome in ("inconclusive", "unsupported"):
+            raise pytest.skip.Exception(one_line(f"{record.label}: {record.headline}"), _use_item_location=True)
+
+    def record_for(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> Record | None:
+        """The record as pytest judged it, or None after a skip. Until the test has run to its end, it is an error."""
+        record = self._record if report.when == "call" else None
+        if record is None:
+            if report.skipped or (report.when == "teardown" and report.passed):
+                return None
+            reason = f"{summarise(call.excinfo.value)} (in the test's {report.when})" if call.excinfo else NO_RESULT
+            return self._judged(self.task.error(self.context.settings, reason))
+        if record.unexpected and not report.failed:
+            expectation = f"{getattr(report, 'wasxfail', '')} (the mark xfail)".strip()
+            return replace(record, outcome="expected", unexpected=False, expectation=expectation)
+        if report.failed and not record.unexpected:
+            return replace(record, outcome="unexpected-pass", unexpected=True, expectation=report.longreprtext)
+        return record
+
+    def _judged(self, result: Result) -> Record:
+        replay = self.replay or self.task.replay(self.context.settings)
+        return self.context.judge.record(replace(result, replay=replay), self.task.case.origin)
+
+
+TEST = pytest.StashKey[CaseTest]()

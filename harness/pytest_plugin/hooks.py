@@ -1,0 +1,140 @@
+"""The plugin's hooks. The rest of it is imported only when a case is met or an option is given."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError
+from gradconform.reports import annotations
+from gradconform.run.declared.finding import Declared, declared_in
+from gradconform.run.declared.marks import unwrap_marks
+from gradconform.run.declared.recording import recording
+from gradconform.run.raised import result_behind
+
+if TYPE_CHECKING:
+    from gradconform.pytest_plugin.context import Context
+
+CONTEXT = pytest.StashKey["Context"]()
+DECLARED = pytest.StashKey[dict[tuple[str, ...], list[Declared]]]()  # by each start of their paths
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the options, which mirror those of `gradconform run`."""
+    option = parser.getgroup("gradconform").addoption
+    option("--gradconform-backend", action="append", metavar="NAME", help="run cases on this backend; repeatable")
+    option("--gradconform-suite", action="append", metavar="NAME", help="collect this built-in suite too; repeatable")
+    option("--gradconform-seed", type=int, metavar="N", help="the seed of every case")
+    option("--gradconform-examples", type=int, metavar="N", help="also search N other inputs of every case")
+    option("--gradconform-expect", metavar="FILE", help="a TOML file of known failures")
+    option("--gradconform-strict", action="store_true", default=None, help="fail an inconclusive case")
+    option("--gradconform-json", metavar="FILE", help="write the run file that `gradconform report` reads")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker."""
+    config.addinivalue_line("markers", "gradconform: a gradient case on one backend")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Refuse a wrong option before any test runs."""
+    if any(value for name, value in vars(session.config.option).items() if name.startswith("gradconform_")):
+        _context(session.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, Any, Any]:
+    """Note the cases that the test files declare."""
+    with recording():
+        return (yield)
+
+
+@pytest.hookimpl(specname="pytest_pycollect_makeitem", tryfirst=True)
+def pytest_keep_case_from_others(obj: Any) -> list[pytest.Item] | None:
+    """Given a case whose name starts with `test`, pytest would warn that it is not a function."""
+    return [] if issubclass(type(unwrap_marks(obj)[0]), Case) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: Any
+) -> Generator[None, Any, Any]:
+    """Collect the cases that a name holds, unless they are in a class that pytest will look into."""
+    made = yield
+    module = collector.getparent(pytest.Module)
+    if module is None or _is_test_class(made) or "gradconform_stand_in" in _attributes(obj):
+        return made
+    if DECLARED not in module.stash:
+        module.stash[DECLARED] = {}
+        for one in declared_in(vars(module.obj)):
+            for length in range(1, len(one.classes) + 2):
+                module.stash[DECLARED].setdefault(one.path[:length], []).append(one)
+    path = (*(node.name for node in collector.listchain() if isinstance(node, pytest.Class)), name)
+    if not (held := module.stash[DECLARED].get(path)):
+        return made
+    from gradconform.pytest_plugin.functions import collect
+
+    items = [item for one in held for item in collect(collector, one, _context(collector.config))]
+    return [*(made if isinstance(made, list | tuple) else [made] if made else []), *items]
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+    """Add the built-in suites that were asked for, before -k and -m choose among the tests."""
+    for suite in dict.fromkeys(session.config.getoption("gradconform_suite") or ()):
+        from gradconform.pytest_plugin.suites import SuiteCollector
+
+        context = _context(session.config)
+        items.extend(session.genitems(SuiteCollector.from_parent(session, name=suite, nodeid=suite, context=context)))
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    """In GitHub Actions, put annotations on the report of a failed case or `assert_gradients`, for xdist to carry."""
+    report = yield
+    if report.failed and call.excinfo and annotations.are_wanted():
+        result = result_behind(call.excinfo.value)
+        if result is not None:
+            report.gradconform_annotations = annotations.annotations([(result, os.fspath(item.path))])
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Print those annotations."""
+    reports = [report for key in ("failed", "error") for report in terminalreporter.stats.get(key, ())]
+    commands = [command for report in reports for command in getattr(report, "gradconform_annotations", ())]
+    for command in list(dict.fromkeys(commands))[: annotations.MOST]:
+        terminalreporter.write_line(command)
+
+
+def _is_test_class(made: Any) -> bool:
+    """Whether pytest will offer this collector's attributes to the plugins. It does not for unittest's classes."""
+    if type(made) is not pytest.Class:
+        return False
+    cls = made.obj
+    return getattr(cls, "__test__", True) and cls.__init__ is object.__init__ and cls.__new__ is object.__new__
+
+
+def _attributes(obj: Any) -> dict[str, Any]:
+    return vars(obj) if type(obj) is FunctionType else {}
+
+
+def _context(config: pytest.Config) -> "Context":
+    if CONTEXT not in config.stash:
+        from gradconform.pytest_plugin.context import Context
+        from gradconform.pytest_plugin.record import Recorder
+
+        try:
+            config.stash[CONTEXT] = context = Context(config)
+            if not hasattr(config, "workerinput"):  # under xdist, only the controller writes
+                path = config.getoption("gradconform_json")
+                config.pluginmanager.register(Recorder(config, context, Path(path).absolute() if path else None))
+        except UsageError as error:
+            raise pytest.UsageError(f"gradconform: {error}") from error
+        config.pluginmanager.register(context)
+    return config.stash[CONTEXT]

@@ -1,0 +1,1 @@
+"""The cases that a module declares, wherever it keeps them. Needs only NumPy and the standard library."""
