@@ -1,13 +1,23 @@
 """gradconform says whether a gradient is right, and names the fault when it is not."""
 
-from gradconform.api import assert_gradients, check
+from gradconform.api import assert_gradients, check, check_step
 from gradconform.core.case import case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Reference
 from gradconform.core.results import Finding, Result, renderers
 from gradconform.reports.frames import dataframe
 
-__all__ = ["Finding", "Reference", "Result", "UsageError", "assert_gradients", "case", "check", "dataframe"]
+__all__ = [
+    "Finding",
+    "Reference",
+    "Result",
+    "UsageError",
+    "assert_gradients",
+    "case",
+    "check",
+    "check_step",
+    "dataframe",
+]
 
 
 def _html(result: Result) -> str:

@@ -1,4 +1,4 @@
-"""`check` and `assert_gradients`."""
+"""`check`, `check_step` and `assert_gradients`."""
 
 import sys
 from collections.abc import Callable
@@ -63,6 +63,40 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
     if result.status == "error" and backend is None and chosen.name == NUMPY_BACKEND and _blames_types(result):
         return replace(result, reason=f"{result.reason} ({NUMPY_HINT.advice})")
     return result
+
+
+def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 0, **options: Any) -> Result:
+    """Check the `.grad` that a torch training step leaves on the model's parameters.
+
+    The step starts from empty `.grad`. The parameters, buffers, gradients, optimisers, schedulers and loss scalers
+    are as before afterwards. Under `DistributedDataParallel`, every rank makes this call with its own data, the loss
+    is the mean over the ranks, and every rank gets the same result.
+
+    Args:
+        step: `step(model, *args)` runs its own backward passes and returns its loss, as a tensor or a float.
+        model: A `torch.nn.Module`.
+        *args: The step's other arguments. They are not differentiated.
+        seed: Fixes every random choice of the check.
+        **options: As for `check`. `twin(model, *args)` and `surrogate(model, *args)` return a loss, and do not call
+            `backward()`. Without either, the truth is the derivative of the loss that the step returns.
+
+    Raises:
+        UsageError: The request makes no sense, or the step returns no loss or leaves no gradient.
+    """
+    if not callable(step):
+        raise UsageError(f"the first argument must be the training step, not {type(step).__name__}")
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        raise UsageError(f"the second argument must be the model, a torch.nn.Module, not {type(model).__name__}")
+    if options.pop("backend", None) not in (None, "torch"):
+        raise UsageError('a training step runs on the backend "torch" only')
+    from gradconform.backends.torch.training import TorchStep, Training
+
+    parsed = Options.parse(options)
+    training = Training(step, model, args, parsed.twin, parsed.surrogate)
+    losses = {"twin": training.twin, "surrogate": training.surrogate}
+    bound = {name: loss for name, loss in losses.items() if options.get(name) is not None}
+    case = Case(id="", build=lambda: (training.step, ()), options=Options.parse(options | bound), rebuilds=False)
+    return training.judge(lambda: run_case(case, TorchStep(), seed))
 
 
 def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:

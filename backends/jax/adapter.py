@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -61,6 +61,17 @@ class Jax(Backend):
 
     def vmap(self, fn: Flat) -> Flat:
         return jax.vmap(fn)
+
+    def summed_by_rules(self, fn: Flat, xs: Arrays) -> Collection[int]:
+        jaxpr = jax.make_jaxpr(lambda *arrays: fn(*arrays))(*xs).jaxpr
+        rules = [equation for equation in jaxpr.eqns if equation.primitive.name.startswith("custom_vjp")]
+        return [
+            i
+            for i, x in enumerate(jaxpr.invars)
+            for rule in rules
+            if any(x is given for given in rule.invars)
+            and any(getattr(other.aval, "size", 0) > xs[i].size for other in (*rule.invars, *rule.outvars))
+        ]
 
     def locator(self) -> Locator:
         from gradconform.backends.jax import locator

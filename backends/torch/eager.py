@@ -1,7 +1,7 @@
 """torch as most people use it: the gradient that `backward()` gives, and dual tensors for forward mode."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from gradconform.backends.torch import backward
-from gradconform.backends.torch.graph import custom_functions, is_once_differentiable
+from gradconform.backends.torch.graph import custom_functions, is_once_differentiable, leaves_summed_by_rules
 from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
@@ -119,6 +119,11 @@ class Torch(Backend):
         xs = tuple(map(_tracked, xs))
         needs_backward = backward.needs_backward([y for y in fn(*xs) if y.requires_grad], xs)
         return "only backward() gives this gradient: a rule is reentrant, or uses .grad" if needs_backward else ""
+
+    def summed_by_rules(self, fn: Flat, xs: Arrays) -> Collection[int]:
+        xs = tuple(map(_tracked, xs))
+        summed = set(map(id, leaves_summed_by_rules(fn(*xs))))
+        return [i for i, x in enumerate(xs) if id(x) in summed]
 
     def requires_gradient(self, array: Array) -> bool:
         return bool(array.requires_grad)

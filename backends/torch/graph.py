@@ -1,5 +1,6 @@
 """Reading torch's backward graph."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,3 +34,17 @@ def is_once_differentiable(function: type[Function]) -> bool:
     while rule is not None and getattr(rule, "__code__", None) is not ONCE_DIFFERENTIABLE:
         rule = getattr(rule, "__wrapped__", None)
     return rule is not None
+
+
+def leaves_summed_by_rules(outputs: Arrays) -> Iterator[Any]:
+    """The leaves that reach a custom Function through views and casts alone, and are not its largest tensors."""
+    for node in graph_nodes(outputs):
+        if hasattr(node, "_forward_cls"):
+            parents = [(parent, i) for parent, i in node.next_functions if parent is not None]
+            sizes = [math.prod(parent._input_metadata[i].shape) for parent, i in parents]
+            largest = max(*sizes, *(math.prod(output.shape) for output in node._input_metadata))
+            for (parent, _), size in zip(parents, sizes, strict=True):
+                while len(parent.next_functions) == 1 and not hasattr(parent, "_forward_cls"):
+                    parent = parent.next_functions[0][0]
+                if size < largest and hasattr(parent, "variable"):
+                    yield parent.variable

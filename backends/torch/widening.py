@@ -1,5 +1,6 @@
 """Running torch's operations in float64, whatever types the code asks for. Private API: `TorchDispatchMode`."""
 
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -69,7 +70,8 @@ class _Float64Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func.is_view:  # A copy would lose the writes that are made through it.
+        # A copy would lose the writes that are made through a view, or by other processes.
+        if func.is_view or func.namespace == "c10d":
             return func(*args, **kwargs)
         is_reached = any(tensor.dtype in WIDE for tensor in _tensors([*args, *kwargs.values()]))
         written = (args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(func))
@@ -140,4 +142,14 @@ def _grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, out_dt
     return result
 
 
-FLOAT64_FORMS = {"_grouped_mm.default": _grouped_mm}  # of the operators that have no float64 kernel
+def _unscale(gradients: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
+    """A loss scaler's division. Nothing overflows in float64."""
+    for gradient in gradients:
+        gradient.mul_(inverse_scale.squeeze())
+
+
+FLOAT64_FORMS: dict[str, Callable[..., Any]] = {  # of the operators that have no float64 kernel
+    "_grouped_mm.default": _grouped_mm,
+    "_amp_foreach_non_finite_check_and_unscale_.default": _unscale,
+    "_amp_update_scale_.default": lambda scale, *_: scale,  # The next step's scale does not bear on this one.
+}

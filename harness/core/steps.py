@@ -11,6 +11,7 @@ from gradconform.core.checks import (
     fresh,
     history,
     layouts,
+    long_sums,
     nearby,
     reference,
     repeat,
@@ -23,7 +24,6 @@ from gradconform.core.evidence import Claim, Evidence, Halted, Refuted, Unresolv
 from gradconform.core.options import Options
 from gradconform.core.results import KINDS
 from gradconform.core.trial import Trial
-
 
 Check = Callable[[Trial], Iterable[Evidence]]
 
@@ -46,6 +46,7 @@ VALUE_STEPS = (
 DERIVATIVE_STEPS = (
     Step(reverse.check),
     Step(reference.check_derivatives),
+    Step(long_sums.check),
     Step(flags.check),
     Step(layouts.check, "layouts"),
     Step(forward.check, "forward", transforms=True),
@@ -85,7 +86,7 @@ def gather(trial: Trial, steps: Iterable[Step]) -> list[Evidence]:
         elif step.transforms and trial.transform_gap:
             evidence.append(Unresolved(Claim(str(step.group)), trial.transform_gap))
         else:
-            evidence += root_cause_first(repeat.rule_out_chance(trial, list(step.check(trial))))
+            evidence += root_cause_first(repeat.rule_out_chance(trial, step.check))
     return evidence
 
 

@@ -1,9 +1,9 @@
 """One function under test: what every check starts from. A check reads it, and returns evidence."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,22 +11,21 @@ import numpy as np
 
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
-from gradconform.core.compare import NUDGES, Difference, differ, sensitivity, vanishing
+from gradconform.core.compare import Difference, differ
 from gradconform.core.door import CallCounter, guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import REVERSE, Claim, Derivative, Halted
 from gradconform.core.options import DEFAULT_CHECKS, Options
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.sources.differences.explanations import nudged
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.examination import Examination
+from gradconform.core.sources.other_code import Evaluate, OtherCode, Pull
 from gradconform.core.sources.twin.forms import Twin
 from gradconform.core.sources.wide_form import WideForm, find_wide_form
 from gradconform.core.space import Space, Vector, random_weights
 from gradconform.core.state import seed_generators
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import FLOAT64
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # Relative moves to another input, each tried if the one before is refused.
 
@@ -36,6 +35,15 @@ class Call(NamedTuple):
 
     value: Vector
     gradient: Vector
+
+
+@dataclass
+class Jitter:
+    """What each entry may change by between equal calls, where a kernel adds in no fixed order."""
+
+    value: Vector | float = 0.0
+    gradient: Vector | float = 0.0
+    is_measured: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +61,7 @@ class Trial:
     cotangent: Vector
     primed_at: Vector | None  # another input, at which the function's very first call and pullback were made
     first_pass: Call | None = None
+    jitter: Jitter = field(default_factory=Jitter)
 
     @classmethod
     def start(
@@ -105,9 +114,10 @@ class Trial:
         assert self.first_pass is not None
         return self.first_pass
 
-    def gradient_at(self, point: Vector) -> Vector:
-        """The pullback of the trial's cotangent. At the trial's own point it is that of the first pass."""
-        return self.first.gradient if point is self.point else self.subject.gradient(point, self.cotangent)
+    def gradient_at(self, point: Vector, cotangent: Vector) -> Vector:
+        """The subject's gradient, without another call if that of the first pass is asked for."""
+        is_first = point is self.point and cotangent is self.cotangent
+        return self.first.gradient if is_first else self.subject.gradient(point, cotangent)
 
     def claims(self, derivative: Derivative = REVERSE) -> list[Claim]:
         """One for each differentiated array. Those about reverse mode are required for a pass."""
@@ -127,40 +137,30 @@ class Trial:
         return group in (DEFAULT_CHECKS if self.options.checks is None else self.options.checks)
 
     def values_differ(self, observed: Vector, expected: Vector) -> Difference | None:
-        return differ(observed, expected, self.subject.outputs, self.options.accuracy)
+        """For two runs of the same code."""
+        return differ(observed, expected, self.subject.outputs, self.options.accuracy, self.jitter.value)
 
     def gradients_differ(self, observed: Vector, expected: Vector) -> Difference | None:
-        return differ(observed, expected, self.subject.inputs, self.options.accuracy)
+        return differ(observed, expected, self.subject.inputs, self.options.accuracy, self.jitter.gradient)
 
-    def differ_beyond_noise(
-        self, space: Space, observed: Vector, expected: Vector, evaluate: Callable[[Vector], Vector], point: Vector
+    def other_values_differ(
+        self, observe: Evaluate, expect: Evaluate, point: Vector, results: tuple[Vector, Vector]
     ) -> Difference | None:
-        """For the results of different code, whose rounding an ill-conditioned `evaluate` magnifies."""
-        accuracy = self.options.accuracy
-        if differ(observed, expected, space, accuracy) is None:
+        """For the values of different code, which are `results` at the point."""
+        if self.values_differ(*results) is None:
             return None
-        epsilon = self.epsilon
-        noise = sensitivity(evaluate, point, space, epsilon, self.rng("nudges"))
-        noise[vanishing(observed, expected, noise, epsilon)] = np.inf
-        return differ(observed, expected, space, accuracy, noise)
+        return self._other_code.beyond_noise(self.subject.outputs, observe, expect, point, results, self.jitter.value)
 
-    def gradients_differ_for_good(
-        self, observe: Callable[[Vector], Vector], expect: Callable[[Vector], Vector], point: Vector
-    ) -> Difference | None:
-        """For the gradients of different code. Its other rounding can put a unit on the other side of a kink.
+    def other_gradients_differ(self, observe: Pull, expect: Pull, point: Vector) -> Difference | None:
+        """For the gradients of different code."""
+        results = observe(point, self.cotangent), expect(point, self.cotangent)
+        if self.gradients_differ(*results) is None:
+            return None
+        return self._other_code.for_good(observe, expect, point, self.cotangent, results, self.jitter.gradient)
 
-        That changes some entries by much, but not the same ones at other inputs nearby.
-        """
-        inputs, rng = self.subject.inputs, self.rng("kinks")
-        difference = self.differ_beyond_noise(inputs, observe(point), expect(point), expect, point)
-        if difference is None or self.epsilon == FLOAT64:
-            return difference
-        for _ in range(NUDGES):
-            other = inputs.rounded(nudged(point, self.epsilon, rng))
-            error = (observe(other) - expect(other))[difference.coordinate]
-            if abs(error) < abs(difference.observed - difference.expected) / 2:
-                return None
-        return difference
+    @property
+    def _other_code(self) -> OtherCode:
+        return OtherCode(self.subject, self.epsilon, self.options.accuracy, self.rng("nudges"))
 
     @property
     def is_replayed(self) -> bool:
@@ -181,6 +181,14 @@ class Trial:
         if self.options.all_modes:
             return ""
         return guarded(self.backend.reverse_only, self.eager.flat, self.eager.inputs.unpack(self.point))
+
+    @cached_property
+    def summed_by_rules(self) -> Collection[int]:
+        """The positions of the arrays whose gradient a hand-written rule adds up, as far as the backend can tell."""
+        try:
+            return guarded(self.backend.summed_by_rules, self.eager.flat, self.eager.inputs.unpack(self.point))
+        except Refusal:
+            return ()
 
     @cached_property
     def truth(self) -> tuple[Subject, Vector]:

@@ -1,6 +1,7 @@
 """Derivatives under vmap agree with a loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
+from gradconform.core.sources.other_code import Pull
 from gradconform.core.space import Space, Vector
 from gradconform.core.trial import Trial
 
@@ -29,43 +31,50 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
 
     mapped = guarded(trial.backend.vmap, value_and_gradient)
 
-    def in_batch(first: Vector, second: Vector) -> tuple[list[Vector], list[Vector]]:
-        cotangents = _stack(function.outputs, [trial.cotangent] * 2)
-        results = guarded(mapped, *_stack(function.inputs, [first, second]), *cotangents)
+    points = [trial.neighbour[0], trial.point]
+
+    def in_batch(points: list[Vector], cotangent: Vector) -> tuple[list[Vector], list[Vector]]:
+        cotangents = _stack(function.outputs, [cotangent] * 2)
+        results = guarded(mapped, *_stack(function.inputs, points), *cotangents)
         return _unstack(function.outputs, results[:-count]), _unstack(function.inputs, results[-count:])
 
-    points = [trial.neighbour[0], trial.point]
-    values, gradients = in_batch(*points)
-    for point, value, expected in zip(points, values, (trial.neighbour[1], trial.value), strict=True):
-        if difference := trial.differ_beyond_noise(function.outputs, value, expected, function.value, point):
+    def value_at(row: int, point: Vector) -> Vector:
+        return in_batch([point if i == row else other for i, other in enumerate(points)], trial.cotangent)[0][row]
+
+    def gradient_at(row: int, point: Vector, cotangent: Vector) -> Vector:
+        return in_batch([point if i == row else other for i, other in enumerate(points)], cotangent)[1][row]
+
+    values, gradients = in_batch(points, trial.cotangent)
+    for row, results in enumerate(zip(values, (trial.neighbour[1], trial.value), strict=True)):
+        if difference := trial.other_values_differ(partial(value_at, row), function.value, points[row], results):
             yield value_finding("wrong-value", "The value is wrong under vmap.", function.outputs, difference, **FIELDS)
-    yield from _compare(trial, gradients[0], lambda at: in_batch(at, points[1])[1][0], points[0], 1.0)
-    yield from _compare(trial, gradients[1], lambda at: in_batch(points[0], at)[1][1], points[1], 1.0)
+    for row, point in enumerate(points):
+        yield from _compare(trial, gradients[row], partial(gradient_at, row), point, 1.0)
 
 
 def _cotangents(trial: Trial) -> Iterator[Finding]:
     """As a vectorised Jacobian does."""
     function, factors = trial.subject, (-0.5, 1.0)
 
-    def in_batch(point: Vector) -> list[Vector]:
-        cotangents = _stack(function.outputs, [factor * trial.cotangent for factor in factors])
+    def in_batch(point: Vector, cotangent: Vector) -> list[Vector]:
+        cotangents = _stack(function.outputs, [factor * cotangent for factor in factors])
         results = guarded(trial.backend.pull_many, function.flat, function.inputs.unpack(point), cotangents)
         return _unstack(function.inputs, results)
 
-    gradients = in_batch(trial.point)
-    yield from _compare(trial, gradients[0], lambda at: in_batch(at)[0], trial.point, factors[0])
-    yield from _compare(trial, gradients[1], lambda at: in_batch(at)[1], trial.point, factors[1])
+    def gradient_at(row: int, point: Vector, cotangent: Vector) -> Vector:
+        return in_batch(point, cotangent)[row]
+
+    for row, gradient in enumerate(in_batch(trial.point, trial.cotangent)):
+        yield from _compare(trial, gradient, partial(gradient_at, row), trial.point, factors[row])
 
 
-def _compare(
-    trial: Trial, batched: Vector, again: Callable[[Vector], Vector], point: Vector, factor: float
-) -> Iterator[Finding]:
-    """`again` gives the batched gradient at another point."""
+def _compare(trial: Trial, batched: Vector, again: Pull, point: Vector, factor: float) -> Iterator[Finding]:
+    """`again` gives the batched gradient for another point or cotangent."""
 
-    def pull(at: Vector) -> Vector:
-        return factor * trial.gradient_at(at)
+    def observe(at: Vector, cotangent: Vector) -> Vector:
+        return batched if at is point and cotangent is trial.cotangent else again(at, cotangent)
 
-    if difference := trial.gradients_differ_for_good(lambda at: batched if at is point else again(at), pull, point):
+    if difference := trial.other_gradients_differ(observe, lambda *given: factor * trial.gradient_at(*given), point):
         message, cotangent = "The gradient is right on its own and wrong under vmap.", factor * trial.cotangent
         yield gradient_finding("wrong-gradient", message, trial.subject.inputs, difference, cotangent, **FIELDS)
 

@@ -34,12 +34,12 @@ def _findings(trial: Trial, unmarked: list[int]) -> Iterator[Finding]:
     subject, inputs = trial.subject, trial.subject.inputs
     is_marked = inputs.only(unmarked, np.ones(inputs.size)) == 0
 
-    def as_called(point: Vector) -> Vector:
-        gradient = trial.gradient_at(point).copy()
-        gradient[is_marked] = subject.holding(unmarked, point).gradient(point[is_marked], trial.cotangent)
+    def as_called(point: Vector, cotangent: Vector) -> Vector:
+        gradient = trial.gradient_at(point, cotangent).copy()
+        gradient[is_marked] = subject.holding(unmarked, point).gradient(point[is_marked], cotangent)
         return gradient
 
-    if difference := trial.gradients_differ_for_good(as_called, trial.gradient_at, trial.point):
+    if difference := trial.other_gradients_differ(as_called, trial.gradient_at, trial.point):
         names = ", ".join(inputs.slots[i].path for i in unmarked[:NAMED]) + ", ..." * (len(unmarked) > NAMED)
         kind: Kind = "wrong-gradient" if difference.observed else "zeroed-gradient"
         message = f"The gradient is right only if every array requires one. In this call these do not: {names}."

@@ -13,7 +13,7 @@ from gradconform.core.evidence import FORWARD, Claim, Evidence, Refuted, attempt
 from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.line import natural_sizes
-from gradconform.core.space import ShapeMismatch, random_weights
+from gradconform.core.space import ShapeMismatch, Vector, random_weights
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
@@ -60,9 +60,13 @@ def _first_pass(trial: Trial) -> Iterator[Finding]:
     outputs, pushed = function.push(arrays, tangents)
     yield from overwritten(function.inputs, arrays, trial.point, "Forward mode overwrites the caller's input.")
     yield from overwritten(function.inputs, tangents, direction, "Forward mode overwrites its tangent.", "tangent of ")
-    value = function.outputs.pack(outputs)
+    results = function.outputs.pack(outputs), trial.value
+
+    def value_at(point: Vector) -> Vector:
+        return function.outputs.pack(function.push(function.inputs.unpack(point), function.inputs.unpack(direction))[0])
+
     if trial.wants("value") and (
-        difference := trial.differ_beyond_noise(function.outputs, value, trial.value, function.value, trial.point)
+        difference := trial.other_values_differ(value_at, function.value, trial.point, results)
     ):
         labels = {"observed_by": "under forward mode", "expected_by": "plain call"}
         message = "The function computes another value under forward mode."

@@ -1,7 +1,6 @@
 """A function that has been used, recorded or compiled agrees at other inputs with one that has not."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from gradconform.core.compare import gradient_finding, value_finding
 from gradconform.core.errors import Refusal
@@ -47,13 +46,12 @@ def _compare(trial: Trial, fresh: Subject, value: Vector, point: Vector) -> Find
     function, cotangent = trial.subject, trial.cotangent
     fields = {"observed_by": "after another input", "expected_by": "fresh", "advice": ADVICE}
     message = "The {} belongs in part to the input at which the function was first called or recorded."
-    if difference := trial.differ_beyond_noise(function.outputs, function.value(point), value, fresh.value, point):
+    if difference := trial.other_values_differ(function.value, fresh.value, point, (function.value(point), value)):
         whole = difference.observed == trial.eager_value[difference.coordinate]
         message = "The value is the earlier call's answer." if whole else message.format("value")
         return value_finding("stale-value", message, function.outputs, difference, **fields)
 
-    observe, expect = (partial(one.gradient, cotangent=cotangent) for one in (function, fresh))
-    difference = trial.gradients_differ_for_good(observe, expect, point)
+    difference = trial.other_gradients_differ(function.gradient, fresh.gradient, point)
     if difference and not _differs_from_the_start(trial):
         return gradient_finding(
             "stale-value", message.format("gradient"), function.inputs, difference, cotangent, **fields

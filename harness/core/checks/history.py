@@ -116,7 +116,7 @@ def tiny_move(trial: Trial) -> Iterator[Finding]:
     after_other = function.value(moved)
     # Stricter than the floor, which is larger than the move.
     allowed = TINY_MOVE / 16 * np.abs(after_other) + (rounding(epsilon) + trial.options.accuracy) * largest(after_other)
-    allowed += ROUNDING_ULPS * epsilon * np.abs(after_other)
+    allowed += ROUNDING_ULPS * epsilon * np.abs(after_other) + trial.jitter.value
     if difference := exceeding(np.where(frozen, after_same, after_other), after_other, allowed):
         yield value_finding("stale-value", STUCK, function.outputs, difference, **FIELDS)
 
@@ -146,6 +146,8 @@ def swapped_entries(trial: Trial) -> Iterator[Finding]:
 def rounded_key(trial: Trial) -> Iterator[Finding]:
     """A function that rounds its input is rough at every scale. One behind a rounded key is exact, and yet flat."""
     subject = trial.subject
+    if subject.inputs.epsilon > FLAT_MOVES[-1]:  # The input's own type loses these moves.
+        return
     base = BasePoint(subject, subject, trial.point, trial.value, (), trial.rng("history"))
     line = Line(base, trial.cotangent[None], base.typical * np.sign(np.nan_to_num(trial.first.gradient)))
     flat = list(takewhile(lambda t: line(t)[0] == 0 or line(-t)[0] == 0, FLAT_MOVES))

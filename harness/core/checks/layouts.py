@@ -34,25 +34,23 @@ def check(trial: Trial) -> list[Evidence]:
 def _findings(trial: Trial, name: str, lay_out: Callable[[Array], Array]) -> Iterator[Finding]:
     subject, outputs = trial.subject, trial.subject.outputs
 
-    def laid_out() -> Arrays:
-        return tuple(guarded(lay_out, array) for array in outputs.unpack(trial.cotangent))
+    def laid_out(cotangent: Vector) -> Arrays:
+        return tuple(guarded(lay_out, array) for array in outputs.unpack(cotangent))
 
-    cotangent = outputs.pack(laid_out())
-    is_usual = np.array_equal(cotangent, trial.cotangent)
+    values = outputs.pack(laid_out(trial.cotangent))
+    is_usual = np.array_equal(values, trial.cotangent)
     # Equal weights can cancel the whole gradient, as after a softmax. The usual one is added to give it a scale.
     scale = np.zeros(subject.inputs.size) if is_usual else finite(trial.first.gradient)
 
-    def observe(point: Vector) -> Vector:
-        return subject.inputs.pack(subject.forward_at(point).pullback(laid_out())) + scale
+    def observe(point: Vector, cotangent: Vector) -> Vector:
+        return subject.inputs.pack(subject.forward_at(point).pullback(laid_out(cotangent))) + scale
 
-    def expect(point: Vector) -> Vector:
-        return trial.gradient_at(point) if is_usual else subject.gradient(point, cotangent) + scale
+    def expect(point: Vector, cotangent: Vector) -> Vector:
+        return trial.gradient_at(point, cotangent if is_usual else outputs.pack(laid_out(cotangent))) + scale
 
-    if found := trial.gradients_differ_for_good(observe, expect, trial.point):
+    if found := trial.other_gradients_differ(observe, expect, trial.point):
         added = scale[found.coordinate]
         difference = Difference(found.coordinate, found.observed - added, found.expected - added)
         message = f"The gradient is wrong when the cotangent is {name} in memory."
         labels = {"observed_by": f"{name} cotangent", "expected_by": "same values, dense"}
-        yield gradient_finding(
-            "wrong-gradient", message, subject.inputs, difference, cotangent, advice=ADVICE, **labels
-        )
+        yield gradient_finding("wrong-gradient", message, subject.inputs, difference, values, advice=ADVICE, **labels)

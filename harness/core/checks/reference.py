@@ -26,9 +26,8 @@ def check_value(trial: Trial) -> list[Evidence]:
 
     def findings() -> Iterator[Finding]:
         expected = np.where(np.isnan(given), trial.value, given)
-        if found := trial.differ_beyond_noise(
-            subject.outputs, trial.value, expected, subject.value_or_nan, trial.point
-        ):
+        value_at = subject.value_or_nan  # The reference is known at the point only, so this stands in for both.
+        if found := trial.other_values_differ(value_at, value_at, trial.point, (trial.value, expected)):
             message = "The value differs from the reference."
             yield value_finding("wrong-value", message, subject.outputs, found, observed_by="plain call", **BY)
 

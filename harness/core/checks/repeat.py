@@ -1,20 +1,22 @@
-"""The same call, made again, gives the same result. If it does not, it is either leaking or random."""
+"""The same call, made again, gives the same result. If it does not, it leaks, is random, or adds in no fixed order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from gradconform.core.compare import differ, gradient_finding, value_finding
+from gradconform.core.compare import gradient_finding, value_finding
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import Space, Vector, largest
 from gradconform.core.state import random_state
+from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
 
 REPEATS = 12  # independent draws come out in order once in 12!/2, or 240 million, runs
 COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39
+JITTER_MARGIN = 4  # times the widest range in an array over those few calls, which later calls may differ by
 LONGEST_CYCLE = 4  # of results that still counts as a leak, as from a pool of buffers
 CLAIM = Claim("repeat")
 RANDOM = (
@@ -38,12 +40,12 @@ def _examine(trial: Trial) -> Sequence[Evidence]:
     message = "The same call, made again, gives another {}. Something is kept from one call to the next."
     if difference := trial.values_differ(value, trial.value):
         if draws or not _is_orderly(call, value, trial.values_differ):
-            return trial.halt(RANDOM.format("value"))
+            return [Confirmed(CLAIM)] if not draws and _allow_jitter(trial) else trial.halt(RANDOM.format("value"))
         found = value_finding("cache-leak", message.format("value"), subject.outputs, difference, **LABELS)
         return [Refuted(CLAIM, found)]
     if difference := trial.gradients_differ(gradient, trial.first.gradient):
         if draws or not _is_orderly(pull, gradient, trial.gradients_differ):
-            return trial.halt(RANDOM.format("gradient"))
+            return [Confirmed(CLAIM)] if not draws and _allow_jitter(trial) else trial.halt(RANDOM.format("gradient"))
         message = message.format("gradient")
         found = gradient_finding("cache-leak", message, subject.inputs, difference, trial.cotangent, **LABELS)
         return [Refuted(CLAIM, found)]
@@ -52,22 +54,45 @@ def _examine(trial: Trial) -> Sequence[Evidence]:
     return [Confirmed(CLAIM)]
 
 
-def rule_out_chance(trial: Trial, evidence: list[Evidence]) -> Sequence[Evidence]:
-    """A function with few outcomes can give the same one twice, and then seem to depend on its history."""
+def rule_out_chance(trial: Trial, check: Callable[[Trial], Iterable[Evidence]]) -> Sequence[Evidence]:
+    """The check's evidence. A function with few outcomes can give one twice, and then seem to depend on its history."""
+    evidence = list(check(trial))
     if not any(finding.kind in BY_CHANCE for finding in findings_of(evidence)):
         return evidence
-    both = Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
-    differs = partial(differ, space=both, accuracy=trial.options.accuracy)
+    call, count = partial(_value_and_gradient, trial), trial.subject.outputs.size
 
-    def call() -> Vector:
-        forward = trial.subject.forward_at(trial.point)
-        return np.concatenate([forward.value, forward.pull(trial.cotangent)])
+    def differs(a: Vector, b: Vector) -> object:
+        return trial.values_differ(a[:count], b[:count]) or trial.gradients_differ(a[count:], b[count:])
 
     with suppress(Refusal):  # the fault that was found may well make further calls raise
         settled = [call() for _ in range(LONGEST_CYCLE)][-1]
         if any(differs(call(), settled) for _ in range(COIN_FLIPS)) and not _is_orderly(call, settled, differs):
-            return trial.halt(RANDOM.format("result"))
+            return rule_out_chance(trial, check) if _allow_jitter(trial) else trial.halt(RANDOM.format("result"))
     return evidence
+
+
+def _value_and_gradient(trial: Trial) -> Vector:
+    forward = trial.subject.forward_at(trial.point)
+    return np.concatenate([forward.value, forward.pull(trial.cotangent)])
+
+
+def _allow_jitter(trial: Trial) -> bool:
+    """Measure how equal calls differ. If that is only rounding, as from atomic additions, later checks allow for it."""
+    if trial.jitter.is_measured:
+        return False
+    both = Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
+    first = np.concatenate([trial.value, trial.first.gradient])
+    spread = np.zeros(both.size)
+    for _ in range(REPEATS):
+        spread = np.maximum(spread, np.where(np.isfinite(first), np.abs(_value_and_gradient(trial) - first), 0.0))
+    most = Tolerance.of(trial.epsilon, trial.options.accuracy).required_resolution
+    for span in both.spans:
+        spread[span] = spread[span].max(initial=0.0)
+        if not (spread[span] <= most * largest(first[span])).all():
+            return False
+    trial.jitter.value, trial.jitter.gradient = np.split(JITTER_MARGIN * spread, [trial.subject.outputs.size])
+    trial.jitter.is_measured = True
+    return True
 
 
 def _is_orderly(call: Callable[[], Vector], latest: Vector, differs: Callable[[Vector, Vector], object]) -> bool:

@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from gradconform.core.checks import singular
 from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
 from gradconform.core.errors import Refusal, summarise
 from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.fault_search import Fault
+from gradconform.core.sources.differences.fault_search import Doubt, Fault
 from gradconform.core.sources.differences.moves import relative_direction
 from gradconform.core.sources.differences.projection import Projection, Verdict
 from gradconform.core.space import Vector
@@ -44,6 +45,11 @@ def _examine(trial: Trial) -> Iterator[Evidence]:
         outcomes = trial.examination.examine("reverse")
     except Refusal as refusal:
         raise Refusal(f"Reverse mode ran once and then raised {summarise(refusal)}") from refusal
+    if not any(isinstance(outcome, Fault) for outcome in outcomes.values()):
+        for array in (array for array, outcome in outcomes.items() if isinstance(outcome, Doubt)):
+            if found := singular.finding_in(trial, array):
+                yield Refuted(trial.claims()[array], found)
+                return
     yield from evidence_of(REVERSE, trial.subject.inputs, outcomes, partial(_describe, trial))
 
 

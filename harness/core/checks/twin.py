@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.checks import forward, reverse
+from gradconform.core.checks import forward, long_sums, reverse
 from gradconform.core.checks.diagnosis import finding
 from gradconform.core.checks.twin_findings import describe
 from gradconform.core.errors import Refusal, Unsupported, summarise
@@ -69,7 +69,7 @@ def check_nearby(trial: Trial) -> list[Evidence]:
     def at(point: Vector) -> Iterator[Finding]:
         forms, seeded = trial.twin.forms.derivative("reverse"), np.concatenate([point, trial.cotangent])
         expected = forms.wide.value(seeded)
-        outcomes = _compare(trial, forms, seeded, trial.gradient_at(point), expected)
+        outcomes = _compare(trial, forms, seeded, trial.gradient_at(point, trial.cotangent), expected)
         faults = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, Mismatch)}
         if faults and not trial.twin.fault(point, trial.cotangent, expected, trial.rng("twin nearby")):
             for i, fault in faults.items():
@@ -157,6 +157,12 @@ def _whole(trial: Trial, claim: Claim, forms: Forms, point: Vector) -> Iterator[
 
 def _compare(trial: Trial, forms: Forms, point: Vector, observed: Vector, expected: Vector) -> Outcomes:
     kernel, wide, rng = forms.kernel, forms.wide, trial.rng("twin rounding")
+
+    def terms(array: int) -> int:
+        """torch's own layer norm, for one, adds the gradient of its weight row by row in 16 bits."""
+        is_users = kernel.outputs.size == trial.subject.inputs.size and array in trial.summed_by_rules
+        return 1 if is_users or not forms.seed_size else long_sums.terms(kernel, array)
+
     comparison = Comparison(
         forms=forms,
         point=point,
@@ -165,6 +171,7 @@ def _compare(trial: Trial, forms: Forms, point: Vector, observed: Vector, expect
         epsilon=max(kernel.epsilon, wide.replaced_epsilon if kernel.epsilon > FLOAT64 else 0.0),
         accuracy=trial.options.accuracy,
         rng=rng,
+        terms=terms,
     )
     if comparison.epsilon <= FLOAT32 and comparison.is_suspect():
 

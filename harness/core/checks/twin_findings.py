@@ -4,7 +4,7 @@ import numpy as np
 
 from gradconform.core.results import Finding, Kind, entry
 from gradconform.core.sources.twin.errors import Mismatch
-from gradconform.core.sources.twin.regions import QUIET, error_map, locate
+from gradconform.core.sources.twin.regions import QUIET, WHOLE, error_map, locate
 from gradconform.core.space import Slot
 
 NOUNS = {"wrong-value": "value", "wrong-tangent": "tangent", "wrong-second-order": "second derivative"}
@@ -20,7 +20,7 @@ def describe(mismatch: Mismatch, kind: Kind, slot: Slot, source: str) -> Finding
     """`source` names what gave the kernel's numbers."""
     multiples, noun = mismatch.multiples, NOUNS.get(kind, "gradient")
     shown = multiples.max(axis=-1) if slot.is_complex else multiples
-    region = locate(shown)
+    region = WHOLE if mismatch.symptom == "factor" else locate(shown)
     worst = np.unravel_index(np.argmax(multiples), multiples.shape)
     chosen = np.zeros(multiples.shape, bool)
     chosen[region.box] = True if region.is_whole else multiples[region.box] > QUIET
@@ -35,7 +35,7 @@ def describe(mismatch: Mismatch, kind: Kind, slot: Slot, source: str) -> Finding
     elif not mismatch.observed[chosen].any():
         kind = "zeroed-gradient" if kind == "wrong-gradient" else kind
         message = f"The {noun} is zero{where}, and the twin's is not. The error is {size} times the expected rounding."
-    elif mismatch.symptom == "factor" and region.is_whole:
+    elif mismatch.symptom == "factor":
         message = f"The {noun} is {1 + mismatch.factor:.4g} times the twin's{where}."
         message += f" The error is {size} times the expected rounding, and stays the same at nearby inputs."
     else:
@@ -52,7 +52,7 @@ def describe(mismatch: Mismatch, kind: Kind, slot: Slot, source: str) -> Finding
         bound=float(mismatch.rounding[worst]),
         observed_by=source,
         expected_by="twin in float64",
-        advice=ADVICE["bias" if mismatch.symptom == "factor" and not region.is_whole else mismatch.symptom],
+        advice=ADVICE[mismatch.symptom],
         region=words,
         multiple=None if mismatch.symptom == "nonfinite" else multiple,
         shape=slot.shape,

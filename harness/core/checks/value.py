@@ -14,7 +14,10 @@ def check(trial: Trial) -> list[Evidence]:
 
 def _findings(trial: Trial) -> Iterator[Finding]:
     subject, outputs, eager = trial.subject, trial.subject.outputs, trial.eager
-    if difference := trial.differ_beyond_noise(outputs, trial.first.value, trial.value, subject.value, trial.point):
+    results = trial.first.value, trial.value
+    if difference := trial.other_values_differ(
+        lambda at: subject.forward_at(at).value, subject.value, trial.point, results
+    ):
         yield value_finding(
             "wrong-value",
             "The function computes another value when it is being differentiated.",
@@ -26,8 +29,8 @@ def _findings(trial: Trial) -> Iterator[Finding]:
         )
     elif subject is not eager:
         point = trial.first_point
-        if difference := trial.differ_beyond_noise(
-            outputs, subject.value(point), trial.eager_value, eager.value, point
+        if difference := trial.other_values_differ(
+            subject.value, eager.value, point, (subject.value(point), trial.eager_value)
         ):
             message = "The recorded or compiled function computes another value, at the very input it was made from."
             labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}

@@ -1,7 +1,7 @@
 """The backend protocol: what gradconform needs from an AD framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -110,6 +110,13 @@ class Backend(ABC):
     def first_order_only(self, fn: Flat, xs: Arrays) -> str:
         """Why only `vjp`, on its own, gives the gradient of `fn` that users get, if that is so."""
         return ""
+
+    def summed_by_rules(self, fn: Flat, xs: Arrays) -> Collection[int]:
+        """The positions of the inputs that go straight into a hand-written rule that also handles larger arrays.
+
+        Such a rule adds up their gradients itself, so the precision of that sum is its author's choice.
+        """
+        return ()
 
     def requires_gradient(self, array: Array) -> bool:
         """Whether the caller has marked the array as one to differentiate, in a framework that has such marks."""

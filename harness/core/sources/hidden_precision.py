@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gradconform.core.errors import Refusal
 from gradconform.core.space import Space, Vector, finite, random_weights
 from gradconform.core.tolerance import BFLOAT16, FLOAT32
 
@@ -30,7 +31,10 @@ def hidden_epsilon(
     if max(inputs.epsilon, outputs.epsilon) != FLOAT32:
         return 0.0
     error, move = finite(results[0] - results[1]), BFLOAT16 * finite(point) * random_weights(rng, len(point))
-    above, below = (finite(error_at(inputs.rounded(point + sign * move))) for sign in (1, -1))
+    try:
+        above, below = (finite(error_at(inputs.rounded(point + sign * move))) for sign in (1, -1))
+    except Refusal:
+        return 0.0
     second, shares = above + below - 2 * error, [0.0]
     for span in outputs.spans:
         expected = np.abs(finite(results[1][span]))

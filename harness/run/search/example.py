@@ -18,7 +18,7 @@ from gradconform.core.options import Reference
 from gradconform.core.protocols.backend import Flat
 from gradconform.core.results import Finding
 from gradconform.core.space import Vector
-from gradconform.core.steps import DERIVATIVE_STEPS, VALUE_STEPS, Step, gather, root_cause_first
+from gradconform.core.steps import Step, gather, root_cause_first, steps_for
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
@@ -82,20 +82,22 @@ def judge(make: Callable[[int], Trial], given: Trial) -> Outcome:
 def examine(trial: Trial) -> tuple[Trial, list[Evidence]]:
     """The trial after its first pass, and its evidence. A refusal in that pass is the caller's to handle."""
     trial, evidence = first_pass.run(trial)
-    return trial, root_cause_first(evidence) or gather(trial, STEPS)
+    return trial, root_cause_first(evidence) or gather(trial, _steps(trial))
 
 
 def _recording_holds(trial: Trial) -> Iterator[Evidence]:
     outputs = trial.subject.outputs
-    if difference := trial.differ_beyond_noise(outputs, trial.value, trial.eager_value, trial.eager.value, trial.point):
+    results = trial.value, trial.eager_value
+    if difference := trial.other_values_differ(trial.subject.value, trial.eager.value, trial.point, results):
         message = "The recorded or compiled function computes another value than a plain call."
         labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
         yield Refuted(Claim("recording"), value_finding("stale-value", message, outputs, difference, **labels))
 
 
-# History has a search of its own, and a batching rule is the same at every point.
-_REPEAT, *_LATER = (step for step in (*VALUE_STEPS, *DERIVATIVE_STEPS) if step.group not in ("history", "batched"))
-STEPS = (_REPEAT, Step(_recording_holds), *_LATER)
+def _steps(trial: Trial) -> tuple[Step, ...]:
+    """History has a search of its own, and a batching rule or a layout is the same at every point."""
+    first, *later = (step for step in steps_for(trial.options) if step.group not in ("history", "batched", "layouts"))
+    return first, Step(_recording_holds), *later
 
 
 def _is_finite(trial: Trial, given: Trial) -> bool:

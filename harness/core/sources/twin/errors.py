@@ -20,6 +20,7 @@ ENTRY_TAIL = 8.0
 # A factor common to a whole array, in epsilons: two constants rounded by half an ulp each, and a typical third.
 FACTOR_LIMIT = 1.25
 STANDARD_ERRORS = 3  # of a mean over nearby inputs, which are taken off it before it counts as a bias
+MOST = 0.75  # of the squared error, which a factor must account for to be given as the cause
 
 Symptom = Literal["nonfinite", "factor", "bias", "noise"]
 
@@ -60,19 +61,19 @@ class Errors:
             min(slot.underflow / self._scale, 1.0) ** 2 + (ONE_ROUNDING * epsilon) ** 2 * self._is_zero
         )
         self._overflows = np.zeros(len(expected), bool)  # where the twin itself has no finite result in these types
-        self.kernel: list[Grid] = []  # the kernel's error at the given input, and then at nearby ones
+        self.kernel = [self._shares(observed - expected)]  # at the given input, and then at nearby ones
         self.own: list[Grid] = []  # the twin's, in the caller's types
         self.responses: list[Grid] = []  # the float64 twin's change when its inputs are rounded once more
 
-    def add_kernel(self, observed: Vector, expected: Vector) -> None:
-        self.kernel.append(self._shares(observed - expected))
+    def add_kernel(self, error: Vector) -> None:
+        self.kernel.append(self._shares(error))
 
-    def add_own(self, observed: Vector, expected: Vector) -> None:
-        self._overflows |= ~np.isfinite(observed)
-        self.own.append(self._shares(observed - expected))
+    def add_own(self, error: Vector) -> None:
+        self._overflows |= ~np.isfinite(error)
+        self.own.append(self._shares(error))
 
-    def add_response(self, moved: Vector, expected: Vector) -> None:
-        self.responses.append(self._shares(moved - expected))
+    def add_response(self, change: Vector) -> None:
+        self.responses.append(self._shares(change))
 
     def is_suspect(self) -> bool:
         """Whether more samples might show a fault."""
@@ -84,8 +85,11 @@ class Errors:
             or (len(self.kernel) > 1 and (self._excess(self.kernel[0], variance, NOISE_LIMIT) > 1).any())
         )
 
-    def mismatch(self) -> Mismatch | Agreement:
-        """The verdict on an array that is still suspect with all its samples."""
+    def mismatch(self, terms: int) -> Mismatch | Agreement:
+        """The verdict on an array that is still suspect with all its samples.
+
+        It is allowed the noise of adding so many terms one by one in its own type: a random walk of their roundings.
+        """
         variance, count = self._variance(), len(self.kernel)
         mean, factors = np.mean(self.kernel, axis=0), [self._factor(error) for error in self.kernel]
         factor = float(np.mean(factors))
@@ -104,9 +108,10 @@ class Errors:
         bias = np.maximum(np.abs(mean) - margin * np.std(self.kernel, axis=0, ddof=1 if count > 1 else 0), 0)
         has_factor = abs(factor) - margin * np.std(factors, ddof=1 if count > 1 else 0) > self._factor_limit()
         if has_factor or (self._excess(bias, variance, BIAS_LIMIT) > 1).any():
-            is_factor = has_factor and abs(factor) ** 2 * self._norm > np.sum(np.square(mean, dtype=float)) / 2
+            is_factor = has_factor and abs(factor) ** 2 * self._norm > MOST * np.sum(np.square(mean, dtype=float))
             return found("factor" if is_factor else "bias", mean)
-        noise = np.array([self._excess(error, variance, NOISE_LIMIT) for error in self.kernel]) / self._kink_allowance()
+        noise = np.array([self._excess(error, variance, NOISE_LIMIT) for error in self.kernel])
+        noise /= np.maximum(self._kink_allowance(), np.sqrt(terms) / NOISE_LIMIT)
         if (np.minimum(noise[0], np.median(noise, axis=0)) > 1).any():
             return found("noise", self.kernel[0])
         if (noise[0] > 1).any():
@@ -126,9 +131,8 @@ class Errors:
         is_coarse = resolution > max(COARSEST_RESOLUTION, 2 * self._accuracy)
         return Agreement(resolution, "is too sensitive to rounding to be compared with the twin's" * is_coarse)
 
-    def rounding(self) -> Vector:
-        """What is expected in each entry."""
-        return np.sqrt(self._variance(), dtype=float) * self._scale
+    def multiple(self) -> float:
+        return float(np.sqrt(np.sum(np.square(self.kernel[0], dtype=float)) / self._variance().sum(dtype=float)))
 
     def _shares(self, values: Vector) -> Grid:
         ceiling = np.finfo(np.float32).max ** (1 / 4)  # Its square can be summed over any array.

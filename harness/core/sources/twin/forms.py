@@ -29,11 +29,14 @@ class Forms:
     kernel: Subject
     narrow: Subject | None  # None if the twin does not run in the caller's types
     wide: Widened
+    seed_size: int = 0  # of the cotangent or tangent at the end of the inputs, in which all three are linear
 
     def derivative(self, mode: Mode, backend: Backend | None = None) -> "Forms":
         backend = backend or self.kernel.backend
         narrow = self.narrow and self.narrow.on(backend).derivative(mode)
-        return Forms(self.kernel.on(backend).derivative(mode), narrow, self.wide.on(backend).derivative(mode))
+        kernel = self.kernel.on(backend).derivative(mode)
+        seed_size = kernel.inputs.size - self.kernel.inputs.size
+        return Forms(kernel, narrow, self.wide.on(backend).derivative(mode), seed_size)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class Region(NamedTuple):
     is_whole: bool
 
 
+WHOLE = Region((), "the whole array", True)
+
+
 def locate(multiples: Grid) -> Region:
     """The smallest box that holds the errors, which are given as multiples of the expected rounding."""
     excess = np.clip(multiples, QUIET, max(LOUD, multiples.max() / LOUD)) ** 2 - QUIET**2
@@ -56,12 +59,9 @@ def locate(multiples: Grid) -> Region:
         parts += [_range(first, last, axis, multiples.ndim)] * is_range
     if parts:
         return Region(tuple(box), ", ".join(parts), False)
-    share = float(np.mean(multiples > QUIET))
-    is_scattered = 0 < share < 1 / 4 and multiples.max() > LOUD / QUIET
-    words = (
-        f"{np.count_nonzero(multiples > QUIET):,} of {multiples.size:,} entries" if is_scattered else "the whole array"
-    )
-    return Region(tuple(box), words, not is_scattered)
+    count = np.count_nonzero(multiples > QUIET)
+    is_scattered = count < multiples.size / 4 and multiples.max() > LOUD / QUIET
+    return Region((), f"{count:,} of {multiples.size:,} entries", False) if is_scattered else WHOLE
 
 
 def _range(first: int, last: int, axis: int, ndim: int) -> str:

@@ -1,0 +1,122 @@
+"""Faults at a single special input, where central differences on a ladder of steps give no verdict."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gradconform.core.errors import Refusal
+from gradconform.core.results import Finding, Kind
+from gradconform.core.sources.differences.explanations import DECISIVE
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate, usual_step
+from gradconform.core.sources.differences.line import BasePoint, Line
+from gradconform.core.space import Vector, finite, random_weights
+from gradconform.core.tolerance import COARSEST_RESOLUTION
+from gradconform.core.trial import Trial
+
+MOST_ENTRIES = 4  # of one array that are examined, at a ladder each
+EDGE_ADVICE = "Look for 0 * inf on the way, as from log(0) or sqrt(0), and keep the argument out of that operation."
+BRANCH_ADVICE = "Look for a branch that returns the limit at this input. Return the start of its series instead."
+
+
+class _Slope(NamedTuple):
+    coordinate: int
+    estimate: Estimate
+    is_edge: bool = False
+
+
+def finding_in(trial: Trial, array: int) -> Finding | None:
+    """For an array that differences have left in doubt."""
+    with suppress(Refusal):
+        base = trial.examination.moves.base
+        return next(_at_an_edge(trial, base, array), None) or next(_at_a_hole(trial, base, array), None)
+    return None
+
+
+class _OneSided:
+    """One half of a line, reflected through the point, so that its central differences are one-sided."""
+
+    def __init__(self, line: Line, side: int) -> None:
+        self._line, self._side = line, side
+        self.epsilon, self.magnitude, self.input_l1_norm = line.epsilon, line.magnitude, line.input_l1_norm
+        self.large_step = min(line.large_step, 1.0)
+
+    def __call__(self, t: float) -> Vector:
+        return np.copysign(1.0, t) * self._side * self._line(self._side * abs(t))
+
+
+def _at_an_edge(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
+    """The gradient is not finite, and the slope on the one side that has values is."""
+    span = base.function.inputs.spans[array]
+    lost = span.start + np.flatnonzero(~np.isfinite(trial.first.gradient[span]) & (base.sizes[span] > 0))
+    # One entry with an infinite slope can spoil the others. Edges are mostly at whole numbers, so those come first.
+    lost = lost[np.argsort(base.point[lost] != np.round(base.point[lost]), kind="stable")]
+    slopes = [_any_slope(trial, base, coordinate) for coordinate in lost[:MOST_ENTRIES].tolist()]
+    required = base.tolerances[array].required_resolution
+    if all(
+        slope.estimate.bound <= required * max(abs(slope.estimate.slope), slope.estimate.spread) for slope in slopes
+    ):
+        for slope in slopes:
+            if slope.is_edge:
+                message = (
+                    "This entry is at the edge of the domain. The one-sided slope is finite, and the gradient is not."
+                )
+                yield _finding(trial, base, slope, "nonfinite-gradient", message, EDGE_ADVICE)
+
+
+def _any_slope(trial: Trial, base: BasePoint, coordinate: int) -> _Slope:
+    line = _along(trial, base, coordinate)
+    sides = [side for side in (1, -1) if np.isfinite(line(side * np.sqrt(base.epsilon))).all()]
+    sampler = _OneSided(line, sides[0]) if len(sides) == 1 else line
+    return _Slope(coordinate, Ladder(sampler).estimate().at(0), is_edge=len(sides) == 1)
+
+
+def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
+    """The function is smooth across the point, and its gradient jumps at that very point.
+
+    Beside a removable singularity the values cancel, so fine steps see only noise. Coarse steps are believed here
+    because the function's own gradient, on either side, bears them out.
+    """
+    inputs, step, at_point = base.function.inputs, usual_step(base.epsilon), trial.first.gradient
+
+    def beside(direction: Vector) -> Vector:
+        return np.array([base.function.gradient(base.point + t * direction, trial.cotangent) for t in (step, -step)])
+
+    around = beside(inputs.only([array], random_weights(base.rng, inputs.size) * base.sizes))
+    jumps = inputs.only([array], finite(np.abs(around.mean(axis=0) - at_point)))
+    jumps[~(np.ptp(around, axis=0) < COARSEST_RESOLUTION * jumps)] = 0.0
+    for coordinate in np.argsort(-jumps * base.sizes)[: min(MOST_ENTRIES, np.count_nonzero(jumps))].tolist():
+        line, size = _along(trial, base, coordinate), base.sizes[coordinate]
+        estimate = three_step_estimate(line).at(0)
+        error = abs(estimate.slope - at_point[coordinate] * size)
+        is_clear = estimate.bound < DECISIVE * error and error > COARSEST_RESOLUTION * abs(estimate.slope)
+        if is_clear and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all():
+            kind: Kind = "wrong-gradient" if at_point[coordinate] else "zeroed-gradient"
+            message = "The gradient is right on either side of this input, and wrong at this very input."
+            yield _finding(trial, base, _Slope(coordinate, estimate), kind, message, BRANCH_ADVICE)
+
+
+def _along(trial: Trial, base: BasePoint, coordinate: int) -> Line:
+    direction = np.zeros(len(base.point))
+    direction[coordinate] = base.sizes[coordinate]
+    return Line(base, trial.cotangent[None], direction)
+
+
+def _finding(trial: Trial, base: BasePoint, slope: _Slope, kind: Kind, message: str, advice: str) -> Finding:
+    """For a single output the numbers are plain derivatives. Otherwise they are pullbacks of the cotangent."""
+    entry, cotangent = base.function.inputs.entry(slope.coordinate), trial.cotangent
+    weight = float(cotangent[0]) if len(cotangent) == 1 else 1.0
+    unit = weight * float(base.sizes[slope.coordinate])
+    return Finding(
+        kind=kind,
+        message=message,
+        argument=entry.slot.path,
+        index=entry.index,
+        observed=float(trial.first.gradient[slope.coordinate]) / weight,
+        expected=float(slope.estimate.slope) / unit,
+        bound=float(slope.estimate.bound) / abs(unit),
+        observed_by="reverse mode",
+        expected_by="one-sided differences" if slope.is_edge else "finite differences",
+        advice=advice,
+    )

@@ -1,0 +1,63 @@
+"""Comparing two ways of running one function, such as under vmap and in a loop, which may round differently."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradconform.core.compare import NUDGES, Difference, differ, sensitivity, vanishing
+from gradconform.core.sources.differences.explanations import nudged
+from gradconform.core.sources.hidden_precision import hidden_epsilon
+from gradconform.core.space import Space, Vector
+from gradconform.core.subject import Subject
+from gradconform.core.tolerance import FLOAT64
+
+Evaluate = Callable[[Vector], Vector]
+Pull = Callable[[Vector, Vector], Vector]  # takes a point and a cotangent
+Results = tuple[Vector, Vector]  # observed and expected
+
+
+@dataclass(frozen=True)
+class OtherCode:
+    subject: Subject
+    epsilon: float  # of the narrowest type in the computation
+    accuracy: float
+    rng: np.random.Generator
+
+    def beyond_noise(
+        self, space: Space, observe: Evaluate, expect: Evaluate, point: Vector, results: Results, jitter: Vector | float
+    ) -> Difference | None:
+        """The difference that is left beside rounding, which an ill-conditioned function magnifies."""
+
+        def at_precision(epsilon: float) -> Difference | None:
+            noise = sensitivity(expect, point, space, epsilon, self.rng)
+            noise[vanishing(*results, noise, epsilon)] = np.inf
+            return differ(*results, space, self.accuracy, noise + jitter)
+
+        if difference := at_precision(self.epsilon):
+            hidden = hidden_epsilon(
+                lambda at: observe(at) - expect(at), self.subject.inputs, space, point, results, self.rng
+            )
+            if hidden > self.epsilon:
+                return at_precision(hidden)
+        return difference
+
+    def for_good(
+        self, observe: Pull, expect: Pull, point: Vector, cotangent: Vector, results: Results, jitter: Vector | float
+    ) -> Difference | None:
+        """For gradients, in which other rounding can cross a kink or add a long sum in another order.
+
+        That changes some entries by much, but not in the same way at inputs nearby and for a scaled cotangent.
+        """
+        inputs, outputs = self.subject.inputs, self.subject.outputs
+        difference = self.beyond_noise(
+            inputs, lambda at: observe(at, cotangent), lambda at: expect(at, cotangent), point, results, jitter
+        )
+        if difference is None or self.epsilon == FLOAT64:
+            return difference
+        for gain in self.rng.uniform(1 / 2, 1, NUDGES):
+            other, scaled = inputs.rounded(nudged(point, self.epsilon, self.rng)), outputs.rounded(gain * cotangent)
+            error = (observe(other, scaled) - expect(other, scaled))[difference.coordinate] / gain
+            if abs(error) < abs(difference.observed - difference.expected) / 2:
+                return None
+        return difference
