@@ -23,6 +23,9 @@ def cube(xp):
     return toy.cube, (np.array([0.5, 2.0]),)
 """
 
+PYTEST_NEEDS = ["_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments", "exceptiongroup", "tomli"]
+LINKED = {"numpy": ["numpy"], "autograd": ["autograd"], "pytest": ["pytest", *PYTEST_NEEDS, "typing_extensions"]}
+
 LIBRARY = """
 from autograd.extend import defvjp, primitive
 {on_import}
@@ -69,7 +72,7 @@ def write_wheel(folder, name, version, files, requires=()):
 
 
 class Index(ThreadingHTTPServer):
-    """A simple index, and the folder of wheels behind it. Its NumPy and autograd are links to those installed here."""
+    """A simple index, and the folder of wheels behind it. Its NumPy, autograd and pytest link to those here."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), IndexHandler)
@@ -77,11 +80,14 @@ class Index(ThreadingHTTPServer):
         self.login, self.dated = None, True
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
         self.folder.mkdir()
-        for name in ("numpy", "autograd"):
-            link = folder / f"linked-{name}" / name
-            link.parent.mkdir()
-            link.symlink_to(Path(importlib.util.find_spec(name).origin).parent)
-            self.publish(name, "2.0", {f"{name}.pth": f"{link.parent}\n"}, date="2020-01-01")
+        self.absent, self.outages = 404, 0
+        for name, modules in LINKED.items():
+            (links := folder / f"linked-{name}").mkdir()
+            for origin in (Path(spec.origin) for spec in map(importlib.util.find_spec, modules) if spec):
+                target = origin.parent if origin.stem == "__init__" else origin
+                (links / target.name).symlink_to(target)
+            version, date = ("8.0", "2025-06-01") if name == "pytest" else ("2.0", "2020-01-01")
+            self.publish(name, version, {f"{name}.pth": f"{links}\n"}, date=date)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def publish(self, name, version, files, *, date="2024-01-01", requires=(), yanked=False):
@@ -106,13 +112,16 @@ class IndexHandler(BaseHTTPRequestHandler):
         index, (kind, _, name) = self.server, self.path.strip("/").partition("/")
         if index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}":
             self.answer(401, b"")
+        elif index.outages:
+            index.outages -= 1
+            self.answer(503, b"")
         elif kind == "files" and (index.folder / name).is_file():
             self.answer(200, (index.folder / name).read_bytes())
         elif kind == "simple" and name in index.entries:
             text, content_type = index.page(name)
             self.answer(200, text.encode(), content_type)
         else:
-            self.answer(404, b"")
+            self.answer(index.absent, b"")
 
     do_HEAD = do_GET
 
@@ -173,10 +182,10 @@ class World:
         self.index.shutdown()
         self.index.server_close()
 
-    def bisect(self, *arguments, path="case.py"):
+    def bisect(self, *arguments, path="case.py", backend="autograd"):
         saved = self.cache.with_name("answer.json")
         saved.unlink(missing_ok=True)
-        common = ["--backend", "autograd", "--cache-dir", str(self.cache), "--json", str(saved)]
+        common = [*(["--backend", backend] if backend else []), "--cache-dir", str(self.cache), "--json", str(saved)]
         code = main(["bisect", path, *common, *map(str, arguments)])
         return Outcome(code, *self.capsys.readouterr(), json.loads(saved.read_text()) if saved.exists() else None)
 

@@ -106,7 +106,7 @@ class Bisection:
         if verdict.status == "untestable":
             lines += [f"  {line}" for line in verdict.detail.splitlines()]
         if any(word in verdict.reason for word in ("install", "import", "loaded")):
-            lines.append("Choose another end, add what the case needs with --with, or try another --python.")
+            lines.append("Choose another end, add what is missing with --with, or try another --python.")
         raise UsageError("\n".join(lines))
 
     def _find_cause(self, boundary: Boundary) -> Cause:

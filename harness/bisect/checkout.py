@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from gradconform.bisect.dating import install_as_of
 from gradconform.bisect.environment import Environment
 from gradconform.bisect.process import run
-from gradconform.bisect.sources import read_toml
+from gradconform.bisect.sources import read_toml, uv_sources
 from gradconform.bisect.verdict import BuildFailed, Untestable
 from gradconform.core.errors import UsageError
 
@@ -27,6 +27,7 @@ class Checkout:
     def install(self, environment: Environment, others: Sequence[str], build: str | None) -> datetime | None:
         """Install the project, or use it where it lies if it has a build command or no packaging."""
         packaging = self._packaging()
+        environment.unsourced.extend(uv_sources(self.folder / "pyproject.toml"))
         if packaging and build is None:
             return install_as_of(environment, [str(self.folder), *others], self.date)
         try:

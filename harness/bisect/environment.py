@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -12,6 +13,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+import tomlkit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
@@ -22,6 +24,9 @@ from gradconform.core.errors import UsageError
 
 OLDEST_PYTHON = (3, 10)  # that gradconform runs on
 SPARE_DOWNLOAD_BYTES = 2 * 1024**3  # kept beyond what the latest environment uses: about four releases of jax
+
+INSTALLS = re.compile(r"^ \+ ([\w.-]+)==", re.MULTILINE)  # in what uv prints
+WORD = re.compile(r"(?<![\w.`-])[\w-]+(?:\.[\w-]+)*")
 
 DESCRIBE_PYTHON = """
 import json, platform, sys, sysconfig
@@ -103,6 +108,7 @@ class Environment:
     folder: Path
     site: Path
     reserved: list[str] = field(default_factory=list)  # modules that must come from here, or not at all
+    unsourced: list[str] = field(default_factory=list)  # packages for which a checkout names sources of its own
 
     @property
     def python(self) -> Path:
@@ -123,7 +129,27 @@ class Environment:
     def install(self, *arguments: str) -> Finished:
         """Run `uv pip install`."""
         no_index = [] if self.uv.sources.indexes else ["--no-index"]
-        return self.uv("pip", "install", "--python", self.python, "--no-sources", *no_index, *arguments)
+        command = ("pip", "install", "--python", str(self.python), *no_index, *arguments)
+        if pinned := self.uv.sources.pinned:
+            trial = self.uv(*command, "--no-sources", *["--dry-run"] * ("--dry-run" not in arguments))
+            needed = (WORD if trial.code else INSTALLS).findall(trial.output)  # a failure names what it could not find
+            if pins := {name: pinned[name] for name in pinned.keys() & map(canonicalize_name, needed)}:
+                others = [f"--no-sources-package={name}" for name in self.unsourced if name not in pins]
+                return self.uv(*command, f"--requirements={self._project_with(pins)}", *others)
+        return self.uv(*command, "--no-sources")
+
+    def _project_with(self, pins: Mapping[str, str]) -> Path:
+        """A project that needs these packages from these indexes. uv has no option that ties the two together."""
+        names = {url: f"pinned-{number}" for number, url in enumerate(dict.fromkeys(pins.values()))}
+        settings = {
+            "sources": {package: {"index": names[url]} for package, url in pins.items()},
+            "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
+        }
+        project = {"name": "gradconform-pins", "version": "0", "dependencies": list(pins)}
+        path = self.folder / "pins" / "pyproject.toml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(tomlkit.dumps({"project": project, "tool": {"uv": settings | {"workspace": {}}}}), "utf-8")
+        return path
 
     def uninstall(self, packages: Iterable[str]) -> None:
         """Remove those of the packages that are installed, and leave their dependencies."""

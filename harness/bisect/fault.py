@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from gradconform.bisect.search import Side
-from gradconform.bisect.verdict import Verdict
+from gradconform.bisect.verdict import UNDECIDED, Verdict
 from gradconform.core.results import KINDS, Kind
 
 # Three ways for the first reverse derivative to be wrong. An entry shows only one of them at a time.
@@ -39,9 +39,15 @@ class Fault(ABC):
     def side(self, verdict: Verdict) -> Side | None:
         """The end that the version resembles, or None if it must be skipped."""
         shows = self.shows_in(verdict) if verdict.decided else None
-        if shows is None:
+        if shows is None or (not shows and self._missed_a_test(verdict)):
             return None
         return self.faulty_side if shows else self.faulty_side.opposite
+
+    def _missed_a_test(self, verdict: Verdict) -> bool:
+        """Whether the version has no verdict for one of the tests that tell the ends apart."""
+        telling = [name for name, own in self.faulty.tests.items() if own != self.clean.tests.get(name, own)]
+        decided = [name for name in telling if not {self.faulty.tests[name], self.clean.tests[name]} & UNDECIDED]
+        return any(verdict.tests.get(name, "untestable") in UNDECIDED for name in decided)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,8 @@ class Found(Fault):
     def shows_in(self, verdict: Verdict) -> bool | None:
         if self.kind in verdict.kinds:
             return True
-        return None if verdict.raises or self._is_hidden(verdict) or self._was_not_probed(verdict) else False
+        stops_early = verdict.raises or verdict.asserts > self.clean.asserts
+        return None if stops_early or self._is_hidden(verdict) or self._was_not_probed(verdict) else False
 
     def is_lookalike(self, verdict: Verdict) -> bool:
         others = REVERSE_KINDS.intersection(verdict.kinds).difference(self.clean.kinds)
@@ -90,6 +97,21 @@ class Found(Fault):
         return any(re.search(OPTIONAL_PROBES[self.kind], probe) for probe in missed)
 
 
+@dataclass(frozen=True)
+class Asserting(Fault):
+    """A test's own assertion, which has no kind."""
+
+    @property
+    def name(self) -> str:
+        return "the failed assertion"
+
+    def shows_in(self, verdict: Verdict) -> bool | None:
+        return verdict.asserts if verdict.asserts or verdict.status == "pass" else None
+
+    def is_lookalike(self, verdict: Verdict) -> bool:
+        return verdict.asserts and verdict.reason.partition(": ")[0] != self.faulty.reason.partition(": ")[0]
+
+
 def telling_fault(old: Verdict, new: Verdict) -> Fault | None:
     """The most basic fault that only one of two diagnoses has, or None if they agree."""
     if old.diagnosis == new.diagnosis:
@@ -103,4 +125,4 @@ def telling_fault(old: Verdict, new: Verdict) -> Fault | None:
         for faulty, clean, side in orders:
             if kind in faulty.kinds and kind not in clean.kinds:
                 return Found(faulty, clean, side, kind)
-    return None
+    return next((Asserting(faulty, clean, side) for faulty, clean, side in orders if faulty.asserts), None)

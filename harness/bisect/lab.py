@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -12,8 +13,8 @@ from gradconform.bisect.cache import VerdictCache, digest_sources
 from gradconform.bisect.dating import install_failure
 from gradconform.bisect.environment import Environment, Uv
 from gradconform.bisect.history import History
-from gradconform.bisect.probe import Question, is_builtin
 from gradconform.bisect.process import child_environment, redact, run
+from gradconform.bisect.question import Question
 from gradconform.bisect.verdict import BuildFailed, Untestable, Verdict
 from gradconform.bisect.workspace import copy_gradconform
 from gradconform.profiles import PROFILES
@@ -24,6 +25,9 @@ SUITE_REQUIREMENTS = {"ops": ("mpmath", "scipy"), "wild": ("mpmath", "scipy")}
 
 # -I keeps the user's own packages off the path, and -B keeps bytecode out of their folders.
 PROBE_ARGUMENTS = ("-I", "-B", "-u", "-Xfaulthandler", "-m", "gradconform.bisect.probe")
+
+PYTEST = "pytest>=8"  # installed last and at its newest, so that it is the same for every version
+MISSING = re.compile(r"No module named '(\w+)'|needs (\w+), which is not installed")
 
 # The user or the system stopped the probe, as when memory runs out. That says nothing about the version.
 STOPPED = {-getattr(signal, name) for name in ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM") if hasattr(signal, name)}
@@ -55,10 +59,10 @@ class Lab:
         self._setup, self._history, self._uv, self._scratch = setup, history, uv, scratch
         self._own_path = scratch / "path"
         copy_gradconform(self._own_path)
-        framework = framework_of(setup.question.backend)
-        frameworks = [PROFILES[framework].requirement] if framework in PROFILES else []
+        named = [framework_of(setup.question.backend)] if setup.question.backend else history.own_packages
+        frameworks = [PROFILES[name].requirement for name in named if name in PROFILES]
         path = setup.question.path
-        for_suite = SUITE_REQUIREMENTS.get(path.partition("/")[0], ()) if is_builtin(path) else ()
+        for_suite = SUITE_REQUIREMENTS.get(path.partition("/")[0], ()) if setup.question.is_builtin else ()
         self._requirements = ["numpy", *frameworks, *for_suite, *setup.requirements]
         self._cache = VerdictCache(setup.cache / "verdicts", self._context())
 
@@ -73,8 +77,13 @@ class Lab:
                 as_of = self._history.install(version, environment, self._requirements)
                 if held and (done := environment.install("--no-deps", *map("==".join, held.items()))).code:
                     raise install_failure(done)
-                verdict, inputs = self._probe(environment)
                 others = {n: v for n, v in environment.packages().items() if n not in self._history.own_packages}
+                if self._setup.question.node and (done := environment.install(PYTEST)).code:
+                    raise install_failure(done)
+                verdict, inputs = self._probe(environment)
+            if missing := self._missing_framework(verdict, [*others, *environment.reserved]):
+                self._requirements.append(missing)
+                return self.test(version, held)
             verdict = replace(verdict, packages=others, as_of=as_of.date().isoformat() if as_of else None)
         except BuildFailed as error:
             verdict, inputs = Verdict.untestable(str(error)), []
@@ -82,6 +91,14 @@ class Lab:
             return Verdict.untestable(str(error))
         self._cache.put([self._history.identity(version), held], verdict, inputs)
         return verdict
+
+    def _missing_framework(self, verdict: Verdict, present: list[str]) -> str | None:
+        """The requirement for a framework that a test turns out to need. They are too large to install on a guess."""
+        if not self._setup.question.node or verdict.decided or not (match := MISSING.search(verdict.reason)):
+            return None
+        name = match[1] or match[2]
+        wanted = PROFILES[name].requirement if name in PROFILES and name not in present else None
+        return None if wanted in self._requirements else wanted
 
     def _probe(self, environment: Environment) -> tuple[Verdict, list[str]]:
         """The verdict of the case in the environment, and the user's files that it read."""
@@ -106,19 +123,21 @@ class Lab:
         reply = json.loads(reply_file.read_text(encoding="utf-8"))
         verdict = Verdict(**reply["verdict"])
         detail = f"Exit code {done.code}, after this output:\n{done.tail}" if done.code else verdict.detail
+        if self._setup.question.node and not (detail or verdict.decided):
+            detail = done.tail
         detail = redact(detail).replace(f"{environment.site}{os.sep}", "").replace(f"{environment.folder}{os.sep}", "")
         return replace(verdict, reason=redact(verdict.reason), detail=detail), reply["inputs"]
 
     def _context(self) -> object:
         """All that decides a verdict, but for the version and the files that the case reads."""
         sources = self._uv.sources
-        local = [self._own_path, *map(Path, (self._setup.question.path, *self._setup.requirements))]
+        local = [self._own_path, *map(Path, (self._setup.question.file, *self._setup.requirements))]
         return {
             "question": asdict(self._setup.question),
             "folder": os.getcwd(),
             "requirements": self._requirements,
             "code": [digest_sources(path) for path in local],
             "python": self._uv.python_build,
-            "sources": [redact(url) for url in sources.indexes + sources.flat],
+            "sources": [redact(url) for url in sources.every_url],
             "variables": {name: value for name, value in os.environ.items() if name.startswith(FRAMEWORK_VARIABLES)},
         }

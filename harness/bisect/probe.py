@@ -1,4 +1,4 @@
-"""The program that runs the case inside an environment under test, which may hold only NumPy and the framework.
+"""The program that runs the case or test inside an environment, which may hold only NumPy and the framework.
 
 It takes two paths: a JSON file with a `Question`, and one in which to leave the verdict and the files that it rests on.
 """
@@ -6,35 +6,22 @@ It takes two paths: a JSON file with a `Question`, and one in which to leave the
 import json
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from gradconform.bisect.verdict import Verdict
+from gradconform.bisect.question import Question
+from gradconform.bisect.verdict import CRASHED, Verdict
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.results import Result
-from gradconform.planning.discovery import load_paths, load_suite, select, suite_names
+from gradconform.planning.discovery import load_paths, load_suite, select
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 
-CRASHED = "the process crashed"
-IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError")
 SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
 LISTED_CASES = 10  # in a message, before the rest are only counted
-
-
-@dataclass(frozen=True, kw_only=True)
-class Question:
-    """The case to run, and how."""
-
-    path: str  # a file, a folder, or the id of a built-in case or of its suite
-    expression: str | None  # as for -k
-    backend: str
-    backend_target: str  # the import string, since the environment has no entry points of ours
-    seed: int
 
 
 class EnvironmentFirst:
@@ -81,14 +68,9 @@ class Inputs:
         return sorted(set(found))
 
 
-def is_builtin(path: str) -> bool:
-    """Whether this is the id of a built-in case or suite, and not a file or folder."""
-    return not os.path.exists(path) and path.partition("/")[0] in suite_names()
-
-
 def choose_case(question: Question) -> Case:
     """The one case that the question is about."""
-    if is_builtin(question.path):
+    if question.is_builtin:
         suite, wanted = load_suite(question.path.partition("/")[0]), question.path.rstrip("/")
         cases = [case for case in suite if case.id == wanted] or [c for c in suite if c.id.startswith(f"{wanted}/")]
         if not cases:
@@ -109,16 +91,17 @@ def choose_case(question: Question) -> Case:
     return allowed[0]
 
 
-def verdict_of(result: Result) -> Verdict:
-    """The result's verdict. An import that fails inside the function is no more a diagnosis than one outside it."""
-    verdict = Verdict.of(result)
-    if verdict.raises and (verdict.exception in IMPORT_ERRORS or ", in <module>" in result.traceback):
-        return replace(verdict, status="untestable", reason=f"an import fails: {verdict.reason}")
-    return verdict
+def run_chosen_case(question: Question, reply: Callable[[Verdict], None]) -> None:
+    """Run the case, leaving at each stage the reply that stands if the process dies in it."""
+    backend = load_backend(question.backend_target)
+    case = choose_case(question)
+    reply(Verdict(status="error", reason=CRASHED, case=case.id))
+    result = run_case(case, backend, question.seed, timeout=None)
+    reply(replace(Verdict.of(result).unless_an_import(result.traceback), case=case.id))
 
 
 def main(request_file: Path, reply_file: Path) -> None:
-    """Answer the question. Each stage first leaves the reply that stands if the process dies in it."""
+    """Answer the question."""
     request = json.loads(request_file.read_text(encoding="utf-8"))
     question = Question(**request["question"])
     inputs = Inputs(Path(request["scratch"]))
@@ -129,10 +112,12 @@ def main(request_file: Path, reply_file: Path) -> None:
 
     reply(Verdict.untestable(f"{CRASHED} during an import"))
     try:
-        backend = load_backend(question.backend_target)
-        case = choose_case(question)
-        reply(Verdict(status="error", reason=CRASHED, case=case.id))
-        reply(replace(verdict_of(run_case(case, backend, question.seed, timeout=None)), case=case.id))
+        if question.node:
+            from gradconform.bisect.pytest_probe import run_test  # needs pytest
+
+            run_test(question, reply)
+        else:
+            run_chosen_case(question, reply)
     except UsageError as error:
         reply(Verdict.untestable(str(error).replace(repr(question.backend_target), question.backend)))
     except Exception as error:

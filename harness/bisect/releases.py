@@ -30,7 +30,7 @@ class Releases(History):
         self.own_packages = (self.name,)
         listed = list_releases(self.name, sources)
         if not listed:
-            raise UsageError(redact(f"{self.name} has no releases in {', '.join(sources.indexes + sources.flat)}"))
+            raise UsageError(redact(f"{self.name} has no releases in {', '.join(sources.every_url)}"))
         first, last = sorted(listed.index(self._find(end, listed)) for end in ends)
         if first == last:
             raise UsageError(f"both ends are {self.name} {listed[first].version}, so there is nothing to search")

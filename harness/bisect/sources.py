@@ -11,11 +11,14 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import platformdirs
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from gradconform.core.errors import UsageError
 from gradconform.planning import toml_files
 
 PYPI = "https://pypi.org/simple"
+TORCH_INDEX_HOST = "download.pytorch.org"  # answers 403 for a package that it lacks
 TRUE = ("1", "true", "yes", "on")
 
 
@@ -29,6 +32,18 @@ class Sources:
     certificates: str | None = None
     trusted_hosts: tuple[str, ...] = ()
     uv_variables: Mapping[str, str] = field(default_factory=dict)  # not flags, which other users could read in `ps`
+    pinned: Mapping[str, str] = field(default_factory=dict)  # by package, the one index that `[tool.uv.sources]` names
+    ignored_codes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # by index, its `ignore-error-codes`
+
+    @property
+    def every_url(self) -> tuple[str, ...]:
+        """All the places that a package may come from."""
+        return (*self.indexes, *self.flat, *self.pinned.values())
+
+    def absent_codes(self, index: str) -> set[int]:
+        """The HTTP statuses with which an index says that it lacks a package, as uv reads them."""
+        forbids = urlsplit(index).hostname == TORCH_INDEX_HOST or not self.first_index_only
+        return {404, *[403] * forbids, *self.ignored_codes.get(index, ())}
 
 
 def configured_sources() -> Sources:
@@ -59,7 +74,34 @@ def _from_uv() -> Sources | None:
         first_index_only=setting("index-strategy") in (None, "first-index"),
         certificates=os.environ.get("SSL_CERT_FILE"),
         trusted_hosts=tuple(setting("allow-insecure-host") or ()),
+        pinned=_pinned(entries),
+        ignored_codes={entry["url"]: tuple(entry.get("ignore-error-codes", ())) for entry in reversed(entries)},
     )
+
+
+def uv_sources(pyproject: Path) -> dict[str, list[dict[str, Any]]]:
+    """The entries of a project's `[tool.uv.sources]`, by package."""
+    table = (_uv_table(pyproject) or {}).get("sources", {})
+    return {canonicalize_name(name): value if isinstance(value, list) else [value] for name, value in table.items()}
+
+
+def _pinned(entries: list[dict[str, Any]]) -> dict[str, str]:
+    """The packages that the nearest project ties to an index on this platform, whichever extras are chosen."""
+    urls = {entry.get("name"): entry["url"] for entry in reversed(entries)}
+    files = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    pinned = {}
+    for package, options in next(filter(None, map(uv_sources, files)), {}).items():
+        for option in options:
+            if "index" in option and option["index"] in urls and "extra" not in option and _holds(option.get("marker")):
+                pinned[package] = urls[option["index"]]
+    return pinned
+
+
+def _holds(marker: str | None) -> bool:
+    try:
+        return not marker or Marker(marker).evaluate()
+    except ValueError as error:
+        raise UsageError(f"[tool.uv.sources]: the marker {marker!r} cannot be read") from error
 
 
 def _uv_environment() -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """What testing one version says about the case."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gradconform.core.results import Kind, Result, Status
 
 # "unsupported" is an exception too: one that the backend recognises as a missing derivative.
 RAISING = ("error", "unsupported")
+UNDECIDED = frozenset({"inconclusive", "untestable"})
+CRASHED = "the process crashed"
+IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError")
 
 
 class Untestable(Exception):
@@ -28,6 +31,7 @@ class Verdict:
     case: str = ""
     detail: str = ""  # the result as `run` prints it, or the output of whatever failed
     checked: Sequence[str] = ()
+    tests: Mapping[str, str] = field(default_factory=dict)  # the status of each pytest test that was chosen
     packages: Mapping[str, str] = field(default_factory=dict)  # the environment's other releases, by package
     as_of: str | None = None  # the date at which those were current
 
@@ -49,10 +53,21 @@ class Verdict:
         reason, _, detail = text.partition("\n")
         return cls(status="untestable", reason=reason, detail=detail)
 
+    def unless_an_import(self, traceback: str) -> "Verdict":
+        """An import that fails inside the function is no more a diagnosis than one outside it."""
+        if self.raises and (self.exception in IMPORT_ERRORS or ", in <module>" in traceback):
+            return replace(self, status="untestable", reason=f"an import fails: {self.reason}")
+        return self
+
+    @property
+    def asserts(self) -> bool:
+        """Whether a test failed on an assertion of its own, with no finding behind it."""
+        return self.status == "fail" and not self.kinds
+
     @property
     def decided(self) -> bool:
         """Whether this is a diagnosis at all."""
-        return self.status not in ("inconclusive", "untestable")
+        return self.status not in UNDECIDED
 
     @property
     def raises(self) -> bool:

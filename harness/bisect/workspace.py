@@ -7,6 +7,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -46,6 +47,10 @@ def copy_gradconform(target: Path) -> None:
         copy = target.joinpath(*name.split("."))
         if not copy.exists():
             shutil.copytree(Path(spec.origin).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    own, info = metadata.distribution("gradconform"), target / "gradconform-0.dist-info"
+    info.mkdir()  # its entry points are how `check` finds a backend, and pytest the plugin
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: gradconform\nVersion: {own.version}\n", "utf-8")
+    (info / "entry_points.txt").write_text(own.read_text("entry_points.txt") or "", "utf-8")
 
 
 def size_of(folder: Path) -> int:

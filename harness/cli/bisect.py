@@ -12,9 +12,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gradconform.bisect.question import Question
 from gradconform.cli.options import number
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import select, suite_names
+from gradconform.planning.discovery import select
 from gradconform.reports.files import check_writable, write_atomically
 from gradconform.reports.text import printable
 from gradconform.run.registry import backend_target
@@ -32,14 +33,14 @@ def add_parser(subparsers: Any) -> None:
     """Add the command."""
     parser = subparsers.add_parser(
         "bisect",
-        help="find the release or commit at which a case's diagnosis changes",
-        description="Find the release or commit at which a case's diagnosis changes, for a regression or for a fix.",
+        help="find the release or commit at which a case or a pytest test changes",
+        description="Find the release or commit at which a case or a pytest test breaks, or is fixed.",
         epilog="example: gradconform bisect case.py --backend jax --package jax --old 0.4.18 --new 0.10.2",
     )
     add = parser.add_argument
-    add("path", metavar="PATH", help="a file or folder of cases, or the id of a built-in case or suite")
+    add("path", metavar="PATH", help="a file or folder of cases, a built-in case or suite, or a pytest FILE::TEST")
     add("-k", dest="expression", metavar="EXPR", help="choose one case, where PATH has several")
-    add("--backend", required=True, metavar="NAME", help="the backend to run the case on")
+    add("--backend", metavar="NAME", help="the backend to run the case on; a pytest test needs none")
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--package", metavar="NAME", help="search this package's releases")
     subject.add_argument("--repo", type=Path, metavar="DIR", help="search this git repository's commits")
@@ -53,7 +54,7 @@ def add_parser(subparsers: Any) -> None:
         action="append",
         default=[],
         metavar="REQUIREMENT",
-        help="what else the case needs; repeatable",
+        help="what else the case or test needs; repeatable",
     )
     add("--build", metavar="COMMAND", help="with --repo, run this shell command in each checkout, and do not install")
     add("--python", metavar="VERSION", help="the environments' Python, by version or path (default: this one)")
@@ -97,22 +98,18 @@ def _search(args: argparse.Namespace) -> "Answer":
     from gradconform.bisect.commits import Commits
     from gradconform.bisect.environment import Uv
     from gradconform.bisect.lab import Lab, Setup
-    from gradconform.bisect.probe import Question
     from gradconform.bisect.progress import TerminalProgress
     from gradconform.bisect.releases import Releases
     from gradconform.bisect.sources import configured_sources
     from gradconform.bisect.workspace import scratch_folder
 
-    question = Question(
-        path=args.path,
-        expression=args.expression,
-        backend=args.backend,
-        backend_target=backend_target(args.backend),
-        seed=args.seed,
-    )
     cache = (args.cache_dir or platformdirs.user_cache_path("gradconform") / "bisect").absolute()
     setup = Setup(
-        question=question, requirements=tuple(args.requirements), timeout=args.timeout, cache=cache, fresh=args.fresh
+        question=_question(args),
+        requirements=tuple(args.requirements),
+        timeout=args.timeout,
+        cache=cache,
+        fresh=args.fresh,
     )
     sources, ends = configured_sources(), _ends(args)
     history = Releases(args.package, ends, sources) if args.repo is None else Commits(args.repo, ends, args.build)
@@ -121,14 +118,31 @@ def _search(args: argparse.Namespace) -> "Answer":
         return Bisection(history, lab, TerminalProgress(history)).run()
 
 
+def _question(args: argparse.Namespace) -> Question:
+    return Question(
+        path=args.path,
+        expression=args.expression,
+        backend=args.backend or "",
+        backend_target=backend_target(args.backend) if args.backend else "",
+        seed=args.seed,
+    )
+
+
 def _validate(args: argparse.Namespace) -> None:
     """Refuse all that can be refused before anything is downloaded."""
     if missing := [name for name in EXTRA if importlib.util.find_spec(name) is None]:
         raise UsageError(f"bisect needs packages that are not installed: pip install {' '.join(missing)}")
     _ends(args)
-    select([], args.expression)
-    if not os.path.exists(args.path) and args.path.partition("/")[0] not in suite_names():
-        raise UsageError(f"{args.path} is not a file, a folder or the id of a built-in case")
+    question = _question(args)
+    if question.node:
+        if not os.path.isfile(question.file) or question.node == "::":
+            raise UsageError(f"{args.path} is not FILE::TEST, with a file that exists and the name of a test in it")
+    else:
+        select([], args.expression)
+        if not (os.path.exists(args.path) or question.is_builtin):
+            raise UsageError(f"{args.path} is not a file, a folder or the id of a built-in case")
+        if not args.backend:
+            raise UsageError("a case needs --backend NAME; for a pytest test, give FILE::TEST")
     if args.build is not None and args.repo is None:
         raise UsageError("--build goes with --repo; releases are installed from the index")
     if args.json and args.json.suffix.lower() == ".py":

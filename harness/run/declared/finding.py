@@ -113,9 +113,10 @@ def _ids(found: list[Declared]) -> Iterator[str]:
     taken: set[str] = set()
     for one in found:
         own = one.case.id
-        if (shallow_uses if one.is_shallow else uses)[own] == 1 and not one.classes:
+        is_nameless = one.path[1:] == ("",)
+        if (one.is_shallow and shallow_uses[own] == 1) or (is_nameless and uses[own] == 1):
             name = own
-        elif one.path[1:] == ("",):
+        elif is_nameless:
             name = f"{own}/{next(numbers[own])}"
         else:
             name = "/".join([own.partition("/")[0], *one.path])
