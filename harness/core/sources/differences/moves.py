@@ -123,10 +123,14 @@ class Moves:
         return self._sums[group]
 
     def aligned(self, array: int) -> Move | None:
-        """A move of one array along the signs of its gradient, so that its terms add up."""
+        """A move of one array along the signs of its gradient, so that its terms add up.
+
+        Entries whose gradient is zero move at random, since a move that left them out could not confirm them.
+        """
         if self.gradient is not None and array not in self._aligned:
-            direction = np.abs(relative_direction(self.base)) * np.sign(finite(self.gradient))
-            if (direction := self._inputs.only([array], direction)).any():
+            direction, signs = relative_direction(self.base), self._inputs.only([array], np.sign(finite(self.gradient)))
+            direction = self._inputs.only([array], np.where(signs == 0, direction, np.abs(direction) * signs))
+            if (direction * signs).any():
                 self._aligned[array] = self._move(self.cotangent[None], direction, "aligned")
         return self._aligned.get(array)
 
