@@ -238,7 +238,11 @@ def _tracked(x: Tensor) -> Tensor:
 
 def _uncompiled() -> AbstractContextManager[Any]:
     """Compiled parts of the user's function run eagerly. If the compiler is not loaded, there are none."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    if hasattr(torch.compiler, "set_stance"):  # new in 2.6
+        return torch.compiler.set_stance("force_eager")
+    return sys.modules["torch._dynamo"].config.patch(disable=True)
 
 
 def _name(func: Any) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from gradconform.core import frames
 from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal
+from gradconform.core.errors import Refusal, summarise
 from gradconform.core.evidence import Derivative, Evidence, Refuted
 from gradconform.core.location.blame import Search
 from gradconform.core.location.budget import Budget, Exhausted
@@ -31,22 +31,28 @@ LOCATED_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient", "wro
 def locate(trial: Trial, evidence: list[Evidence]) -> list[Evidence]:
     """The same evidence, with the line and operation that cause each wrong derivative where those can be confirmed."""
     located, budget = list(evidence), Budget()
-    with suppress(Exhausted):
-        for i, item in enumerate(evidence):
-            derivative = item.claim.about
-            if not (isinstance(item, Refuted) and isinstance(derivative, Derivative)):
-                continue
+    for i, item in enumerate(evidence):
+        derivative = item.claim.about
+        if not (isinstance(item, Refuted) and isinstance(derivative, Derivative)):
+            continue
+        try:
             if item.finding.kind in LOCATED_KINDS and (culprit := _culprit(trial, item.finding, derivative, budget)):
                 mode = derivative.inner or derivative.outer
                 located[i] = replace(item, finding=_blamed(item.finding, culprit, mode))
+        except Exhausted:
+            located[i] = replace(item, finding=_unlocated(item.finding, "passed its limit of time or size"))
+        except Refusal as refusal:
+            why = f"cannot run on this function with {trial.backend.version} ({summarise(refusal)})"
+            located[i] = replace(item, finding=_unlocated(item.finding, why))
     return located
 
 
 def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Budget) -> Call | None:
+    """Raises the Refusal of the last attempt, which is in the caller's own types."""
     for wide in _precisions(trial):
         budget.check()
         # The function may refuse float64, or any of the ways in which it is run here.
-        with suppress(Refusal), trial.backend.float64() if wide else nullcontext():
+        with suppress(Refusal) if wide else nullcontext(), trial.backend.float64() if wide else nullcontext():
             if not (locator := guarded(trial.backend.locator)):
                 return None
             base = _unrecorded(trial, budget, wide=wide)
@@ -55,6 +61,10 @@ def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Bud
             if symptom and (not trial.options.surrogate or symptom.shows_against(trial.examination.base)):
                 return Search(Tape(base.function, locator, budget), symptom).culprit()
     return None
+
+
+def _unlocated(finding: Finding, why: str) -> Finding:
+    return replace(finding, advice=f"No source line: the search for it {why}.\n{finding.advice}".rstrip())
 
 
 def _precisions(trial: Trial) -> Iterator[bool]:
