@@ -50,7 +50,7 @@ def is_gone(pid):
 def hanging_run():
     """A run whose second case hangs, with the ids of its worker and of a process that the case started."""
     write_cases("model.py", HANG_WITH_CHILD, before="good", stuck="hang(x)", after="good")
-    arguments = [sys.executable, "-m", "gradconform", "run", "model.py", "--jobs", "1", "--json", "run.json"]
+    arguments = [sys.executable, "-m", "gradconform", "run", "model.py", "--jobs=1", "--json=run.json", "--junit=r.xml"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as run:
         try:
             eventually(Path("pids").exists)
@@ -134,7 +134,7 @@ def test_workers_are_reused(capfd):
     assert Path("imports").read_text() == "xx"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interruption_keeps_finished_results_and_leaves_no_process(hanging_run, number):
     run, pids = hanging_run
     os.killpg(run.pid, number)
@@ -161,10 +161,15 @@ def test_ctrl_c_while_a_worker_is_starting_is_quiet():
         assert (run.communicate(timeout=PATIENCE)[1], run.returncode) == (b"", 130)
 
 
-def test_workers_do_not_outlive_a_killed_run(hanging_run):
+def test_a_killed_run_keeps_its_finished_results_and_leaves_no_worker(hanging_run, capfd):
     run, pids = hanging_run
+    eventually(lambda: "model/before" in Path("run.json").read_text())
     run.kill()
     eventually(lambda: all(map(is_gone, pids)))
+    assert {name: result["status"] for name, result in saved().items()} == {"before": "pass"}
+    report = command(capfd, "report", "run.json")
+    assert (report.code, "lacks 2 results" in report.out) == (1, True)
+    assert 'type="incomplete"' in Path("r.xml").read_text()
 
 
 def test_a_worker_killed_from_outside_costs_one_result(hanging_run):

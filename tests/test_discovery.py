@@ -9,15 +9,7 @@ from gradconform.planning.discovery import load_paths, load_suite, select
 
 IDS = ["ops/sin", "ops/sin/zero", "ops/sinh/zero", "ops/sum/axis=(0, 1)", "model/Decay"]
 
-
-@pytest.fixture(autouse=True)
-def _own_imports(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
+pytestmark = pytest.mark.usefixtures("_own_imports")
 
 
 def ids(*paths):

@@ -1,0 +1,145 @@
+"""The ways in which a job could end green by accident."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from front_doors import command, result, run_of, save, saved, write_cases
+
+OUTPUTS = ("--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(capfd, *arguments):
+    return command(capfd, "run", *arguments, "--jobs", 1, "--json", "run.json")
+
+
+def outcomes():
+    return {name: one["outcome"] for name, one in saved().items()}
+
+
+@pytest.mark.parametrize("gap", [{"unfinished": 3}, {"running": True}, {"shards": ((1, 2),)}, {}], ids=str)
+@pytest.mark.parametrize("partial", [False, True])
+def test_part_of_a_run_is_not_green_in_any_format_unless_accepted(capfd, gap, partial):
+    report = command(capfd, "report", save("run.json", run_of(result(), **gap)), *OUTPUTS, *["--partial"] * partial)
+    red = bool(gap) and not partial
+    assert (report.code, int(ElementTree.parse("r.xml").getroot().get("errors"))) == (red, red)
+    for text in (report.out, Path("r.md").read_text(), Path("r.html").read_text()):
+        assert ("Incomplete run" in text, "1 result, as expected" in text) == (red, not red)
+
+
+def test_shards_of_two_different_runs_do_not_make_a_whole(capfd):
+    save("1.json", run_of(result("m/a"), shards=((1, 2),), plan="one"))
+    for plan, code in (("one", 0), ("another", 1)):
+        save("2.json", run_of(result("m/b"), shards=((2, 2),), plan=plan))
+        assert command(capfd, "report", "1.json", "2.json").code == code
+
+
+def test_diff_fails_on_a_new_run_that_is_cut_short(capfd):
+    save("old.json", run_of(result("m/a"), result("m/b")))
+    save("new.json", run_of(result("m/a"), unfinished=1))
+    assert [command(capfd, "diff", "old.json", "new.json", *more).code for more in ([], ["--partial"])] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        (result(), result(diagnosis="unsupported"), 1),
+        (result(), result(diagnosis="inconclusive"), 1),
+        (result(diagnosis="unsupported"), result(diagnosis="inconclusive"), 0),
+        (result(diagnosis="error", reason="ValueError: 1"), result(diagnosis="error", reason="ValueError: 2"), 0),
+        (result(diagnosis="error", reason="ValueError: 1"), result(diagnosis="error", reason="the process died"), 1),
+    ],
+)
+def test_a_lost_verdict_or_another_error_is_a_regression(capfd, old, new, code):
+    assert command(capfd, "diff", save("old.json", run_of(old)), save("new.json", run_of(new))).code == code
+
+
+def test_broken_files_fail_the_run_and_cost_only_their_own_cases(capfd):
+    write_cases("checks/a.py", fine="good")
+    write_cases("checks/b_raises.py", "import no_such_module")
+    write_cases("checks/c_crashes.py", "os._exit(0)")
+    write_cases("checks/d_skips.py", "import unittest; raise unittest.SkipTest('no GPU')")
+    write_cases("checks/e.py", last="good")
+    finished = run(capfd, "checks")
+    assert finished.code == 1
+    assert outcomes() == {"b_raises.py": "error", "c_crashes.py": "error", "fine": "pass", "last": "pass"}
+    assert "d_skips.py skips itself when imported: no GPU" in finished.out
+
+
+def test_a_run_that_loads_nothing_leaves_no_green_file_in_place(capfd):
+    save("run.json", run_of(result()))
+    assert run(capfd, write_cases("model.py", "import no_such_module")).code == 2
+    assert outcomes() == {"model.py": "error"}
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "statuses"), [("--strict", 1, ["fail", "error"]), ("--no-strict", 0, ["pass", "pass"])]
+)
+def test_a_fault_or_a_crash_that_was_seen_once_fails_a_strict_run(capfd, option, code, statuses):
+    once = "def crash_once(): (HERE / 'seen').exists() or (HERE / 'seen').touch() or os._exit(3)\nSPOILT = []"
+    cases = {"culprit": "SPOILT.append(1) or x", "victim": "getval(x) if SPOILT else x", "flaky": "crash_once() or x"}
+    assert run(capfd, write_cases("model.py", once, **cases), option).code == code
+    assert [saved()[name]["status"] for name in ("victim", "flaky")] == statuses
+
+
+def test_a_recorded_error_excuses_only_that_error(capfd):
+    write_cases("model.py", same="int('a 1')", other="int('a 1')", crash="int('a 1')")
+    assert run(capfd, "model.py", "--expect", "known.toml", "--update-expect").code == 0
+    write_cases("model.py", "# edited", same="int('a 2')", other="raises", crash="os._exit(3)")
+    assert run(capfd, "model.py", "--expect", "known.toml").code == 1
+    assert outcomes() == {"same": "expected", "other": "error", "crash": "error"}
+
+
+def test_an_entry_that_names_no_error_excuses_any_as_it_always_did(capfd):
+    Path("known.toml").write_text("[[expect]]\ncase = '*'\nkind = 'error'\nreason = 'Known.'")
+    assert run(capfd, write_cases("model.py", a="raises", b="os._exit(3)"), "--expect", "known.toml").code == 0
+
+
+def test_xfail_excuses_what_it_would_under_pytest(capfd):
+    marks = {
+        "known": ("", "wrong"),
+        "fixed": ("", "good"),
+        "strict": ("strict=True", "good"),
+        "listed": ("raises=ArithmeticError", "raises"),
+        "unlisted": ("raises=KeyError", "raises"),
+        "elsewhere": ("False, reason='no'", "wrong"),
+        "crash": ("", "os._exit(3)"),
+    }
+    path = write_cases("model.py", "import pytest", **{name: body for name, (_, body) in marks.items()})
+    text = path.read_text()
+    for name, (arguments, _) in marks.items():
+        text = text.replace(f"def {name}(", f"@pytest.mark.xfail({arguments})\ndef {name}(")
+    path.write_text(text)
+    assert run(capfd, path).code == 1
+    wanted = ["expected", "pass", "unexpected-pass", "expected", "error", "fail", "error"]
+    assert outcomes() == dict(zip(marks, wanted, strict=True))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_crash_beside_a_forked_child_is_not_called_a_time_out(capfd):
+    write_cases("model.py", forks="ctypes.string_at(0) if os.fork() else time.sleep(600)")
+    run(capfd, "model.py", "--timeout", 60)
+    assert "SIGSEGV" in saved()["forks"]["reason"]
+
+
+def test_a_mistyped_option_stops_git_bisect_and_blames_no_commit():
+    def git(*arguments):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.org", "-c", "commit.gpgsign=false"]
+        return subprocess.run(["git", *identity, *arguments], capture_output=True, text=True)
+
+    git("init")
+    for number in range(4):
+        git("commit", "--allow-empty", "-m", str(number))
+    assert git("bisect", "start", "HEAD", "HEAD~3").returncode == 0
+    search = git("bisect", "run", sys.executable, "-m", "gradconform", "run", "--git-bisect", "--sede", "1")
+    assert search.returncode != 0
+    assert "--sede" in search.stderr
+    assert "first bad commit" not in search.stdout
