@@ -1,7 +1,6 @@
 """A training step as a function of the model's parameters, whose gradient is the `.grad` that the step leaves."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any

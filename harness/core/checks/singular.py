@@ -104,16 +104,23 @@ def _along(trial: Trial, base: BasePoint, coordinate: int) -> Line:
 
 
 def _finding(trial: Trial, base: BasePoint, slope: _Slope, kind: Kind, message: str, advice: str) -> Finding:
-    """For a single output the numbers are plain derivatives. Otherwise they are pullbacks of the cotangent."""
-    entry, cotangent = base.function.inputs.entry(slope.coordinate), trial.cotangent
-    weight = float(cotangent[0]) if len(cotangent) == 1 else 1.0
+    """Where the entry moves a single output, the numbers are plain derivatives of that output."""
+    entry, direction = base.function.inputs.entry(slope.coordinate), _along(trial, base, slope.coordinate).direction
+    ends = [base.truth.value_or_nan(base.point + sign * usual_step(base.epsilon) * direction) for sign in (1, -1)]
+    moved = np.flatnonzero((finite(np.array(ends) - base.value) != 0).any(axis=0) & (trial.cotangent != 0))
+    weight, output = 1.0, None
+    if len(moved) == 1:
+        weight, output = float(trial.cotangent[moved[0]]), str(base.function.outputs.entry(moved[0]))
+    else:
+        message += " The numbers are for a random weighting of the outputs."
     unit = weight * float(base.sizes[slope.coordinate])
     return Finding(
         kind=kind,
         message=message,
         argument=entry.slot.path,
         index=entry.index,
-        observed=float(trial.first.gradient[slope.coordinate]) / weight,
+        output=output,
+        observed=float(trial.first.gradient[slope.coordinate]) / weight + 0.0,  # without the sign of a zero
         expected=float(slope.estimate.slope) / unit,
         bound=float(slope.estimate.bound) / abs(unit),
         observed_by="reverse mode",
