@@ -39,8 +39,10 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
 
 
 def _examine(trial: Trial) -> Iterator[Evidence]:
-    if trial.wide is not None:
-        yield Unresolved(WIDE_FORM, trial.wide) if isinstance(trial.wide, str) else Confirmed(WIDE_FORM)
+    if isinstance(trial.wide, str):
+        yield Unresolved(WIDE_FORM, f"{trial.wide}; with twin= the check would be finer")
+    elif trial.wide is not None:
+        yield Confirmed(WIDE_FORM)
     try:
         outcomes = trial.examination.examine("reverse")
     except Refusal as refusal:

@@ -1,0 +1,39 @@
+"""Faults at the edge of a domain and at a removable singularity, and their sound neighbours."""
+
+import pytest
+import torch
+
+from gradconform import check
+
+DTYPES = [torch.float64, torch.float32]
+
+
+def growth(at_zero):
+    def function(a, x):
+        safe = torch.where(a == 0, 1, a)
+        return torch.where(a == 0, at_zero(a, x), (torch.exp(safe * x) - 1) / safe)
+
+    return function
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("rates", [[0.0], [0.3, 0.0, 1.0], [0.5] * 20 + [0.0]])
+def test_a_branch_that_returns_the_limit_loses_the_gradient(rates, dtype):
+    a, x = torch.tensor(rates, dtype=dtype), torch.full((len(rates),), 2.0, dtype=dtype)
+    (finding,) = check(growth(lambda a, x: x), a, x).findings
+    assert (finding.kind, finding.argument, finding.index) == ("zeroed-gradient", "a", (rates.index(0),))
+    assert finding.expected == pytest.approx(2.0)
+    assert check(growth(lambda a, x: x + a * x * x / 2), a, x, checks=["reverse"]).status != "fail"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_nan_at_an_edge_is_a_fault_where_the_one_sided_slope_is_finite(dtype):
+    x = torch.tensor([0.5, 0.0], dtype=dtype)
+    (finding,) = check(lambda x: 3 * x + x.sqrt() ** 4, x).findings
+    assert (finding.kind, finding.index) == ("nonfinite-gradient", (1,))
+    assert finding.expected == pytest.approx(3.0)
+
+
+@pytest.mark.parametrize("function", [torch.sqrt, lambda x: torch.xlogy(x, x), torch.abs, torch.relu])
+def test_an_infinite_slope_or_a_kink_is_no_fault(function):
+    assert check(function, torch.tensor([0.5, 0.0], dtype=torch.float64)).status == "inconclusive"
