@@ -97,7 +97,7 @@ def test_a_long_sum_in_16_bits_is_a_fault_with_and_without_a_twin():
             x, weight = ctx.saved_tensors
             return dy * weight, sum(dy * x) if ctx.by_rows else (dy * x).sum(0), None
 
-    args, options = (randn(1024, 8), randn(8)), {"checks": ["reverse"]}
+    args, options = (randn(4096, 8), randn(8)), {"checks": ["reverse"]}
     assert check(lambda x, weight: Scale.apply(x, weight, False), *args, **options)
     (finding,) = check(lambda x, weight: Scale.apply(x, weight, True), *args, **options).findings
     assert finding.argument == "weight"

@@ -1,5 +1,6 @@
 """Finding the float64 form of a function that can stand as the truth for it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,14 @@ from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal, summarise
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Backend, Mode, Widening
+from gradconform.core.sources.hidden_precision import hidden_epsilon
 from gradconform.core.sources.rounding import measure_rounding
 from gradconform.core.sources.widened import Widened
 from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
+
+OTHER_VALUES = "the function gives other values in float64"
 
 
 class WideForm(NamedTuple):
@@ -56,8 +60,11 @@ def find_wide_form(
             wide_value = function.value(point)
             if not is_narrow and function.replaced_epsilon == FLOAT64:
                 return None
-            if not _gives_same_value(subject, function, point, (value, wide_value), options.accuracy, rng):
-                raise Refusal("the function gives other values in float64")
+            values = value, wide_value
+            if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
+                function = _with_hidden_precision(subject, function, point, values, rng)
+                if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
+                    raise Refusal(OTHER_VALUES)
             truth = widened(binding, surrogate, widening, options.surrogate) if surrogate else function
             if surrogate:
                 truth.value(point)
@@ -76,6 +83,20 @@ def widened(binding: Binding, narrow: Subject | None, widening: Widening | None,
         if guarded(wide.backend.dtype, wide.inputs.unpack(binding.point)[0]) != wide.inputs.slots[0].dtype:
             raise Refusal("the backend gives no float64 arrays")
     return Widened.of(wide, None, binding.point)
+
+
+def _with_hidden_precision(
+    subject: Subject, wide: Widened, point: Vector, values: tuple[Vector, Vector], rng: np.random.Generator
+) -> Widened:
+    """TF32 hardware may cut its operands short, which biases a result by far more than float32's rounding."""
+
+    def error_at(other: Vector) -> Vector:
+        return subject.value_or_nan(other) - wide.value_or_nan(other)
+
+    epsilon = hidden_epsilon(error_at, subject.inputs, subject.outputs, point, values, rng)
+    if epsilon <= wide.replaced_epsilon:
+        raise Refusal(OTHER_VALUES)
+    return replace(wide, hidden_epsilon=epsilon, _derivatives={})
 
 
 def _gives_same_value(

@@ -18,6 +18,7 @@ class Widened(Subject):
     source: Subject
     widening: Widening | None  # None if `source` takes float64 already
     point: Vector
+    hidden_epsilon: float = FLOAT64  # of arithmetic that was measured to be coarser than its types, as TF32 is
     _derivatives: dict[Mode, "Widened"] = field(default_factory=dict)
 
     @classmethod
@@ -28,8 +29,8 @@ class Widened(Subject):
 
     @property
     def replaced_epsilon(self) -> float:
-        """That of the narrowest type that has been widened inside the function."""
-        return max(map(EPSILON.__getitem__, self.widening.types if self.widening else ()), default=FLOAT64)
+        """That of the coarsest arithmetic that has been widened inside the function."""
+        return max([self.hidden_epsilon, *map(EPSILON.__getitem__, self.widening.types if self.widening else ())])
 
     def value(self, point: Vector) -> Vector:
         with self.backend.float64():
@@ -45,7 +46,8 @@ class Widened(Subject):
         if mode not in self._derivatives:
             source = self.source.derivative(mode)
             point = np.pad(self.point, (0, source.inputs.size - len(self.point)))
-            self._derivatives[mode] = Widened.of(source, self.widening, point)
+            derivative = Widened.of(source, self.widening, point)
+            self._derivatives[mode] = replace(derivative, hidden_epsilon=self.hidden_epsilon)
         return self._derivatives[mode]
 
     def on(self, backend: Backend) -> "Widened":
