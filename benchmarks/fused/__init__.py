@@ -1,0 +1,1 @@
+"""Fused kernels, sound and faulty, each with a plain twin."""
