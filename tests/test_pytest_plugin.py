@@ -10,6 +10,7 @@ import pytest
 from front_doors import saved, write_cases
 
 from gradconform.planning.discovery import load_suite
+from gradconform.reports.runfile import read_run
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,12 +20,12 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_pytest(*arguments, folder=None):
-    plugins = ["-p", "gradconform.pytest_plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
+def run_pytest(*arguments, folder=None, before=(), **variables):
+    plugins = [*before, "-p", "gradconform.pytest_plugin", "-p", "no:cacheprovider"]
     return subprocess.run(
         [sys.executable, "-m", "pytest", *plugins, *arguments],
         cwd=folder,
-        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"},
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200", "GITHUB_ACTIONS": ""} | variables,
         capture_output=True,
         text=True,
     )
@@ -78,7 +79,7 @@ def test_backend_and_strict_options():
 
 def test_xdist_gives_one_run_file_even_if_a_worker_dies():
     write_cases("test_m.py", a="good", b="zeroed", dies="os._exit(1)", c="good", d="good")
-    assert run_pytest("-n", "2", "--gradconform-json=run.json").returncode == 1
+    assert run_pytest("-n", "2", "--gradconform-json=run.json", before=["-p", "xdist.plugin"]).returncode == 1
     statuses = {name: result["status"] for name, result in saved().items()}
     assert statuses == {"a": "pass", "b": "fail", "c": "pass", "d": "pass", "dies": "error"}
 
@@ -102,3 +103,96 @@ def test_this_repository_collects_the_reference_suite():
     wanted = {f"reference::{case.id}[autograd]" for case in load_suite("reference") if case.allows("autograd")}
     assert wanted
     assert {line for line in run.stdout.splitlines() if "::" in line} == wanted
+
+
+CITIZENS = """
+    import pytest
+    STATE = {"factor": 3}
+
+    def square(factor):
+        return (lambda x: factor / 2 * x * x + (1 - factor / 2) * getval(x) ** 2), X
+
+    @pytest.fixture(autouse=True)
+    def mended(monkeypatch): monkeypatch.setitem(STATE, "factor", 2)
+    @pytest.fixture(params=[2, 3])
+    def given(request): return request.param
+    @pytest.fixture
+    def broken(): 1 / 0
+
+    @gradconform.case()
+    def automatic(xp): return square(STATE["factor"])
+    @gradconform.case()
+    def from_fixture(given, xp): return square(given)
+    @gradconform.case()
+    def not_set_up(xp, broken): return square(2)
+    @pytest.mark.parametrize("factor", [2, pytest.param(3, marks=pytest.mark.xfail(reason="Known."))])
+    @gradconform.case()
+    def listed(xp, factor): return square(factor)
+    @gradconform.case()
+    @pytest.mark.xfail(strict=True)
+    def mended_since(xp): return square(2)
+
+    class TestLayer:
+        def setup_method(self): self.factor = 2
+        @gradconform.case()
+        def method(self, xp): return square(self.factor)
+
+    for factor in (3, 2):
+        @gradconform.case()
+        def looped(xp, factor=factor): return square(factor)
+"""
+
+
+def test_cases_take_fixtures_and_marks_and_the_run_file_agrees_with_pytest():
+    write_cases("test_m.py", CITIZENS)
+    run = run_pytest("-v", "--gradconform-backend=autograd", "--gradconform-json=run.json")
+    wanted = {
+        "automatic[autograd]": ("PASSED", "automatic", "pass"),
+        "from_fixture[2-autograd]": ("PASSED", "from_fixture/2", "pass"),
+        "from_fixture[3-autograd]": ("FAILED", "from_fixture/3", "fail"),
+        "not_set_up[autograd]": ("ERROR", "not_set_up", "error"),
+        "listed[2-autograd]": ("PASSED", "listed/2", "pass"),
+        "listed[3-autograd]": ("XFAIL", "listed/3", "expected"),
+        "mended_since[autograd]": ("FAILED", "mended_since", "unexpected-pass"),
+        "TestLayer::method[autograd]": ("PASSED", "TestLayer/method", "pass"),
+        "looped/0[autograd]": ("FAILED", "looped/0", "fail"),
+        "looped[autograd]": ("PASSED", "looped", "pass"),
+    }
+    assert outcomes(run) == {test: shown for test, (shown, _, _) in wanted.items()}
+    records = {record.result.case: record.outcome for record in read_run("run.json").records}
+    assert records == {f"test_m/{case}": outcome for _, case, outcome in wanted.values()}
+    assert "Replay: pytest 'test_m.py::from_fixture[3-autograd]'" in run.stdout
+    assert "::error" not in run.stdout
+
+
+def test_a_session_that_stops_early_is_part_of_a_run_and_a_dry_one_leaves_the_file():
+    write_cases("test_m.py", a="good", b="zeroed", c="good")
+    run_pytest("-x", "--gradconform-json=run.json")
+    assert (list(saved()), read_run("run.json").unfinished) == (["a", "b"], 1)
+    assert run_pytest("--collect-only", "--gradconform-json=run.json").returncode == 0
+    assert list(saved()) == ["a", "b"]
+
+
+def test_a_killed_session_keeps_its_results_and_a_file_that_is_not_collected():
+    write_cases("test_m.py", a="good", b="os._exit(0)")
+    write_cases("test_broken.py", "import no_such_module")
+    run_pytest("--continue-on-collection-errors", "--gradconform-json=run.json")
+    assert {name: one["status"] for name, one in saved().items()} == {"test_broken.py": "error", "a": "pass"}
+    assert read_run("run.json").falls_short
+
+
+def test_a_case_and_a_plain_test_are_annotated_in_a_workflow():
+    plain = "def test_plain():\n    gradconform.assert_gradients(lambda x: x + getval(x), *X)"
+    write_cases("test_m.py", plain, lost="zeroed")
+    run = run_pytest(GITHUB_ACTIONS="true", GITHUB_WORKSPACE=os.getcwd())
+    lines = Path("test_m.py").read_text().splitlines()
+    marked = [lines[int(line) - 1] for line in re.findall(r"^::error file=test_m\.py,line=(\d+),", run.stdout, re.M)]
+    assert [("x + getval(x)" in line, "sin(getval(x))" in line) for line in marked] == [(True, False), (False, True)]
+
+
+def test_under_an_old_pytest_other_tests_run_and_a_case_is_named():
+    Path("old.py").write_text("import pytest\npytest.version_tuple = (7, 2, 1)\ndel pytest.hookimpl, pytest.StashKey")
+    write_cases("test_m.py", "def test_ordinary(): pass", lost="zeroed")
+    run = run_pytest("-v", before=["-p", "old"])
+    assert (run.returncode, outcomes(run)) == (0, {"test_ordinary": "PASSED"})
+    assert "test_m/lost is not run: cases need pytest 8" in run.stdout
