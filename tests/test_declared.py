@@ -13,6 +13,7 @@ from gradconform import UsageError
 from gradconform.planning.case_files import case_files
 from gradconform.planning.discovery import load_paths
 from gradconform.planning.plan import Listing, Origin, mark_warnings
+from gradconform.run.loading import suite_names
 
 pytestmark = pytest.mark.usefixtures("_own_imports")
 
@@ -79,6 +80,12 @@ def test_each_case_is_found_once_under_an_id_of_its_own(source, found):
 @pytest.mark.parametrize("source", ["scale(2), scale(3)", "held = {scale(2), scale(3)}", "f = scale(2)\nf = scale(3)"])
 def test_a_case_that_no_name_leads_to_is_found(source):
     assert sorted(factors(source).values()) == [2, 3]
+
+
+@pytest.mark.parametrize("suite", suite_names())
+def test_a_table_of_built_in_cases_declares_none(suite):
+    table = f"from gradconform.run.loading import load_suite\nTABLE = {{c.id: c for c in load_suite({suite!r})}}"
+    assert [case.id for case in load(f"{table}\nown = {{'one': scale(2)}}")] == ["m/own/one"]
 
 
 def test_a_loop_that_would_check_its_last_case_twice_is_refused():

@@ -17,10 +17,8 @@ from typing import Any
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.run.declared.builders import runnable
-from gradconform.run.declared.finding import declared_in
+from gradconform.run.declared.finding import SUITES_PACKAGE, declared_in
 from gradconform.run.declared.recording import recording
-
-SUITES_PACKAGE = "gradconform.cases"
 
 _import_roots: set[Path] = set()  # the folders that loading has put on sys.path
 

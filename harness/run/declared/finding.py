@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +13,7 @@ from gradconform.run.declared.marks import Mark, marks_in, marks_on, unwrap_mark
 from gradconform.run.declared.recording import rebound_variables, recorded
 
 MAX_DEPTH = 8  # of containers and classes within one another; a case that lies deeper is found as one without a name
+SUITES_PACKAGE = "gradconform.cases"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ def declared_in(namespace: Mapping[str, Any]) -> list[Declared]:
             chosen.setdefault((one.case, one.classes[-1]) if one.classes else one.case, one)
     held = {one.case for one in chosen.values()}
     found = [*chosen.values(), *_nameless([case for case in recorded(namespace) if case not in held], namespace)]
+    found = [one for one in found if one.is_shallow or not _is_builtin(one.case)]
     rebound, order = rebound_variables(namespace), {name: position for position, name in enumerate(namespace)}
     named = [
         replace(
@@ -54,6 +57,12 @@ def inherited_marks(declared: Declared, namespace: Mapping[str, Any]) -> list[Ma
     """The marks of the classes and the module that hold a case, the nearest first."""
     holders = [*(vars(base) for owner in reversed(declared.classes) for base in owner.__mro__), namespace]
     return [mark for holder in holders for mark in marks_in(holder.get("pytestmark", ()))]
+
+
+def _is_builtin(case: Case) -> bool:
+    """Whether it is from a suite. A module that keeps those in a table looks them up, and has not declared them."""
+    builder = case.build.func if isinstance(case.build, partial) else case.build
+    return str(getattr(builder, "__module__", "")).startswith(f"{SUITES_PACKAGE}.")
 
 
 def _walk(value: Any, path: tuple[str, ...], classes: tuple[type, ...], seen: set[int]) -> Iterator[Declared]:
