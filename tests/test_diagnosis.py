@@ -65,7 +65,7 @@ def test_echoes_in_forward_mode_and_second_order_are_left_out():
     [
         (lambda x: anp.sum(anp.abs(x)), np.append(normal(999), 0.0), "a kink or a tie at x[999]"),
         (lambda x: anp.sqrt(x), np.array([1.0, 0.0]), "edge of its domain at x[1]"),
-        (lambda x: x + np.random.rand(), normal(3), "Fix its seed"),
+        (lambda x: x + np.random.default_rng().random(), normal(3), "Fix its seed"),
         (lambda x: anp.log(x), np.array([1.0, -1.0]), "output[1] is nan"),
     ],
 )

@@ -81,9 +81,9 @@ def test_a_cache_on_the_module_is_found_and_not_left_behind():
     assert not hasattr(model, "squared")
 
 
-def test_dropout_is_inconclusive_until_evaluation_mode():
+def test_dropout_passes_in_training_and_in_evaluation_mode():
     model, x = network(nn.Dropout()), torch.randn(4, 3)
-    assert "evaluation mode" in check(model, x).reason
+    assert check(model, x).status == "pass"
     assert check(model.eval(), x).status == "pass"
 
 

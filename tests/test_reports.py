@@ -287,3 +287,13 @@ def test_notebook_view_draws_what_numbers_there_are(fields, shape):
 def test_users_text_stays_text_in_a_notebook():
     root = ElementTree.fromstring(result_html(hostile_result()))
     assert not {"script", "a"} & {element.tag for element in root.iter()}
+
+
+def test_an_error_map_is_drawn_where_the_error_is():
+    def drawn(error_map):
+        root = ElementTree.fromstring(result_html(with_finding(shape=(4, 2), error_map=error_map)))
+        return ElementTree.tostring(root.find(".//figure/svg"))
+
+    quiet, loud = (1.0, 2.0), (200.0, 200.0)
+    assert drawn((quiet,) * 4) == drawn(((0.0, 0.0),) * 4)
+    assert len({drawn(rows) for rows in [(quiet,) * 4, (quiet,) * 3 + (loud,), (loud,) + (quiet,) * 3]}) == 3

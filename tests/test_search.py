@@ -191,7 +191,9 @@ def test_too_few_decided_examples_are_reported_and_do_not_stop_a_pass():
 
 def test_search_neither_confirms_an_undecided_input_nor_accuses_a_random_function():
     assert check(anp.abs, np.zeros(2), examples=10).status == "inconclusive"
-    result = check(lambda x: x * np.random.rand(), X, examples=10)
+    assert check(lambda x: x * np.random.rand(), X, examples=10).status == "pass"
+    private = np.random.default_rng(0)
+    result = check(lambda x: x * private.random(), X, examples=10)
     assert result.status == "inconclusive"
     assert "random" in result.not_checked["search"]
 

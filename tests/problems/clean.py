@@ -398,3 +398,8 @@ def saturated_softmax_with_large_logits(k):
 @problem(CLEAN)
 def fixed_point_iteration_at_a_small_input(k):
     return fixed_point(k, 1e-8)[0], (np.array([1e-3, -0.8, 0.35, 0.43]),)
+
+
+@problem(CLEAN)
+def global_randomness(k):
+    return lambda x: x * k.array(np.random.rand(4)), (normal(4),)

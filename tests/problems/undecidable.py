@@ -102,11 +102,6 @@ def chaos_at_the_limit_of_resolution(k):
 
 
 @problem(UNDECIDABLE)
-def global_randomness(k):
-    return lambda x: x * k.array(np.random.rand(4)), (normal(4),)
-
-
-@problem(UNDECIDABLE)
 def private_randomness(k):
     rng = np.random.default_rng(1)
     return lambda x: x + k.array(rng.random(4)), (normal(4),)

@@ -8,9 +8,11 @@ import numpy as np
 
 from gradconform.core.errors import Refusal
 from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.explanations import DECISIVE
+from gradconform.core.sources.differences.explanations import DECISIVE, tie
 from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate, usual_step
 from gradconform.core.sources.differences.line import BasePoint, Line
+from gradconform.core.sources.differences.modes import Reverse
+from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.space import Vector, finite, random_weights
 from gradconform.core.tolerance import COARSEST_RESOLUTION
 from gradconform.core.trial import Trial
@@ -91,7 +93,9 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
         estimate = three_step_estimate(line).at(0)
         error = abs(estimate.slope - at_point[coordinate] * size)
         is_clear = estimate.bound < DECISIVE * error and error > COARSEST_RESOLUTION * abs(estimate.slope)
-        if is_clear and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all():
+        if not (is_clear and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all()):
+            continue
+        if not tie(Projection.along(line, Reverse(base.function, base.point), three_step_estimate(line))[0]):
             kind: Kind = "wrong-gradient" if at_point[coordinate] else "zeroed-gradient"
             message = "The gradient is right on either side of this input, and wrong at this very input."
             yield _finding(trial, base, _Slope(coordinate, estimate), kind, message, BRANCH_ADVICE)
