@@ -58,6 +58,7 @@ class Profile:
 
     extras: tuple[str, ...] = ()  # those that a bisection installs it with
     wheels_only: tuple[str, ...] = ()  # packages that take too long to compile
+    forbidding_indexes: tuple[str, ...] = ()  # the hosts of its own indexes that answer 403 for a package they lack
     variables: tuple[str, ...] = ()  # prefixes of the environment variables that change what it computes
 
     @property

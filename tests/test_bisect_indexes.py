@@ -6,7 +6,7 @@ import pytest
 from bisect_world import RIGHT, WRONG, Index, Repo, World
 
 from gradconform.bisect import index as listing
-from gradconform.bisect.sources import TORCH_INDEX_HOST, Sources, configured_sources
+from gradconform.bisect.sources import Sources, configured_sources
 from gradconform.core.errors import UsageError
 
 
@@ -41,7 +41,7 @@ def test_a_403_means_absent_only_where_it_does_to_uv(world, other, monkeypatch):
         versions()
     settings.write_text(f'[[index]]\nurl = "{other.url}"\nignore-error-codes = [403]\n')
     assert versions() == ["1.0"]
-    torch = f"https://{TORCH_INDEX_HOST}/whl/cpu"
+    torch = "https://download.pytorch.org/whl/cpu"
     assert Sources((torch,)).absent_codes(torch) == {403, 404}
 
 

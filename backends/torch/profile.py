@@ -79,5 +79,6 @@ PROFILE = Profile(
     recording_modes=("torch-trace",),
     opt_in_modes=("torch-compile",),  # compiling takes many seconds a case
     wheels_only=("torch",),
+    forbidding_indexes=("download.pytorch.org",),
     variables=("TORCH", "PYTORCH_", "UV_TORCH_BACKEND"),
 )

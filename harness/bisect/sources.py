@@ -16,9 +16,9 @@ from packaging.utils import canonicalize_name
 
 from gradconform.core.errors import UsageError
 from gradconform.planning import toml_files
+from gradconform.profiles import PROFILES
 
 PYPI = "https://pypi.org/simple"
-TORCH_INDEX_HOST = "download.pytorch.org"  # answers 403 for a package that it lacks
 TRUE = ("1", "true", "yes", "on")
 
 
@@ -42,7 +42,8 @@ class Sources:
 
     def absent_codes(self, index: str) -> set[int]:
         """The HTTP statuses with which an index says that it lacks a package, as uv reads them."""
-        forbids = urlsplit(index).hostname == TORCH_INDEX_HOST or not self.first_index_only
+        hosts = [host for profile in PROFILES.values() for host in profile.forbidding_indexes]
+        forbids = urlsplit(index).hostname in hosts or not self.first_index_only
         return {404, *[403] * forbids, *self.ignored_codes.get(index, ())}
 
 
