@@ -74,10 +74,11 @@ class Worker:
             path.write_bytes(b"")
         if self._executor is None:
             paths = (str(self._printed), str(self._stacks))
-            self._executor = ProcessPoolExecutor(1, self._spawner, inside.start, paths)
+            with _held("SIGHUP"):  # this starts multiprocessing's resource tracker, which a closed terminal would end
+                self._executor = ProcessPoolExecutor(1, self._spawner, inside.start, paths)
         overran = False
         with suppress(BrokenProcessPool):
-            with _ctrl_c_held():
+            with _held("SIGINT"):  # or Ctrl-C would make a worker print a traceback as it starts up
                 future = self._executor.submit(inside.limited, seconds, function, *arguments)
             if not (overran := not self._await(future, seconds + GRACE_SECONDS)):
                 return future.result()
@@ -100,9 +101,8 @@ class Worker:
         if os.name == "posix":
             with suppress(ProcessLookupError, PermissionError):  # the group is empty, or holds only the dead
                 os.killpg(process.pid, signal.SIGKILL)
-            with open(
-                os.devnull
-            ) as ended:  # a child that left the group still holds the pipe that the executor watches
+            # A child that left the group still holds the pipe that the executor watches.
+            with open(os.devnull) as ended:
                 os.dup2(ended.fileno(), process.sentinel, inheritable=False)
         executor.shutdown()
         return process.exitcode
@@ -140,12 +140,12 @@ class Worker:
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """A process started in here inherits the block, so Ctrl-C cannot make it print a traceback as it starts up."""
+def _held(name: str) -> Iterator[None]:
+    """Block a signal. A process that is started in here inherits the block."""
     if os.name != "posix":
         yield
         return
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.Signals[name]})
     try:
         yield
     finally:
