@@ -34,3 +34,9 @@ def complex_sign():
     import autograd.numpy as anp
 
     return lambda x: anp.real(anp.sign(x + 4j)), (np.array([3.0]),)
+
+
+def test_arccosh():
+    import jax.numpy as jnp
+
+    gradconform.assert_gradients(lambda x: jnp.real(jnp.arccosh(x + 0.5j)), jnp.array([-2.0]))

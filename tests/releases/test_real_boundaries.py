@@ -26,9 +26,13 @@ def autograd_repo(tmp_path_factory):
     return clone
 
 
-def bisect_from_cold(folder, case, backend, subject, old, new):
+def one_case(name, backend):
+    return [CASES, "-k", name, "--backend", backend]
+
+
+def bisect_from_cold(folder, question, subject, old, new):
     saved = folder / "answer.json"
-    arguments = [CASES, "-k", case, "--backend", backend, *subject, "--old", old, "--new", new, "--python", "3.11"]
+    arguments = [*question, *subject, "--old", old, "--new", new, "--python", "3.11"]
     assert main(["bisect", *map(str, arguments), "--cache-dir", str(folder), "--json", str(saved)]) == 0
     return json.loads(saved.read_text())
 
@@ -45,16 +49,21 @@ def bisect_from_cold(folder, case, backend, subject, old, new):
     ids=["arccosh", "singular_det", "complex_norm", "masked_sum", "complex_sign"],
 )
 def test_release(tmp_path, case, package, boundary, fault, cause):
-    answer = bisect_from_cold(tmp_path, case, package, ["--package", package], *WIDE_ENDS[package])
+    answer = bisect_from_cold(tmp_path, one_case(case, package), ["--package", package], *WIDE_ENDS[package])
     assert (answer["last_old"], answer["first_new"]) == boundary
     assert answer["exact"]
     assert answer["fault"] == fault
     assert (answer["cause"]["kind"], answer["cause"]["dependencies"]) == cause
 
 
+def test_a_plain_pytest_test_across_releases(tmp_path):
+    answer = bisect_from_cold(tmp_path, [f"{CASES}::test_arccosh"], ["--package", "jax"], *WIDE_ENDS["jax"])
+    assert (answer["last_old"], answer["first_new"], answer["fault"]) == ("0.4.30", "0.4.31", "wrong-gradient")
+
+
 @pytest.mark.parametrize(("case", "commit"), [("complex_norm", "01fa794764"), ("masked_sum", "638740e19a")])
 def test_commit(tmp_path, autograd_repo, case, commit):
-    answer = bisect_from_cold(tmp_path, case, "autograd", ["--repo", autograd_repo], "v1.7.0", "v1.9.1")
+    answer = bisect_from_cold(tmp_path, one_case(case, "autograd"), ["--repo", autograd_repo], "v1.7.0", "v1.9.1")
     assert answer["first_new"].startswith(commit)
     assert answer["exact"]
     assert answer["cause"]["kind"] == "package"
