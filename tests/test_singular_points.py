@@ -37,3 +37,8 @@ def test_a_nan_at_an_edge_is_a_fault_where_the_one_sided_slope_is_finite(dtype):
 @pytest.mark.parametrize("function", [torch.sqrt, lambda x: torch.xlogy(x, x), torch.abs, torch.relu])
 def test_an_infinite_slope_or_a_kink_is_no_fault(function):
     assert check(function, torch.tensor([0.5, 0.0], dtype=torch.float64)).status == "inconclusive"
+
+
+def test_a_tail_that_underflows_in_float32_is_no_singularity():
+    x = torch.tensor([-7.0, -7.5])
+    assert check(torch.nn.functional.gelu, x).status != "fail"

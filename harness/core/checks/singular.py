@@ -80,7 +80,8 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
     Beside a removable singularity the values cancel, so fine steps see only noise. Coarse steps are believed here
     because the function's own gradient, on either side, bears them out.
     """
-    inputs, step, at_point = base.function.inputs, usual_step(base.epsilon), trial.first.gradient
+    inputs, step = base.function.inputs, usual_step(base.epsilon)
+    at_point = base.function.gradient(base.point, trial.cotangent)  # in the same precision as those beside it
 
     def beside(direction: Vector) -> Vector:
         return np.array([base.function.gradient(base.point + t * direction, trial.cotangent) for t in (step, -step)])
@@ -93,10 +94,15 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
         estimate = three_step_estimate(line).at(0)
         error = abs(estimate.slope - at_point[coordinate] * size)
         is_clear = estimate.bound < DECISIVE * error and error > COARSEST_RESOLUTION * abs(estimate.slope)
-        if not (is_clear and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all()):
+        is_shared = abs(trial.first.gradient[coordinate] - at_point[coordinate]) * size < error / 4
+        if not (
+            is_clear
+            and is_shared
+            and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all()
+        ):
             continue
         if not tie(Projection.along(line, Reverse(base.function, base.point), three_step_estimate(line))[0]):
-            kind: Kind = "wrong-gradient" if at_point[coordinate] else "zeroed-gradient"
+            kind: Kind = "wrong-gradient" if trial.first.gradient[coordinate] else "zeroed-gradient"
             message = "The gradient is right on either side of this input, and wrong at this very input."
             yield _finding(trial, base, _Slope(coordinate, estimate), kind, message, BRANCH_ADVICE)
 
