@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gradconform import Finding, Result
 from gradconform.cli.outputs import FORMATS
+from gradconform.reports.journal import Journal
 from gradconform.reports.merge import merge
 from gradconform.reports.run import Record, Run
 from gradconform.reports.runfile import read_run
@@ -61,13 +62,21 @@ def seconds(action: Callable[[], object], clock: Callable[[], float] = time.proc
     return clock() - start
 
 
+def save_one_by_one(run: Run, path: Path) -> None:
+    """Save the results as `gradconform run` does."""
+    journal = Journal(path, Run(unfinished=len(run.records)))
+    for done, record in enumerate(run.records, 1):
+        journal.add(record, len(run.records) - done, run.environment)
+
+
 def time_formats(size: int, folder: Path) -> dict[str, float]:
-    """The processor time of writing each format, and of reading and merging the run file."""
+    """The processor time of writing each format, of saving as a run goes, and of reading and merging the run file."""
     run = made_up_run(size)
     times = {
         name: seconds(lambda name=name, format=format: (folder / name).write_text(format.render([run]), "utf-8"))
         for name, format in FORMATS.items()
     }
+    times["one by one"] = seconds(lambda: save_one_by_one(run, folder / "journal"))
     return times | {"read, merge": seconds(lambda: merge([read_run(folder / "json"), run]))}
 
 

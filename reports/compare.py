@@ -40,8 +40,12 @@ class Comparison:
     commits: tuple[str, str]
 
 
-def compare(old: Run, new: Run) -> Comparison:
-    """Compare diagnoses. Expectation files play no part, so listing a failure as known does not hide its arrival."""
+def compare(old: Run, new: Run, *, faults_only: bool = False) -> Comparison:
+    """Compare diagnoses. Expectation files play no part, so listing a failure as known does not hide its arrival.
+
+    With `faults_only`, neither a lost verdict nor one error in place of another is a regression.
+    """
+    is_regression = _is_worse if faults_only else _is_regression
     before, after = _by_key(old), _by_key(new)
     pairs = [Change(before[key], record) for key, record in after.items() if key in before]
     broken = {record.path: record for record in new.records if record.result.backend == NO_BACKEND}
@@ -50,9 +54,9 @@ def compare(old: Run, new: Run) -> Comparison:
     unloadable = [Change(record, _as_unloaded(record, broken[record.path])) for record in gone if record.path in broken]
     unloadable = [change for change in unloadable if change.old.result.status != "error"]
     return Comparison(
-        regressions=[change for change in changes if _is_regression(change)] + unloadable,
+        regressions=[change for change in changes if is_regression(change)] + unloadable,
         fixes=[change for change in changes if _is_fix(change)],
-        others=[change for change in changes if not _is_regression(change) and not _is_fix(change)],
+        others=[change for change in changes if not is_regression(change) and not _is_fix(change)],
         added=[record for key, record in after.items() if key not in before],
         removed=[record for record in gone if record.path not in broken],
         shared=len(pairs) + len(unloadable),
@@ -120,12 +124,16 @@ def _severity(record: Record) -> int:
     return SEVERITY.get(diagnosis(result), int(result.status == "fail"))
 
 
+def _is_worse(change: Change) -> bool:
+    return _severity(change.new) > _severity(change.old)
+
+
 def _is_regression(change: Change) -> bool:
     old, new = change.old.result, change.new.result
     if old.status == new.status == "error":
         return error_pattern(old).partition(":")[0] != error_pattern(new).partition(":")[0]
     had_verdict = _severity(change.old) == 0 and old.status in ("pass", "fail")
-    return _severity(change.new) > _severity(change.old) or (had_verdict and new.status in UNDECIDED)
+    return _is_worse(change) or (had_verdict and new.status in UNDECIDED)
 
 
 def _is_fix(change: Change) -> bool:

@@ -60,6 +60,12 @@ def test_diff_fails_on_a_new_run_that_is_cut_short(capfd):
 )
 def test_a_lost_verdict_or_another_error_is_a_regression(capfd, old, new, code):
     assert command(capfd, "diff", save("old.json", run_of(old)), save("new.json", run_of(new))).code == code
+    assert command(capfd, "diff", "old.json", "new.json", "--faults-only").code == 0
+
+
+def test_faults_only_still_fails_on_a_new_fault(capfd):
+    old, new = save("old.json", run_of(result())), save("new.json", run_of(result(diagnosis="wrong-gradient")))
+    assert command(capfd, "diff", old, new, "--faults-only").code == 1
 
 
 def test_broken_files_fail_the_run_and_cost_only_their_own_cases(capfd):

@@ -24,13 +24,14 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("old", type=Path, metavar="OLD.json")
     parser.add_argument("new", type=Path, metavar="NEW.json")
     parser.add_argument("--partial", action="store_true", help="accept a new run that was cut short, or lacks a shard")
+    parser.add_argument("--faults-only", action="store_true", help="accept a lost verdict, or a different error")
     parser.set_defaults(handler=diff)
 
 
 def diff(args: argparse.Namespace) -> int:
     """Run the command."""
     old, new = read_run(args.old), read_run(args.new)
-    comparison = compare(old, new)
+    comparison = compare(old, new, faults_only=args.faults_only)
     if not comparison.shared:
         raise UsageError(f"{args.old} and {args.new} have no case and backend in common, so nothing can be compared")
     notices = [f"{path}: {notice}" for path, run in ((args.old, old), (args.new, new)) for notice in run.gaps]
