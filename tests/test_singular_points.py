@@ -40,5 +40,6 @@ def test_an_infinite_slope_or_a_kink_is_no_fault(function):
 
 
 def test_a_tail_that_underflows_in_float32_is_no_singularity():
-    x = torch.tensor([-7.0, -7.5])
-    assert check(torch.nn.functional.gelu, x).status != "fail"
+    torch.manual_seed(3)
+    x, w = 4 * torch.randn(2, 8), torch.randn(8, 2)
+    assert check(lambda x, w: torch.nn.functional.gelu(-(x @ w).abs()), x, w).status == "inconclusive"
