@@ -179,3 +179,8 @@ def test_a_step_that_cannot_be_judged_is_refused(model, step, options, cause):
 def test_the_model_must_be_a_module():
     with pytest.raises(UsageError, match="second argument must be the model"):
         check_step(plain_step, X, Y)
+
+
+def test_a_lazy_model_must_have_been_called():
+    with pytest.raises(UsageError, match="weight has no value yet"):
+        check_step(plain_step, torch.nn.LazyLinear(2), X, Y)

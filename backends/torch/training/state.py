@@ -17,6 +17,8 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import _disable_current_modes
 
+from gradconform.core.errors import UsageError
+
 
 @contextmanager
 def unobserved() -> Iterator[None]:
@@ -28,6 +30,8 @@ def unobserved() -> Iterator[None]:
 class TrainingState:
     def __init__(self, model: torch.nn.Module) -> None:
         self.tensors: dict[str, Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+        if lazy := [name for name, tensor in self.tensors.items() if torch.nn.parameter.is_lazy(tensor)]:
+            raise UsageError(f"the model's {lazy[0]} has no value yet; call the model once before the check")
         self.originals = {name: tensor.detach().clone() for name, tensor in self.tensors.items()}
         self._buffers = [(part._buffers, dict(part._buffers)) for part in model.modules()]
         self._helpers = [(vars(helper), dict(vars(helper))) for helper in _helpers_of(model)]

@@ -98,8 +98,9 @@ def _reverse(trial: Trial) -> Iterator[Evidence]:
     is_trusted = not is_blamed and twin.seems_right(point, cotangent, expected, rng)
     if not is_trusted and (fault := twin.fault(point, cotangent, expected, rng)):
         found = finding(fault, "wrong-gradient", "")
+        assert found.observed is not None
         yield from trial.halt(
-            f"The twin is at fault: its own gradient at {place(found)} is {found.observed:.8g}, where finite "
+            f"The twin is at fault: its own gradient at {place(found)} is {found.observed + 0.0:.8g}, where finite "
             f"differences of its values give {found.expected:.8g}. Correct the twin, or if its gradient is replaced on "
             "purpose, give the function that it stands for as surrogate=."
         )
