@@ -17,6 +17,7 @@ from gradconform.core.protocols.locator import Frame, Operation, Place, Watcher
 
 INLINED = {"remat2", "checkpoint", "jit", "pjit"}  # primitives that only run the jaxpr among their parameters
 DEFINITION = re.compile(r".* at (.*):(\d+)")  # how debug information describes a function
+PARTS_COME_FIRST = jax.__version_info__ < (0, 9, 2)  # of a custom rule, among its primitive's arguments
 
 
 class Locator:
@@ -75,6 +76,8 @@ class _Watch(core.Trace):
             for store in (store for part in parts for store in part.stores if store is not None):
                 store.reset()  # jax means each part to be called once
             with jax.disable_jit(False):
+                if PARTS_COME_FIRST:
+                    return primitive.bind(*parts, *xs, **params)
                 return primitive.bind(*xs, subfuns=parts, **params)
 
         match = DEFINITION.fullmatch(parts[-1].debug_info.func_src_info or "")
