@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from front_doors import command, result, run_of, save, saved, write_cases
 
+from gradconform.planning.expectations.entries import read_entries
+
 OUTPUTS = ("--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
 
 
@@ -102,6 +104,16 @@ def test_a_recorded_error_excuses_only_that_error(capfd):
     write_cases("model.py", "# edited", same="int('a 2')", other="raises", crash="os._exit(3)")
     assert run(capfd, "model.py", "--expect", "known.toml").code == 1
     assert outcomes() == {"same": "expected", "other": "error", "crash": "error"}
+
+
+@pytest.mark.parametrize(
+    ("error", "excused"),
+    [("ValueError", True), ("ValueError:\xa0bad  shape *", True), ("ValueError: bad", False), ("KeyError", False)],
+)
+def test_an_error_is_named_by_its_type_or_its_first_line(error, excused):
+    Path("known.toml").write_text(f"[[expect]]\ncase = '*'\nkind = 'error'\nerror = '{error}'\nreason = 'r'", "utf-8")
+    (entry,) = read_entries(Path("known.toml"))
+    assert entry.allows(result(diagnosis="error", reason="ValueError: bad shape (3,)\nSee above.")) == excused
 
 
 def test_an_entry_that_names_no_error_excuses_any_as_it_always_did(capfd):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gradconform.run.loading import SUITES_PACKAGE
+from gradconform.run.declared.finding import SUITES_PACKAGE
 
 
 class _Plain(ast.NodeTransformer):

@@ -67,8 +67,8 @@ class Entry:
         """Whether the result has one of those diagnoses. An error matches by its first line, or by its type alone."""
         if result.status != "error" or self.errors is None:
             return diagnosis(result) in self.kinds
-        line = one_line(result.reason.strip().partition("\n")[0])
-        return self.errors.match(line.strip()) or self.errors.match(line.partition(":")[0])
+        line = _evenly_spaced(result.reason.strip().partition("\n")[0])
+        return self.errors.match(line) or self.errors.match(line.partition(":")[0])
 
     def covers(self, result: Result, packages: Mapping[str, str]) -> bool:
         """Whether the entry is for this result's backend and version, whatever its case."""
@@ -122,16 +122,22 @@ def _entry(table: dict[str, Any], place: str) -> Entry:
         raise UsageError(f"{place}: unknown kind {unknown[0]!r}; the kinds are {', '.join(DIAGNOSES)}")
     if "error" in table and "error" not in kinds:
         raise UsageError(f'{place}: error says which error is expected, so it needs kind = "error"')
+    errors = toml_files.strings(table["error"], "error", place) if "error" in table else ()
     return Entry(
         cases=Patterns(toml_files.strings(table["case"], "case", place)),
         backends=Patterns(tuple(map(str.lower, toml_files.strings(table.get("backend", "*"), "backend", place)))),
         versions=_versions(table["versions"], place) if "versions" in table else None,
         package=canonicalize_name(table.get("package", "").strip()),
         kinds=kinds,
-        errors=Patterns(toml_files.strings(table["error"], "error", place)) if "error" in table else None,
+        errors=Patterns(tuple(map(_evenly_spaced, errors))) if errors else None,
         reason=table["reason"].strip(),
         place=place,
     )
+
+
+def _evenly_spaced(text: str) -> str:
+    """A message that is pasted from a web page or a log may come with other spaces."""
+    return one_line(" ".join(text.split()))
 
 
 def _versions(text: str, place: str) -> SpecifierSet:
