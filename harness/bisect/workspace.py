@@ -46,7 +46,7 @@ def copy_gradconform(target: Path) -> None:
         assert spec.origin is not None
         copy = target.joinpath(*name.split("."))
         if not copy.exists():
-            shutil.copytree(Path(spec.origin).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(Path(spec.origin).parent, copy)  # with its bytecode, or every probe would compile it
     own, info = metadata.distribution("gradconform"), target / "gradconform-0.dist-info"
     info.mkdir()  # its entry points are how `check` finds a backend, and pytest the plugin
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: gradconform\nVersion: {own.version}\n", "utf-8")
