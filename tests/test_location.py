@@ -24,8 +24,10 @@ def lossy(x):
     return anp.sin(x) * getval(x)
 
 
-def without_places(result):
-    findings = tuple(replace(found, location=None, code=None, operation=None) for found in result.findings)
+def without_places(result, why=""):
+    start = why and f"No source line: the search for it {why}.\n"
+    nowhere = dict.fromkeys(["location", "code", "operation"])
+    findings = tuple(replace(found, advice=(start + found.advice).rstrip(), **nowhere) for found in result.findings)
     return replace(result, findings=findings)
 
 
@@ -100,13 +102,14 @@ def test_no_stop_is_blamed_where_the_function_departs_from_its_surrogate():
 
 
 @pytest.mark.parametrize("error", [ImportError, RuntimeError])
-def test_a_broken_locator_changes_nothing_else(monkeypatch, error):
+def test_a_broken_locator_is_named_and_changes_nothing_else(monkeypatch, error):
     def broken(self):
         raise error("a private name has gone")
 
     located = gradconform.check(lossy, X)
     monkeypatch.setattr(Autograd, "locator", broken)
-    assert gradconform.check(lossy, X) == without_places(located) != located
+    why = f"cannot run on this function with {located.version} ({error.__name__}: a private name has gone)"
+    assert gradconform.check(lossy, X) == without_places(located, why)
 
 
 @pytest.mark.parametrize("limit", ["SECONDS", "MOST_OPERATIONS", "MOST_ENTRIES"])
@@ -116,7 +119,7 @@ def test_past_a_limit_the_verdict_stands_and_nothing_stays_patched(monkeypatch, 
 
     before, located = patched(), gradconform.check(lossy, X)
     monkeypatch.setattr(budget, limit, 0)
-    assert gradconform.check(lossy, X) == without_places(located) != located
+    assert gradconform.check(lossy, X) == without_places(located, "passed its limit of time or size")
     assert patched() == before
 
 

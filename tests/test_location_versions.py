@@ -1,11 +1,8 @@
 """The source line on releases that lack an API which the search uses."""
 
-import numpy as np
 import pytest
-from autograd.tracer import getval
 
 import gradconform
-from gradconform.core.location import budget
 
 
 def test_torch_before_2_6_still_gives_the_line(monkeypatch):
@@ -26,9 +23,3 @@ def test_a_release_that_the_search_cannot_run_on_is_named(monkeypatch):
     assert (result.status, result.findings[0].location) == ("fail", None)
     assert f"No source line: the search for it cannot run on this function with {result.version}" in str(result)
     assert "take_current_trace" in str(result)
-
-
-def test_a_search_that_runs_out_says_so(monkeypatch):
-    monkeypatch.setattr(budget, "SECONDS", -1.0)
-    result = gradconform.check(lambda x: x * getval(x), np.array([0.3, 1.1]))
-    assert "No source line: the search for it passed its limit" in result.findings[0].advice
