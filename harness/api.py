@@ -1,5 +1,6 @@
 """`check`, `check_step` and `assert_gradients`."""
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,10 +11,12 @@ import numpy as np
 
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
-from gradconform.core.options import Options
+from gradconform.core.options import BY_HAND, Options
 from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.results import Result
 from gradconform.core.tree import Tree
+from gradconform.core.wrappers import Wrapped
+from gradconform.profiles import PROFILES
 from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
 from gradconform.run.runner import run_case
 
@@ -22,7 +25,7 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
     """Check the derivatives of `fn(*args)`.
 
     Every floating or complex array in `args` is differentiated, however nested, and so are the parameters of `fn`
-    if it is a model. Python floats are differentiated only when there is no such array.
+    if it is a model or wraps one. Python floats are differentiated only when there is no such array.
 
     Args:
         fn: The function or model.
@@ -34,6 +37,15 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             wrt: The arguments to differentiate, by position or by path, such as `'params["w"]'`.
             ignore: Paths of arguments whose gradient is stopped on purpose, and of auxiliary outputs, such
                 as `"output[1]"`.
+            kwargs: The function's keyword arguments. Floating arrays among them are differentiated too.
+            symmetric: The matrices to check along symmetric moves only. By default they are found, and `[]` means none.
+            gradient: A hand-written gradient with respect to the first argument, as a NumPy function of the same
+                arguments; or True if `fn` returns `(value, gradient)`.
+            jacobian: The same for a Jacobian, which may be dense, sparse or a `LinearOperator`.
+            hessian: The same for a Hessian, beside `gradient`.
+            hessp: `hessp(x, vector, *rest)`, the product of the Hessian with a vector, beside `gradient`.
+            budget: The most calls of `fn` to make. If they run out, the result is the best one so far.
+            progress: Whether to show the count of calls. By default a slow check does, in a terminal or a notebook.
             surrogate: The function whose derivative `fn` is meant to have, as for a straight-through estimator.
             twin: A plain implementation of the same function, or a plain model with the same parameter names. It is
                 run in float64 as the truth, and the allowance for rounding is measured.
@@ -42,8 +54,8 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             checks: The names of the checks to run; "default" stands for the usual ones. Reverse mode always runs.
             all_modes: Also check the two second derivatives whose inner mode is forward.
             examples: How many other inputs, and how many call sequences, to search for a fault.
-            domain: Where to search: an open interval `(low, high)`, a dict of intervals by path, or a predicate of
-                the arguments as NumPy arrays. The default is wherever the function is finite.
+            domain: Where `fn` may be called: an open interval `(low, high)`, a dict of intervals by path, or a
+                predicate of the arguments as NumPy arrays. The default is wherever the function is finite.
             strategy: A Hypothesis strategy for the tuple of arguments, or a function that returns one.
             sizes: Arguments by size, such as `{64: (x,), 128: (y,)}`, to compare the derivative's cost at.
             order: With `sizes`, the rate at which a continuous adjoint's error is to fall.
@@ -55,10 +67,16 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
         raise UsageError(f"{fn.id} is a case: run it with `gradconform run` or pytest, or pass check() its function")
     if not callable(fn):
         raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
-    case = Case(id="", build=lambda: (fn, args), options=Options.parse(options), rebuilds=False)
-    chosen = _infer(fn, args) if backend is None else _named(backend)
+    parsed = Options.parse(options)
+    case = Case(id="", build=lambda: (fn, args), options=parsed, rebuilds=False)
+    given = (*args, *(parsed.kwargs or {}).values())
+    if parsed.is_by_hand and backend not in (None, BY_HAND):
+        raise UsageError(f'a hand-written derivative runs on the backend "{BY_HAND}" only')
+    if backend == BY_HAND and not parsed.is_by_hand:
+        raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
+    chosen = load_backend(BY_HAND) if parsed.is_by_hand else _infer(fn, given) if backend is None else _named(backend)
     # NumPy's float64 must not be narrowed on its way into a framework that has no arrays of its own here.
-    with nullcontext() if _has_arrays(chosen, fn, args) else chosen.float64():
+    with nullcontext() if _has_arrays(chosen, fn, given) else chosen.float64():
         result = run_case(case, chosen, seed)
     if result.status == "error" and backend is None and chosen.name == NUMPY_BACKEND and _blames_types(result):
         return replace(result, reason=f"{result.reason} ({NUMPY_HINT.advice})")
@@ -85,18 +103,19 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
     """
     if not callable(step):
         raise UsageError(f"the first argument must be the training step, not {type(step).__name__}")
-    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
-        raise UsageError(f"the second argument must be the model, a torch.nn.Module, not {type(model).__name__}")
-    if options.pop("backend", None) not in (None, "torch"):
-        raise UsageError('a training step runs on the backend "torch" only')
-    from gradconform.backends.torch.training import TorchStep, Training
-
-    parsed = Options.parse(options)
-    training = Training(step, model, args, parsed.twin, parsed.surrogate)
+    able = {name: profile.training for name, profile in PROFILES.items() if profile.training}
+    classes = {name: pkgutil.resolve_name(target) for name, target in able.items() if name in sys.modules}
+    if not (name := next((name for name, one in classes.items() if one.accepts(model)), None)):
+        kinds = " or ".join(able)
+        raise UsageError(f"the second argument must be the model, a module of {kinds}, not {type(model).__name__}")
+    if options.pop("backend", None) not in (None, name):
+        raise UsageError(f'a training step of this model runs on the backend "{name}" only')
+    training = classes[name](step, model, args, Options.parse(options))
+    options.pop("kwargs", None)
     losses = {"twin": training.twin, "surrogate": training.surrogate}
     bound = {name: loss for name, loss in losses.items() if options.get(name) is not None}
     case = Case(id="", build=lambda: (training.step, ()), options=Options.parse(options | bound), rebuilds=False)
-    return training.judge(lambda: run_case(case, TorchStep(), seed))
+    return training.judge(lambda: run_case(case, training.backend, seed))
 
 
 def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:
@@ -117,8 +136,11 @@ def _named(backend: Any) -> Backend:
 
 def _infer(fn: Any, args: tuple[Any, ...]) -> Backend:
     """A framework that has not been imported cannot have made any of the arrays."""
-    names = [name for name in backend_targets() if name == framework_of(name) != NUMPY_BACKEND and name in sys.modules]
-    owners = [backend for backend in map(load_backend, names) if _has_arrays(backend, fn, args)]
+    names = [name for name in backend_targets() if name == framework_of(name) and name in sys.modules]
+    names = [name for name in names if name not in (NUMPY_BACKEND, BY_HAND)]
+    backends = list(map(load_backend, names))
+    owners = [backend for backend in backends if _has_arrays(backend, fn, args)]
+    owners = owners or [backend for backend in backends if Wrapped(fn, backend, backend.owns, opens=True).models]
     if len(owners) > 1:
         raise UsageError(f"the arguments mix arrays of {owners[0].name} and {owners[1].name}; choose with backend=")
     return owners[0] if owners else load_backend(NUMPY_BACKEND)

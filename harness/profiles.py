@@ -48,6 +48,7 @@ class Profile:
     spelling: Spelling
     scripts: Scripts | None = None
     numpy_hint: NumpyHint | None = None  # given by the framework that differentiates plain NumPy arrays
+    training: str = ""  # the import string of the class that runs a training step for `check_step`
     companions: tuple[str, ...] = ()  # packages that are released with it, and whose code counts as its own
 
     recording_modes: tuple[str, ...] = ()  # backends that replay a recording, which the reference suite adds

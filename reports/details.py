@@ -61,6 +61,7 @@ def _facts(record: Record) -> Markup:
         "Source": _link(result.source or ""),
         "Checked": ", ".join(result.checked),
         "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
+        "Notes": "\n".join(result.notes),
         "Resolution": _resolutions(result),
         "Printed": record.printed and tag("pre", record.printed),
     }

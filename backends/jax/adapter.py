@@ -1,7 +1,9 @@
 """jax, eagerly and under `jit`."""
 
 import importlib
+import inspect
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -87,8 +89,15 @@ class Jax(Backend):
         if isinstance(value, dict | list | tuple) or jax.tree_util.all_leaves([value]):
             return None
         pairs, shape = jax.tree_util.tree_flatten_with_path(value)
-        labels = [jax.tree_util.keystr(path).replace("'", '"') for path, _ in pairs]
+        # Equinox's transforms are pytrees too, which keep the model's arrays under names of their own.
+        inner = jax.tree_util.tree_flatten_with_path(inspect.unwrap(value) if callable(value) else None)[0]
+        counts = Counter(id(leaf) for _, leaf in inner)
+        paths = {id(leaf): path for path, leaf in inner if counts[id(leaf)] == 1}
+        labels = [jax.tree_util.keystr(paths.get(id(leaf), path)).replace("'", '"') for path, leaf in pairs]
         return Node(labels, [leaf for _, leaf in pairs], lambda leaves: jax.tree_util.tree_unflatten(shape, leaves))
+
+    def uncompiled(self, fn: Any) -> Any:
+        return getattr(fn, "__wrapped__", fn) if hasattr(type(fn), "lower") and callable(fn) else fn
 
     @contextmanager
     def float64(self) -> Iterator[None]:

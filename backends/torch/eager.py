@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gradconform.backends.torch import backward
+from gradconform.backends.torch import backward, reach, sparse
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable, leaves_summed_by_rules
 from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
@@ -47,7 +47,7 @@ class Torch(Backend):
         if like is None:
             return source.to(kind, copy=True)
         if like.layout != torch.strided:
-            raise Unsupported(f"tensors with layout {like.layout} cannot be checked; pass their values instead")
+            raise Unsupported(f"tensors with layout {like.layout} cannot be checked")
         if like.is_contiguous() or like.shape != source.shape or _overlaps(like):
             return source.to(like.device, kind, copy=True)
         return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=like.device).copy_(source)
@@ -163,7 +163,18 @@ class Torch(Backend):
     def expand(self, value: Any) -> Node | None:
         if isinstance(value, torch.nn.Module):
             return module_node(value)
+        if isinstance(value, Tensor):
+            return sparse.sparse_node(value) if self.is_sparse(value) else None
         return _registered_node(value)
+
+    def is_sparse(self, array: Array) -> bool:
+        return array.layout in sparse.LAYOUTS
+
+    def plain_path(self, path: str) -> str:
+        return path.replace("_orig_mod.", "")  # from torch.compile
+
+    def other_trainables(self, fn: Flat, xs: Arrays) -> Arrays:
+        return reach.other_trainables(fn, xs)
 
     @contextmanager
     def session(self) -> Iterator[None]:

@@ -73,6 +73,7 @@ SCRIPTS = Scripts(
 
 PROFILE = Profile(
     name="torch",
+    training="gradconform.backends.torch.training:Training",
     rank=1,
     spelling=SPELLING,
     scripts=SCRIPTS,

@@ -129,7 +129,9 @@ class Operator:
             id=f"ops/{self.name}/{variant}",
             build=Program(code, point, lambda library: [self.path(library)]),
             backends=on,
-            options=Options(all_modes=True, checks=CHECKS[:-1] if first_order else CHECKS, reference=answers),
+            options=Options(
+                all_modes=True, symmetric=(), checks=CHECKS[:-1] if first_order else CHECKS, reference=answers
+            ),
             role="conformance",
             summary=self.expression(form, on[0] if on and len(on) == 1 else NUMPY),
         )

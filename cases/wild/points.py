@@ -78,7 +78,7 @@ def _fault(
         id=f"wild/{name}",
         build=Program(lambda _: code, {"x": np.array(x, float)}, lambda _: operators),
         backends=(name.partition("-")[0],),
-        options=Options(all_modes=True, checks=CHECKS, reference=reference),
+        options=Options(all_modes=True, symmetric=(), checks=CHECKS, reference=reference),
         source=source,
         role=role,
         summary=summary,

@@ -1,12 +1,15 @@
 """Turning a user's function and nested arguments into a flat function of the arrays to be differentiated."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gradconform.core.domain import Fence
 from gradconform.core.door import CallCounter, Counted, guarded
 from gradconform.core.errors import Refusal, UsageError
 from gradconform.core.options import Options
@@ -15,7 +18,8 @@ from gradconform.core.space import EPSILON, Slot, Space, Vector
 from gradconform.core.state import Replay
 from gradconform.core.subject import Subject
 from gradconform.core.tree import Leaf, Tree, leaves_of
-from gradconform.core.twin_model import TwinModel, owner, rebound
+from gradconform.core.twin_model import TwinModel
+from gradconform.core.wrappers import Wrapped, owner
 
 OUTPUT = "output"
 PATHS_SHOWN = 12  # in the message about a path that matches nothing
@@ -36,25 +40,34 @@ class Binding:
         self.backend, self._fn, self._args = backend, fn, tuple(args)
         self.counter = counter or CallCounter()
         self.replay = Replay(backend, seed)
+        self._options, self._kwargs = options, dict(options.kwargs or {})
         self._names = argument_names(fn, len(args))
-        # A model, or the model behind a method, is a container too. Its paths have no prefix.
-        self._model = owner(fn) if guarded(backend.expand, owner(fn)) else None
-        root = Node(["", *self._names], [self._model, *args], list)
+        self._wrapped: dict[int, Wrapped] = {}
+        # Models are containers too. The paths of a single one have no prefix.
+        given = set(map(id, (*args, *self._kwargs.values())))
+        self._models = [pair for key, pair in self._opened(fn).models.items() if key not in given or not pair[0]]
+        prefixes = _distinct([name for name, _ in self._models]) if len(self._models) != 1 else [""]
+        children = [*(model for _, model in self._models), *args, *self._kwargs.values()]
+        root = Node([*prefixes, *self._names, *self._kwargs], children, list)
         self._tree = Tree(root, backend, self._is_inexact)
         if not self._tree.leaves:
             self._tree = Tree(root, backend, lambda value: isinstance(value, float | complex))
         self._slots = [self._slot(leaf) for leaf in self._tree.leaves]
         self._values = [self._to_numpy(leaf.value) for leaf in self._tree.leaves]
-        ignored = [self._path(item) for item in _items(options.ignore)]
+        ignored = [self.path(item) for item in _items(options.ignore)]
         self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
         self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
-        self._twin, self._twin_model = options.twin, self._match(options.twin)
+        self._twin_model = self._match(options.twin)
+        self._symmetric = self._choose_symmetric(options)
         self._latest: list[Array] = []
         self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
         self.inputs = Space([self._slots[i] for i in self._active], backend)
         self.point = self.inputs.pack(tuple(self._values[i] for i in self._active))
         if not self.inputs.size:
             raise UsageError(self._why_nothing())
+        fence = None if options.domain is None else Fence(options.domain, self)
+        # A domain that leaves out the given input is only for a search.
+        self.fence = fence if fence and fence.allows(self.point) else None
 
     def release(self) -> None:
         if self._twin_model:
@@ -74,17 +87,24 @@ class Binding:
 
         def call(*arrays: Array) -> Any:
             leaves = self._all_leaves(arrays, slots)
-            model, *args = self._tree.build(leaves)
-            return self._callable(self._fn if instead is None else instead, model, leaves)(*args)
+            models, args, kwargs = self._split(self._tree.build(leaves))
+            return self._callable(self._fn if instead is None else instead, models, leaves)(*args, **kwargs)
 
-        first = self._output_leaves(self._first_call(lambda: guarded(Counted(call, self.counter), *inputs.unpack(at))))
+        if self.fence and at is not self.point:
+            self.fence.require(inputs.unpack(at))
+        returned = self._first_call(lambda: guarded(Counted(call, self.counter), *inputs.unpack(at)))
+        if not (first := self._output_leaves(returned)):
+            kind = type(returned).__name__
+            raise UsageError(
+                f"nothing to differentiate: the function returns no floating or complex array, but a {kind}"
+            )
         kept = self._choose_outputs(first, is_own=instead is None)
         paths = [first[i].path for i in kept]
         outputs = Space([self._slot(first[i]) for i in kept], self.backend)
 
         def flat(*arrays: Array) -> Arrays:
             result = call(*arrays)
-            if paths == [OUTPUT] and self.backend.owns(result):
+            if paths == [OUTPUT] and self.backend.owns(result) and not self.backend.is_sparse(result):
                 return (result,)
             leaves = self._output_leaves(result)
             found = {leaf.path: leaf.value for leaf in leaves}
@@ -94,30 +114,67 @@ class Binding:
 
         value = outputs.pack(tuple(first[i].value for i in kept))
         counted = Counted(flat, self.counter, self.replay.before_call)
-        return Subject(self.backend, counted, inputs, outputs, self._bookmark), value
+        return Subject(self.backend, counted, inputs, outputs, self._bookmark, self.fence), value
 
     def is_trained(self, slot: Slot) -> bool:
         """Whether the caller's own array requires a gradient."""
         return slot.like is not None and self.backend.requires_gradient(slot.like)
 
-    def numpy_arguments(self, point: Vector) -> list[Any]:
-        """The arguments at a point, with float64 NumPy arrays for the backend's."""
+    @property
+    def has_opened_wrappers(self) -> bool:
+        return any(name for name, _ in self._models)
+
+    @property
+    def symmetric_paths(self) -> list[str]:
+        return [self._slots[i].path for i in sorted(self._symmetric)]
+
+    def unopened_models(self) -> list[str]:
+        """The names of the models that the function holds, and whose parameters are not among the inputs."""
+        found = Wrapped(self._fn, self.backend, self._is_inexact, opens=True).models
+        known = {*self._opened(self._fn).models, *map(id, (*self._args, *self._kwargs.values()))}
+        return [name for key, (name, _) in found.items() if name and key not in known]
+
+    def names_of(self, arrays: Arrays) -> dict[int, str]:
+        """By id, the names under which the function holds these arrays, where it can be seen to."""
+        held, ids = Wrapped(self._fn, self.backend, self._is_inexact, opens=True), set(map(id, arrays))
+        leaves = (leaves_of(value, name, self.backend, lambda v: id(v) in ids) for name, value in held.models.values())
+        named = [*held.others, *((leaf.path, leaf.value) for some in leaves for leaf in some)]
+        return {id(array): name for name, array in named if name}
+
+    def call_with_numpy(self, fn: Callable[..., Any], point: Vector) -> Any:
+        """Call another function with the arguments at a point, with float64 NumPy arrays for the backend's."""
         values = [np.array(value, slot.widened().dtype) for value, slot in zip(self._values, self._slots, strict=True)]
         for i, view in zip(self._active, self.inputs.views(point), strict=True):
             values[i] = view.copy()
         if self._tree.in_place:
             raise UsageError("a reference that is a function cannot take a module; give its results as data")
-        return self._tree.build(values)[1:]
+        _, args, kwargs = self._split(self._tree.build(values))
+        return guarded(partial(fn, *args, **kwargs))
 
     def point_of(self, args: Sequence[Any]) -> Vector:
         """Other arguments of the same structure, as a point."""
-        other = Binding(self._fn, args, self.backend, Options())
+        options = replace(self._options, wrt=None, ignore=(), twin=None, symmetric=(), domain=None)
+        other = Binding(self._fn, args, self.backend, options)
         values = dict(zip((slot.path for slot in other._slots), other._values, strict=True))
         if any(
             np.shape(values.get(slot.path, ())) != slot.shape or slot.path not in values for slot in self.inputs.slots
         ):
             raise UsageError("first_at must have the structure and shapes of the case's arguments")
         return self.inputs.pack(tuple(values[slot.path] for slot in self.inputs.slots))
+
+    def _opened(self, fn: Callable[..., Any]) -> Wrapped:
+        """Some options describe the arguments alone, and would not fit if a model's parameters were added to them."""
+        if id(fn) not in self._wrapped:
+            options = self._options
+            is_by_path = options.domain is None or isinstance(options.domain, Mapping)
+            opens = options.opens_wrappers and is_by_path and options.reference is None and options.strategy is None
+            self._wrapped[id(fn)] = Wrapped(fn, self.backend, self._is_inexact, opens=opens)
+        return self._wrapped[id(fn)]
+
+    def _split(self, built: list[Any]) -> tuple[list[Any], list[Any], dict[str, Any]]:
+        """The models, the positional arguments and the keyword arguments."""
+        first, last = len(self._models), len(built) - len(self._kwargs)
+        return built[:first], built[first:last], dict(zip(self._kwargs, built[last:], strict=True))
 
     def _first_call(self, call: Callable[[], Any]) -> Any:
         try:
@@ -136,6 +193,9 @@ class Binding:
         given, leaves = dict(zip(self._active, arrays, strict=True)), []
         for i, slot in enumerate(slots):
             leaf = given[i] if i in given else self.backend.from_numpy(self._values[i], slot.dtype, slot.like)
+            if i in self._symmetric:
+                mirrored = self.backend.xp.swapaxes(leaf, -1, -2)
+                leaf = (leaf + (self.backend.xp.conj(mirrored) if slot.is_complex else mirrored)) / 2
             is_flagged = (self._needs_flags or i not in given) and self.is_trained(slot)
             leaves.append(self.backend.requiring_gradient(leaf, slot.like) if is_flagged else leaf)
         self._latest = leaves if self._tree.in_place else []
@@ -153,17 +213,22 @@ class Binding:
         return rebind
 
     def _match(self, twin: Callable[..., Any] | None) -> TwinModel | None:
-        if twin is None or owner(twin) is self._model or not guarded(self.backend.expand, owner(twin)):
+        ours = self._opened(self._fn).models
+        theirs = [model for key, (_, model) in self._opened(twin).models.items() if key not in ours] if twin else []
+        if not theirs or (not self._models and owner(twin) is not theirs[0]):  # type: ignore[arg-type]
             return None
-        return TwinModel(
-            twin, self.backend, self._is_inexact, leaves_of(self._model, "", self.backend, self._is_inexact)
-        )
+        if max(len(theirs), len(self._models)) > 1:
+            raise UsageError("a twin's parameters are matched with those of one model; put the parts into one module")
+        given = [leaf for _, model in self._models for leaf in leaves_of(model, "", self.backend, self._is_inexact)]
+        return TwinModel(theirs[0], self.backend, self._is_inexact, given)
 
-    def _callable(self, fn: Callable[..., Any], model: Any, leaves: list[Array]) -> Callable[..., Any]:
-        if fn is self._twin and self._twin_model:
+    def _callable(self, fn: Callable[..., Any], models: list[Any], leaves: list[Array]) -> Callable[..., Any]:
+        new = {id(old): model for (_, old), model in zip(self._models, models, strict=True)}
+        if fn is self._options.twin and self._twin_model:
             paths = [slot.path for slot in self._slots]  # The model's come first, and win over an argument's.
-            return self._twin_model.holding(dict(zip(paths[::-1], leaves[::-1], strict=True)))
-        return rebound(fn, model) if owner(fn) is self._model else fn
+            arrays = dict(zip(paths[::-1], leaves[::-1], strict=True))
+            new[id(self._twin_model.original)] = self._twin_model.holding(arrays)
+        return self._opened(fn).holding(new)
 
     def _is_inexact(self, value: Any) -> bool:
         if self.backend.owns(value):
@@ -188,9 +253,10 @@ class Binding:
         values = np.array(value)
         return self.backend.from_numpy(values, values.dtype.name)
 
-    def _path(self, item: int | str) -> str:
+    def path(self, item: int | str) -> str:
+        """The path that an option means by this name or position."""
         if isinstance(item, str):
-            return item.replace("'", '"')
+            return self.backend.plain_path(item.replace("'", '"'))
         if not -len(self._names) <= item < len(self._names):
             raise UsageError(f"there is no argument at position {item}: the call has {len(self._names)}")
         return self._names[item]
@@ -200,9 +266,17 @@ class Binding:
         if options.wrt is None:
             chosen = {i for i, leaf in enumerate(leaves) if not leaf.fixed}
         else:
-            wanted = [self._path(item) for item in _items(options.wrt)]
+            wanted = [self.path(item) for item in _items(options.wrt)]
             chosen = {i for i in _matching(leaves, wanted, "wrt") if not leaves[i].fixed or leaves[i].path in wanted}
         return sorted(chosen - _matching(leaves, ignored, "ignore"))
+
+    def _choose_symmetric(self, options: Options) -> set[int]:
+        paths = [self.path(item) for item in _items(options.symmetric or ())]
+        chosen = _matching(self._tree.leaves, paths, "symmetric")
+        for slot, values in ((self._slots[i], self._values[i]) for i in chosen):
+            if not slot.is_symmetric(values):
+                raise UsageError(f"symmetric= names {slot.path}, of shape {slot.shape}, which is no symmetric matrix")
+        return chosen
 
     def _choose_outputs(self, leaves: list[Leaf], *, is_own: bool) -> list[int]:
         """A twin or a surrogate need not return the outputs that are ignored."""
@@ -210,8 +284,7 @@ class Binding:
         ignored = _matching(leaves, paths, "ignore")
         kept = [i for i in range(len(leaves)) if i not in ignored]
         if not kept:
-            cause = "every output is ignored" if leaves else "the function returns no floating or complex array"
-            raise UsageError(f"nothing to differentiate: {cause}")
+            raise UsageError("nothing to differentiate: every output is ignored")
         return kept
 
     def _why_nothing(self) -> str:
@@ -234,6 +307,10 @@ def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = names[1:] if target is not fn and names[:1] == ["ctx"] else names
     return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
 
 
 def _items(selection: Any) -> tuple[int | str, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gradconform.core.errors import UsageError
-from gradconform.core.options import CASE_CHECKS, DEFAULT_CHECKS, Options
+from gradconform.core.options import BY_HAND, CASE_CHECKS, DEFAULT_CHECKS, Options
 from gradconform.core.results import KINDS, Kind, Role
 
 Built = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -34,6 +34,8 @@ class Case:
 
     def allows(self, backend: str) -> bool:
         """Whether the case can run on this backend. Naming a framework allows its modes too."""
+        if self.options.is_by_hand != (backend == BY_HAND):
+            return False
         return self.backends is None or backend in self.backends or backend.partition("-")[0] in self.backends
 
     @property
@@ -116,6 +118,10 @@ def case(
         raise UsageError(f"unknown kind {must_find!r}; the kinds are {', '.join(KINDS)}")
     if isinstance(backends, str):
         backends = [backends]
+    if parsed.is_by_hand:
+        if backends is not None and list(backends) != [BY_HAND]:
+            raise UsageError(f'a hand-written derivative runs on the backend "{BY_HAND}" only')
+        backends = [BY_HAND]
 
     def declare(build: Builder) -> Case:
         if not callable(build) or not hasattr(build, "__name__"):

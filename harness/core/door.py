@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gradconform.core.errors import Refusal, SubjectRaised, UsageError
+from gradconform.core.errors import OutOfBudget, Refusal, SubjectRaised, UsageError
 
 T = TypeVar("T")
 
@@ -27,6 +27,15 @@ class CallCounter:
     """The calls of the user's function in one trial."""
 
     count: int = 0
+    budget: int | None = None
+    show: Callable[[int], None] = lambda count: None
+
+    def add(self) -> None:
+        """Count a call that is about to be made."""
+        if self.budget is not None and self.count >= self.budget:
+            raise OutOfBudget
+        self.count += 1
+        self.show(self.count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,6 @@ class Counted:
     before_call: Callable[[], None] = lambda: None
 
     def __call__(self, *args: Any) -> Any:
-        self.counter.count += 1
+        self.counter.add()
         self.before_call()
         return self.fn(*args)

@@ -15,6 +15,10 @@ class Unsupported(Refusal):
     """A backend has recognised something that it cannot do. The message says what."""
 
 
+class OutOfBudget(BaseException):
+    """The next call would exceed `budget=`. It is no Exception, so that nothing takes it for the function's own."""
+
+
 class SubjectRaised(Refusal):
     """The user's code or the framework raised `error`."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -16,6 +16,9 @@ DOMAIN_FORMS = (
     "an interval (low, high), a dict of intervals by argument, or a function that says whether arguments are inside"
 )
 STRATEGY_FORMS = "strategy must be a Hypothesis strategy or a function that returns one"
+
+BY_HAND = "numpy"  # the backend whose derivatives are given as options
+DERIVATIVES = ("gradient", "jacobian", "hessian", "hessp")
 
 Selection = int | str | Iterable[int | str]
 
@@ -58,9 +61,23 @@ class Options:
     sizes: Any = None
     order: float | None = None
     after_import: Any = ()
+    kwargs: Mapping[str, Any] | None = None
+    symmetric: Selection | None = None
+    gradient: Callable[..., Any] | bool | None = None
+    jacobian: Callable[..., Any] | None = None
+    hessian: Callable[..., Any] | None = None
+    hessp: Callable[..., Any] | None = None
+    budget: int | None = None
+    progress: bool | None = None
+    opens_wrappers: bool = field(default=True, metadata={"is_internal": True})
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether the derivatives to check are among the options."""
+        return any(getattr(self, name) is not None for name in DERIVATIVES)
 
     def __post_init__(self) -> None:
-        for name in ("wrt", "ignore", "checks", "after_import"):
+        for name in ("wrt", "ignore", "checks", "after_import", "symmetric"):
             if (chosen := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_tuple(name, chosen))
         if unknown := [name for name in self.checks or () if name not in CHECK_NAMES]:
@@ -80,11 +97,43 @@ class Options:
             raise UsageError(f"reference must be a function or a Reference, not {type(self.reference).__name__}")
         if self.all_modes not in (True, False):
             raise UsageError(f"all_modes is True or False, not {self.all_modes!r}")
+        self._validate_calls()
+        self._validate_derivatives()
         self._validate_search()
         self._validate_sizes()
         for module in self.after_import:
             if not all(part.isidentifier() for part in str(module).split(".")):
                 raise UsageError(f"{module!r} is not a module name; write it as in an import statement")
+
+    def _validate_calls(self) -> None:
+        kwargs, budget = self.kwargs, self.budget
+        if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
+            raise UsageError(f"kwargs must be a dict of the function's keyword arguments, not {kwargs!r:.60}")
+        if budget is not None and (isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 1):
+            raise UsageError(f"budget is the most calls to make, a whole number from 1 up, not {budget!r}")
+        if budget is not None and (self.examples or self.after_import):
+            other = "examples" if self.examples else "after_import"
+            raise UsageError(f"budget= and {other}= cannot be combined, since {other}= repeats the whole check")
+        if self.progress not in (None, True, False):
+            raise UsageError(f"progress is True or False, not {self.progress!r}")
+
+    def _validate_derivatives(self) -> None:
+        for name in DERIVATIVES:
+            given = getattr(self, name)
+            if not (given is None or callable(given) or (given is True and name == "gradient")):
+                raise UsageError(f"{name} must be a function of the same arguments, not {type(given).__name__}")
+        if not self.is_by_hand:
+            return
+        if self.gradient is not None and self.jacobian is not None:
+            raise UsageError("gradient= and jacobian= cannot be combined: a function has one or the other")
+        if self.gradient is None and (self.hessian is not None or self.hessp is not None):
+            raise UsageError("hessian= and hessp= are checked against gradient=, so give that too")
+        if self.twin is not None:
+            raise UsageError(
+                "twin= needs a framework to differentiate it; with a hand-written derivative use reference="
+            )
+        if self.ignore or self.wrt not in (None, (0,)):
+            raise UsageError("a hand-written derivative is for the first argument, so wrt= and ignore= do not apply")
 
     def _validate_search(self) -> None:
         if self.domain is not None and not callable(self.domain):
@@ -114,11 +163,11 @@ class Options:
     @classmethod
     def parse(cls, keywords: dict[str, Any]) -> "Options":
         """Options from a caller's keywords, refusing any that is misspelt."""
-        names = [field.name for field in fields(cls)]
+        names = [one.name for one in fields(cls) if not one.metadata]
         if unknown := [name for name in keywords if name not in names]:
             raise UsageError(
                 f"unknown option {unknown[0]!r}; the options are {', '.join(names)}. "
-                "To pass a keyword to your function, use functools.partial."
+                "To pass a keyword to your function, use kwargs=."
             )
         return cls(**keywords)
 

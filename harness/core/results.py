@@ -1,5 +1,7 @@
 """What a check returns: a status and findings with the root cause first, and the same as plain text."""
 
+import re
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -29,6 +31,8 @@ Role = Literal["user", "conformance", "reproduction", "framework-bug", "document
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)
+NAMES_SHOWN = 8
+ERROR_WIDTH = 110  # characters
 DIGITS = 8  # significant digits that are printed: enough to show the smallest difference that is ever reported
 
 
@@ -81,6 +85,7 @@ class Result:
     # By array: the smallest error, as a share of that array's gradient, that would have been reported.
     resolution: Mapping[str, float] = field(default_factory=dict)
     calls: int = field(default=0, compare=False)  # of the function, with or without differentiation
+    notes: tuple[str, ...] = ()  # what limits the meaning of the verdict, such as a gradient that is all zero
 
     def __bool__(self) -> bool:
         return self.status == "pass"
@@ -102,11 +107,13 @@ def describe(result: Result) -> str:
         lines = [_heading(result.status, result.case, result.version)]
         lines += _indent(result.reason) + _indent(result.traceback)
         if result.status == "pass" and result.resolution:
+            lines.append(f"  Differentiated: {listed(list(result.resolution))}")
             lines.append(f"  {describe_resolution(result.resolution)}")
         if result.checked and result.status == "pass":
             groups = dict.fromkeys(probe.partition(":")[0] for probe in result.checked)
             lines.append(f"  Checked: {', '.join(groups)}")
-        lines += [f"  Not checked: {probe} ({why})" for probe, why in result.not_checked.items()]
+        lines += [f"  Not checked: {probe} ({_brief(why)})" for probe, why in result.not_checked.items()]
+    lines += [f"  Note: {note}" for note in result.notes]
     if result.replay and result.status != "pass":
         lines.append(f"  Replay: {result.replay}")
     return "\n".join(lines)
@@ -147,6 +154,16 @@ def place(finding: Finding) -> str:
 def entry(path: str, index: tuple[int, ...] | None) -> str:
     """A path with its index, as one would write it in Python."""
     return f"{path}[{', '.join(map(str, index))}]" if index else path
+
+
+def listed(names: list[str]) -> str:
+    """The first few names, and how many others there are."""
+    return ", ".join(names[:NAMES_SHOWN]) + f" and {len(names) - NAMES_SHOWN:,} more" * (len(names) > NAMES_SHOWN)
+
+
+def _brief(why: str) -> str:
+    """A framework's error is cut short here, and kept whole in `not_checked`."""
+    return textwrap.shorten(why, ERROR_WIDTH, placeholder=" ...") if re.match(r"\w+(Error|Exception): ", why) else why
 
 
 def _heading(label: str, subject: str, version: str) -> str:

@@ -70,6 +70,13 @@ class Slot:
             )  # Its subnormal numbers are kept, where wider ones are often flushed.
         return float(np.finfo(np.float64 if self.epsilon == EPSILON["float64"] else np.float32).tiny)
 
+    def is_symmetric(self, values: NDArray[Any]) -> bool:
+        """Whether these are square matrices that equal their conjugate transposes, to the rounding of a product."""
+        if values.ndim < 2 or not values.shape[-1] == values.shape[-2] > 1 or not values.size:
+            return False
+        rounding = self.epsilon * np.sqrt(values.shape[-1]) * np.abs(values).max()
+        return bool((np.abs(values - values.swapaxes(-1, -2).conj()) <= rounding).all())
+
     def widened(self) -> "Slot":
         return Slot(self.path, self.shape, "complex128" if self.is_complex else "float64", self.like)
 

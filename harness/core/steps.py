@@ -18,6 +18,7 @@ from gradconform.core.checks import (
     reverse,
     second_order,
     twin,
+    unchecked,
     value,
 )
 from gradconform.core.evidence import Claim, Evidence, Halted, Refuted, Unresolved, open_claims
@@ -53,6 +54,7 @@ DERIVATIVE_STEPS = (
     Step(second_order.check, "second-order", needs_gradient=True, transforms=True),
     Step(nearby.check, "history"),
     Step(batched.check, "batched", transforms=True),
+    Step(unchecked.check),
 )
 BY_TWIN: dict[Check, Check] = {
     reverse.check: twin.check_reverse,
@@ -73,9 +75,12 @@ def steps_for(options: Options) -> tuple[Step, ...]:
     return (*VALUE_STEPS, *(DERIVATIVE_STEPS if options.twin is None else TWIN_STEPS))
 
 
-def gather(trial: Trial, steps: Iterable[Step]) -> list[Evidence]:
-    """The evidence of each step, up to the first that ends the trial. The trial must have made its first pass."""
-    evidence: list[Evidence] = []
+def gather(trial: Trial, steps: Iterable[Step], evidence: list[Evidence] | None = None) -> list[Evidence]:
+    """The evidence of each step, up to the first that ends the trial. The trial must have made its first pass.
+
+    It is added to `evidence` step by step, so that the caller keeps it if a step is cut short.
+    """
+    evidence = [] if evidence is None else evidence
     for step in steps:
         if has_ended(evidence):
             break

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradconform.core.domain import Fence
 from gradconform.core.door import Counted, guarded
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Derivative
@@ -43,6 +44,7 @@ class Subject:
     outputs: Space
     # Called after a forward pass. What it returns restores what that pass's pullback needs, such as its parameters.
     bookmark: Callable[[], Callable[[], None]] = lambda: _nothing
+    fence: Fence | None = None
 
     @property
     def epsilon(self) -> float:
@@ -50,7 +52,13 @@ class Subject:
         return max(self.inputs.epsilon, self.outputs.epsilon)
 
     def evaluate(self, arrays: Arrays) -> Arrays:
-        return guarded(self.flat, *arrays)
+        return guarded(self.flat, *self.inside(arrays))
+
+    def inside(self, arrays: Arrays) -> Arrays:
+        """The same inputs. Raises a Refusal if they are outside the declared domain."""
+        if self.fence:
+            self.fence.require(arrays)
+        return arrays
 
     def value(self, point: Vector) -> Vector:
         return self.outputs.pack(self.evaluate(self.inputs.unpack(point)))
@@ -62,8 +70,15 @@ class Subject:
         except Refusal:
             return np.full(self.outputs.size, np.nan)
 
+    def continued_value(self, point: Vector) -> Vector:
+        """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference."""
+        if not (self.fence and (past := self.fence.overshoot(point)).any()):
+            return self.value_or_nan(point)
+        edge, near, far = (self.value_or_nan(self.fence.onto_edge(point) - steps * past) for steps in range(3))
+        return 3 * (edge - near) + far
+
     def forward(self, arrays: Arrays) -> Pass:
-        outputs, pullback = guarded(self.backend.vjp, self.flat, arrays)
+        outputs, pullback = guarded(self.backend.vjp, self.flat, self.inside(arrays))
         rebind = self.bookmark()
 
         def bound(cotangents: Arrays) -> Arrays:
@@ -79,7 +94,7 @@ class Subject:
         return self.forward_at(point).pull(cotangent)
 
     def push(self, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        return guarded(self.backend.jvp, self.flat, arrays, tangents)
+        return guarded(self.backend.jvp, self.flat, self.inside(arrays), tangents)
 
     def tangent(self, point: Vector, direction: Vector) -> Vector:
         return self.outputs.pack(self.push(self.inputs.unpack(point), self.inputs.unpack(direction))[1])
@@ -118,7 +133,7 @@ class Subject:
             given = dict(zip(free, arrays, strict=True))
             return self.flat(*(given.get(i, held) for i, held in enumerate(self.inputs.unpack(point))))
 
-        return replace(self, flat=flat, inputs=Space([self.inputs.slots[i] for i in free], self.backend))
+        return replace(self, flat=flat, inputs=Space([self.inputs.slots[i] for i in free], self.backend), fence=None)
 
     def on(self, backend: Backend) -> "Subject":
         return replace(self, backend=backend)

@@ -49,10 +49,12 @@ class Tree:
             restore()
 
     def _walk(self, value: Any, path: str, fixed: bool, ancestors: tuple[int, ...]) -> Builder | None:
-        if self._wanted(value):
-            self.leaves.append(Leaf(path, value, fixed))
+        is_array = self._backend.owns(value)
+        is_sparse = is_array and self._backend.is_sparse(value)
+        if not is_sparse and self._wanted(value):
+            self.leaves.append(Leaf(self._backend.plain_path(path), value, fixed))
             return next
-        if isinstance(value, ATOMS) or self._backend.owns(value) or id(value) in ancestors or id(value) in self._shared:
+        if isinstance(value, ATOMS) or is_array != is_sparse or id(value) in ancestors or id(value) in self._shared:
             return None
         if len(ancestors) > MAX_DEPTH:
             raise UsageError(f"{path[:40]}... is nested more than {MAX_DEPTH} deep")
@@ -90,9 +92,9 @@ def expand(value: Any) -> Node | None:
     if isinstance(value, list | tuple):
         return Node([f"[{i}]" for i in range(len(value))], value, type(value))
     if isinstance(value, SimpleNamespace):
-        return _attributes(value, list(vars(value)))
+        return attributes(value, list(vars(value)))
     if dataclasses.is_dataclass(value):
-        return _attributes(value, [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)])
+        return attributes(value, [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)])
     return None
 
 
@@ -107,7 +109,9 @@ def _with_items(mapping: Any, items: dict[Any, Any]) -> Any:
     return other
 
 
-def _attributes(value: Any, names: list[str]) -> Node:
+def attributes(value: Any, names: list[str]) -> Node:
+    """An object as a container of these attributes."""
+
     def rebuild(children: list[Any]) -> Any:
         other = copy.copy(value)  # not through __init__, which may validate or derive fields
         for name, child in zip(names, children, strict=True):

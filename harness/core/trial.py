@@ -74,11 +74,12 @@ class Trial:
         counter: CallCounter | None = None,
         binding: Binding | None = None,
         prepare: Callable[[Subject], Subject] | None = None,
+        is_first_use: bool = False,
     ) -> "Trial":
         """Build the case, unless its `binding` is given, and make the plain call. Either may raise a Refusal."""
-        is_first_use = binding is None and not case.rebuilds and case.size is None and "history" in case.checks
-        binding = binding or _build(case, backend, seed, cleanup, counter)
-        primed_at = _prime(binding, _stream(seed, "first call")) if is_first_use else None
+        binding = binding or bind(case, backend, seed, cleanup, counter)
+        primes = is_first_use and not case.rebuilds and "history" in case.checks
+        primed_at = _prime(binding, _stream(seed, "first call")) if primes else None
         first_point = binding.point if case.first_at is None else binding.point_of(case.first_at)
         eager, eager_value = binding.function(first_point)
         if not eager.outputs.size:
@@ -131,7 +132,7 @@ class Trial:
         return _stream(self.seed, purpose)
 
     def rebuild(self) -> Binding:
-        return _build(self.case, self.backend, self.seed, self.cleanup, self.binding.counter)
+        return bind(self.case, self.backend, self.seed, self.cleanup, self.binding.counter)
 
     def wants(self, group: str) -> bool:
         return group in (DEFAULT_CHECKS if self.options.checks is None else self.options.checks)
@@ -258,11 +259,15 @@ def _stream(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 
-def _build(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter: CallCounter | None) -> Binding:
+def bind(case: Case, backend: Backend, seed: int, cleanup: ExitStack, counter: CallCounter | None) -> Binding:
     """Call the case's builder, from the same random state each time if it can be built afresh."""
     if case.rebuilds:
         seed_generators(backend, seed)
-    binding = Binding(*guarded(case, backend.xp), backend, case.options, counter, seed)
+    fn, args = guarded(case, backend.xp)
+    try:
+        binding = Binding(fn, args, backend, case.options, counter, seed)
+    except Refusal:  # A model behind a wrapper may hold arrays that cannot be read.
+        binding = Binding(fn, args, backend, replace(case.options, opens_wrappers=False), counter, seed)
     cleanup.callback(binding.release)
     return binding
 

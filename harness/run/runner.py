@@ -1,13 +1,17 @@
 """Running one case on one backend. The API, pytest, the command line and bisection all come through here."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from gradconform.core.case import Case
-from gradconform.core.engine import run
+from gradconform.core.door import CallCounter
+from gradconform.core.engine import settle
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result
+from gradconform.run import by_hand
 from gradconform.run.import_check import run_after_import
+from gradconform.run.progress import QUIET_SECONDS, is_interactive, progress_line
 from gradconform.run.registry import load_backend
 
 DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
@@ -45,9 +49,21 @@ def run_case(
     if options.after_import:
         return run_after_import(case, backend, seed, run_case, timeout)
     adapter = load_backend(backend) if isinstance(backend, str) else backend
-    result = run(case, adapter, seed)
-    if not options.examples:
-        return result
-    from gradconform.run.search import search  # needs Hypothesis
 
-    return search(case, adapter, seed, result)
+    def judge(case: Case, counter: CallCounter) -> Result:
+        case, result = settle(case, adapter, seed, counter)
+        if not options.examples:
+            return result
+        from gradconform.run.search import search  # needs Hypothesis
+
+        result = search(case, adapter, seed, result)
+        counter.count = result.calls
+        return result
+
+    counter = CallCounter(budget=options.budget)
+    with ExitStack() as stack:
+        if options.progress or (options.progress is None and not case.rebuilds and is_interactive()):
+            counter.show = stack.enter_context(
+                progress_line(options.budget, 0.0 if options.progress else QUIET_SECONDS)
+            )
+        return by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)

@@ -13,7 +13,8 @@ from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.training.ranks import RANK_LEFT, ranks_of
 from gradconform.backends.torch.training.state import TrainingState, unobserved
 from gradconform.core.errors import Unsupported, UsageError
-from gradconform.core.protocols.backend import Arrays, Flat, Node
+from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Arrays, Backend, Flat, Node
 from gradconform.core.protocols.meter import Meter
 from gradconform.core.results import Result
 
@@ -24,11 +25,10 @@ ONLY_GRADIENTS = "a training step gives nothing but its gradient"
 class Training:
     """Its methods `step`, `twin` and `surrogate` take no arguments, and work at the parameters that were last set."""
 
-    def __init__(
-        self, step: Loss, model: torch.nn.Module, args: Sequence[Any], twin: Loss | None, surrogate: Loss | None
-    ) -> None:
-        self._model, self._args = model, args
-        self._losses = {"step": step, "twin": twin, "surrogate": surrogate}
+    def __init__(self, step: Loss, model: torch.nn.Module, args: Sequence[Any], options: Options) -> None:
+        self.backend: Backend = TorchStep()
+        self._model, self._arguments = model, (args, dict(options.kwargs or {}))
+        self._losses = {"step": step, "twin": options.twin, "surrogate": options.surrogate}
         self._state, self._ranks = TrainingState(model), ranks_of(model)
         self._values: list[Tensor] = []
 
@@ -40,6 +40,10 @@ class Training:
 
     def surrogate(self) -> Any:
         return _LeftGradient.apply(self, "surrogate", *self._values)
+
+    @staticmethod
+    def accepts(model: Any) -> bool:
+        return isinstance(model, torch.nn.Module)
 
     def judge(self, check: Callable[[], Result]) -> Result:
         """Run the check, and leave the model and its optimisers as they were. All ranks get one result."""
@@ -69,7 +73,8 @@ class Training:
         function, is_wide = self._losses[name], self._state.is_wide(values)
         assert function is not None
         with self._ranks.in_step(syncs=not is_wide), self._state.at(values) as gradients, torch.enable_grad():
-            returned = function(self._model, *tree_map_only(Tensor, _copy, self._args))
+            args, kwargs = tree_map_only(Tensor, _copy, self._arguments)
+            returned = function(self._model, *args, **kwargs)
             loss = _as_loss(returned, name, values)
             if name != "step":
                 if not (isinstance(returned, Tensor) and returned.requires_grad):
@@ -103,6 +108,9 @@ class TorchStep(Torch):
         return ONLY_GRADIENTS
 
     def summed_by_rules(self, fn: Flat, xs: Arrays) -> Collection[int]:
+        return ()
+
+    def other_trainables(self, fn: Flat, xs: Arrays) -> Arrays:
         return ()
 
     def locator(self) -> None:  # type: ignore[override]

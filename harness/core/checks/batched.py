@@ -34,6 +34,8 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
     points = [trial.neighbour[0], trial.point]
 
     def in_batch(points: list[Vector], cotangent: Vector) -> tuple[list[Vector], list[Vector]]:
+        for point in points if function.fence else ():
+            function.inside(function.inputs.unpack(point))
         cotangents = _stack(function.outputs, [cotangent] * 2)
         results = guarded(mapped, *_stack(function.inputs, points), *cotangents)
         return _unstack(function.outputs, results[:-count]), _unstack(function.inputs, results[-count:])
@@ -58,7 +60,8 @@ def _cotangents(trial: Trial) -> Iterator[Finding]:
 
     def in_batch(point: Vector, cotangent: Vector) -> list[Vector]:
         cotangents = _stack(function.outputs, [factor * cotangent for factor in factors])
-        results = guarded(trial.backend.pull_many, function.flat, function.inputs.unpack(point), cotangents)
+        arrays = function.inside(function.inputs.unpack(point))
+        results = guarded(trial.backend.pull_many, function.flat, arrays, cotangents)
         return _unstack(function.inputs, results)
 
     def gradient_at(row: int, point: Vector, cotangent: Vector) -> Vector:

@@ -23,7 +23,10 @@ from gradconform.core.tolerance import REQUIRED_RESOLUTION, rounding
 MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect roughly.
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.
 INTENDED = "If the gradient is stopped or replaced on purpose, say so with ignore= or surrogate=."
-APPROXIMATE = "If the rule is an approximation, state its relative error with accuracy=."
+APPROXIMATE = (
+    "The error is only {:.1e} of the slope. If it comes from a solver's tolerance or an approximate rule, "
+    "tighten that, or allow it with accuracy={:.0e}."
+)
 
 
 def evidence_of(
@@ -94,9 +97,11 @@ def _name(fault: Fault, cotangent: Vector) -> Finding:
         return finding(fault, "stale-value", message, "Look for a cache whose key covers only a part of the input.")
     if projection.observed == 0 and (message := _zeroed(projection, cotangent)) and not _is_misrouted(projection):
         return finding(fault, "zeroed-gradient", message, INTENDED)
-    is_slight = projection.error < APPROXIMATE_BELOW * abs(projection.estimate.slope)
+    share = projection.error / abs(projection.estimate.slope) if projection.estimate.slope else np.inf
+    # Other entries may err more than this one, so the allowance is the next power of ten beyond three times it.
+    slight = share < APPROXIMATE_BELOW and APPROXIMATE.format(share, min(10 ** np.ceil(np.log10(3 * share)), 0.1))
     message = f"The gradient is wrong. {pattern(projection, cotangent)}".rstrip()
-    return finding(fault, "wrong-gradient", message, APPROXIMATE if is_slight else INTENDED)
+    return finding(fault, "wrong-gradient", message, slight or INTENDED)
 
 
 def _weight(projection: Projection) -> float:

@@ -26,7 +26,9 @@ from gradconform.core.trial import Trial
 MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # Each differentiation magnifies the error of a solver or of a float32 constant by up to this.
 ADVICE = (
-    "A rule must be differentiable itself: build it from the saved inputs and outputs, with the framework's operations."
+    "A rule must be differentiable itself: build it from the saved inputs and outputs, "
+    "with the framework's operations.\nFirst order is confirmed. If that is all you need, pass "
+    'checks=["value", "history", "layouts", "forward", "batched"].'
 )
 
 

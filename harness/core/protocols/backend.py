@@ -126,6 +126,22 @@ class Backend(ABC):
         """The array with that mark, which `like` has."""
         return array
 
+    def other_trainables(self, fn: Flat, xs: Arrays) -> Arrays:
+        """The arrays with that mark which `fn` uses, but is not given."""
+        return ()
+
+    def is_sparse(self, array: Array) -> bool:
+        """Whether the array is a container of its stored values, which `expand` opens."""
+        return False
+
+    def plain_path(self, path: str) -> str:
+        """A parameter's path without what the framework's own wrappers add to it."""
+        return path
+
+    def uncompiled(self, fn: Any) -> Any:
+        """The function inside a compiled one, which would not see a change of the models that it holds; or `fn`."""
+        return fn
+
     def layouts(self) -> Mapping[str, Callable[[Array], Array]]:
         """Ways of giving a cotangent another layout in memory, by name.
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding import OUTPUT, Binding
-from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.sources.differences.line import Matrix
@@ -46,9 +45,8 @@ class Given:
         given = getattr(self._reference, name, None)
         if not callable(given):
             return given
-        arguments = self._binding.numpy_arguments(self._binding.point)
         try:
-            return guarded(given, *arguments)
+            return self._binding.call_with_numpy(given, self._binding.point)
         except Refusal as refusal:
             raise UsageError(f"the reference {name} raised {summarise(refusal)}") from refusal
 

@@ -25,7 +25,7 @@ class Widened(Subject):
     def of(cls, source: Subject, widening: Widening | None, point: Vector) -> "Widened":
         flat = guarded(widening, source.flat, source.inputs.unpack(point)) if widening else source.flat
         spaces = (source.inputs.widened(), source.outputs.widened()) if widening else (source.inputs, source.outputs)
-        return cls(source.backend, flat, *spaces, source=source, widening=widening, point=point)
+        return cls(source.backend, flat, *spaces, fence=source.fence, source=source, widening=widening, point=point)
 
     @property
     def replaced_epsilon(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradconform.core.case import Case
 from gradconform.core.checks import first_pass, repeat
+from gradconform.core.domain import Domain
 from gradconform.core.door import CallCounter
 from gradconform.core.engine import trial_context
 from gradconform.core.errors import Refusal, Unsupported, summarise
@@ -14,7 +15,6 @@ from gradconform.core.evidence import Halted
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result
 from gradconform.core.trial import Trial
-from gradconform.run.search.domain import Domain
 from gradconform.run.search.explorer import Exploration
 from gradconform.run.search.inputs import DrawnInputs, GeneratedInputs
 from gradconform.run.search.sequences import Sequences
@@ -28,7 +28,6 @@ def search(case: Case, backend: Backend, seed: int, result: Result) -> Result:
     if result.status not in ("pass", "inconclusive"):
         return result
     start = time.perf_counter()
-    case = replace(case, options=replace(case.options, checks=case.checks))
     counter = CallCounter(result.calls)
     with trial_context(case, backend) as cleanup:
         try:

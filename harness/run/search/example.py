@@ -9,7 +9,7 @@ import numpy as np
 
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
-from gradconform.core.checks import first_pass
+from gradconform.core.checks import first_pass, unchecked
 from gradconform.core.checks.repeat import BY_CHANCE
 from gradconform.core.compare import value_finding
 from gradconform.core.errors import Refusal, UsageError, summarise
@@ -96,7 +96,11 @@ def _recording_holds(trial: Trial) -> Iterator[Evidence]:
 
 def _steps(trial: Trial) -> tuple[Step, ...]:
     """History has a search of its own, and a batching rule or a layout is the same at every point."""
-    first, *later = (step for step in steps_for(trial.options) if step.group not in ("history", "batched", "layouts"))
+    first, *later = (
+        step
+        for step in steps_for(trial.options)
+        if step.group not in ("history", "batched", "layouts") and step.check is not unchecked.check
+    )
     return first, Step(_recording_holds), *later
 
 

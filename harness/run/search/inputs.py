@@ -11,6 +11,7 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from gradconform.core.binding import Binding, argument_names
+from gradconform.core.domain import Domain
 from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import Refuted, findings_of
@@ -20,7 +21,6 @@ from gradconform.core.results import Finding
 from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
 from gradconform.run.search.display import show_arguments, show_point
-from gradconform.run.search.domain import Domain
 from gradconform.run.search.example import Recordings, examine, example, judge, moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
 from gradconform.run.search.points import points

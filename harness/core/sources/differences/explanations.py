@@ -36,7 +36,13 @@ class Reason(Enum):
     """Why a derivative is not confirmed: words that follow "The function", and what to do about it."""
 
     KINK = "has a kink or a tie", "No derivative exists there. Check at a point a little way off."
-    EDGE = "is at the edge of its domain", "It has no finite value on one side. Check at a point further inside."
+    EDGE = (
+        "is at the edge of its domain",
+        (
+            "It has no finite value on one side. If this array is data, such as targets, leave it out with wrt= or "
+            "ignore=. Otherwise state the edge with domain=, or check further inside."
+        ),
+    )
     NOISE = (
         "jumps, is chaotic or is too noisy for differences",
         "Check at another point, in float64 or over fewer steps. A plain implementation as twin= would decide it.",

@@ -88,7 +88,7 @@ class Line:
     def __call__(self, t: float) -> Vector:
         moved = self.direction * t
         moved += self.base.point
-        change = self.base.truth.value_or_nan(moved)
+        change = self.base.truth.continued_value(moved)
         change -= self.base.value
         return project(self.rows, change)
 

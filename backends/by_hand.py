@@ -1,0 +1,116 @@
+"""The backend `numpy`, whose derivatives are functions that the user has written."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradconform.core.errors import Refusal, Unsupported, UsageError
+from gradconform.core.options import BY_HAND
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Pullback
+
+NO_FORWARD_MODE = "only a LinearOperator has a forward product of its own"
+
+
+class WrongForm(Refusal):
+    """A derivative has the wrong shape or type."""
+
+
+class Jacobian:
+    """What a derivative has returned: an array, a sparse matrix, a linear operator, or the function `product`."""
+
+    def __init__(self, given: Any, x: NDArray[Any], y: NDArray[Any], name: str, *, is_symmetric: bool) -> None:
+        self._x, self._y, self._is_symmetric = x, y, is_symmetric
+        self._is_operator = hasattr(given, "matvec")
+        self._matrix: Any = given if self._is_operator or hasattr(given, "tocsr") else as_numbers(given, x, name)
+        shapes = [y.shape + x.shape, (y.size, x.size), *[x.shape] * (y.size == 1)]
+        if (shape := tuple(self._matrix.shape)) not in (shapes if name != "gradient" else [x.shape]):
+            wanted = x.shape if name == "gradient" else shapes[0]
+            raise WrongForm(f"The {name} has shape {shape}, but it must have shape {wanted}.")
+        if isinstance(self._matrix, np.ndarray):
+            # A complex gradient is the conjugate of a row of the Jacobian.
+            self._matrix = (self._matrix.conj() if name == "gradient" else self._matrix).reshape(y.size, x.size)
+
+    def pull(self, cotangent: NDArray[Any]) -> NDArray[Any]:
+        row = cotangent.ravel()
+        if not self._is_operator:
+            # Rows without weight are left out, so that a NaN in one does not spoil the others.
+            rows = np.flatnonzero(row)
+            matrix = self._matrix if isinstance(self._matrix, np.ndarray) else self._matrix.tocsr()
+            return self._shaped(matrix[rows].conj().T @ row[rows])
+        try:
+            return self._shaped(self._matrix.rmatvec(row))
+        except NotImplementedError:
+            columns = (self._matrix.matvec(np.eye(1, self._x.size, i)[0]) for i in range(self._x.size))
+            return self._shaped([np.vdot(column, row) for column in columns])
+
+    def push(self, tangent: NDArray[Any]) -> NDArray[Any]:
+        if not self._is_operator:
+            raise Unsupported(NO_FORWARD_MODE)
+        return np.reshape(self._matrix.matvec(self._shaped(tangent).ravel()), self._y.shape)
+
+    def _shaped(self, values: Any) -> NDArray[Any]:
+        array = np.reshape(values, self._x.shape)
+        array = array if np.iscomplexobj(self._x) else array.real
+        return (array + array.swapaxes(-1, -2).conj()) / 2 if self._is_symmetric else array
+
+
+def as_numbers(given: Any, x: NDArray[Any], name: str) -> NDArray[Any]:
+    """A copy, since the function may write its next answer into the same array."""
+    array = np.array(given)
+    is_narrower = array.dtype.kind in "fc" and np.finfo(array.dtype).eps > np.finfo(x.dtype).eps
+    if array.dtype.kind not in "biufc":
+        raise WrongForm(f"The {name} is {type(given).__name__}, but it must be an array of numbers.")
+    if is_narrower or (name == "gradient" and np.iscomplexobj(array) and not np.iscomplexobj(x)):
+        raise WrongForm(f"The {name} has type {array.dtype}, but the argument has type {x.dtype}.")
+    return array
+
+
+# Within a pass of the backend, the function under test leaves here a way to get its Jacobian.
+_derivatives: ContextVar[list[Callable[[], Jacobian]] | None] = ContextVar("derivatives", default=None)
+
+
+def offer(jacobian: Callable[[], Jacobian]) -> None:
+    """It is called only when a product is needed, as an optimiser may ask for it after other calls."""
+    if (offered := _derivatives.get()) is not None:
+        offered.append(cache(jacobian))
+
+
+class ByHand(Backend):
+    name = BY_HAND
+    xp = np
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray | np.generic)
+
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        return np.array(values, dtype)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def assign(self, array: Array, values: NDArray[Any]) -> None:
+        array[...] = values
+
+    def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
+        outputs, jacobian = _with_jacobian(partial(fn, *xs))
+        return outputs, lambda cotangents: (jacobian().pull(cotangents[0]),)
+
+    def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        outputs, jacobian = _with_jacobian(partial(fn, *xs))
+        return outputs, (jacobian().push(tangents[0]),)
+
+
+def _with_jacobian(call: Callable[[], Arrays]) -> tuple[Arrays, Callable[[], Jacobian]]:
+    offered: list[Callable[[], Jacobian]] = []
+    token = _derivatives.set(offered)
+    try:
+        outputs = call()
+    finally:
+        _derivatives.reset(token)
+    if not offered:
+        raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
+    return outputs, offered[-1]

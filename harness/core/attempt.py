@@ -1,0 +1,151 @@
+"""One trial from start to finish: its checks, and the result that their evidence gives."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gradconform.core.case import Case
+from gradconform.core.checks import first_pass, forward, outside, quick, resources, reverse, twin
+from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
+from gradconform.core.door import CallCounter
+from gradconform.core.errors import OutOfBudget, Refusal, SubjectRaised, Unsupported, summarise
+from gradconform.core.evidence import Claim, Evidence, Unresolved, findings_of, open_claims, verdict
+from gradconform.core.location import locate
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.results import Result, listed
+from gradconform.core.steps import Step, gather, has_ended, root_cause_first, steps_for
+from gradconform.core.trial import Trial, bind
+
+
+class Attempt:
+    """One trial. Its evidence is kept as it comes, so that there is a result when the calls are cut short."""
+
+    def __init__(self, case: Case, backend: Backend, seed: int, counter: CallCounter) -> None:
+        self._case, self._backend, self._seed, self._counter = case, backend, seed, counter
+        self._trial: Trial | None = None
+        self._evidence: list[Evidence] = []
+        self._early: list[Evidence] = []  # about reverse mode; it counts until the usual step has run
+        self._has_opened_wrappers = False
+        self._symmetric: list[str] = []  # the paths of matrices that the function turns out to treat as symmetric
+
+    def judge(self, cleanup: ExitStack) -> Result:
+        try:
+            return self._judge(cleanup)
+        except OutOfBudget:
+            return self._cut_short(f"The budget of {self._counter.budget} calls ran out.")
+        except KeyboardInterrupt:
+            if not self._case.rebuilds:
+                print(f"\nInterrupted. The result so far:\n{self._cut_short('It was interrupted.')}", file=sys.stderr)
+            raise
+
+    def changes(self, result: Result) -> dict[str, Any]:
+        """The options to try again with, if the result shows that the function was asked the wrong question."""
+        if result.status in ("error", "unsupported") and self._has_opened_wrappers:
+            # It may depend on the very objects that its models hold, as when it differentiates them itself.
+            return {"opens_wrappers": False}
+        return {"symmetric": self._symmetric} if self._symmetric else {}
+
+    def _judge(self, cleanup: ExitStack) -> Result:
+        case, backend = self._case, self._backend
+        if not case.allows(backend.name):
+            return Result(status="unsupported", reason=_why_not_allowed(case))
+        try:
+            binding = bind(case, backend, self._seed, cleanup, self._counter)
+            self._has_opened_wrappers = binding.has_opened_wrappers
+            trial = Trial.start(case, backend, self._seed, cleanup, binding=binding, is_first_use=True)
+        except Refusal as refusal:
+            return _refused(refusal, backend)
+        try:
+            trial, self._evidence = first_pass.run(trial)
+        except Refusal as refusal:
+            if not findings_of(evidence := forward.check_alone(trial)):
+                return _refused(refusal, backend)
+            evidence += [Unresolved(claim, summarise(refusal)) for claim in trial.claims()]
+            return verdict(trial.claims(), locate(trial, evidence))
+
+        self._trial, self._evidence = trial, root_cause_first(self._evidence)
+        if not self._evidence:
+            gather(trial, self._steps(trial), self._evidence)
+        slots = trial.subject.inputs.slots
+        self._symmetric = [slots[i].path for i in self._suspects(trial) if is_treated_as_symmetric(trial, i)]
+        if not self._symmetric:
+            self._evidence = locate(trial, self._evidence)
+            costs = resources.check(trial, findings_of(self._evidence))
+            # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
+            if trial.wants("history") and not has_ended(self._evidence):
+                self._evidence += outside.check(trial)
+            self._evidence += costs
+        return self._result(trial, self._evidence)
+
+    def _steps(self, trial: Trial) -> Iterator[Step]:
+        """Under a budget, reverse mode is settled before the checks that could only name its fault better."""
+        first, *later = steps_for(trial.options)
+        yield first
+        if trial.options.budget is not None and not has_ended(self._evidence):
+            step = next((step for step in later if step.check in (reverse.check, twin.check_reverse)), None)
+            if step and trial.options.twin is None:
+                self._early = quick.check(trial)
+            if step and (findings_of(self._early) or open_claims(trial.claims(), self._early)):
+                self._early = settled = gather(trial, [step])
+                later[later.index(step)] = Step(lambda _: settled)
+        yield from later
+
+    def _suspects(self, trial: Trial) -> list[int]:
+        """The symmetric matrices, if nothing is declared about them and the evidence is not that of a pass."""
+        is_pass = not (findings_of(self._evidence) or open_claims(trial.claims(), self._evidence))
+        return [] if is_pass or trial.options.symmetric is not None else symmetric_arrays(trial)
+
+    def _cut_short(self, why: str) -> Result:
+        if (trial := self._trial) is None:
+            return Result(status="inconclusive", reason=f"{why} No derivative was checked.")
+        evidence = self._evidence
+        if not has_ended(evidence) and not any(item.claim in trial.claims() for item in evidence):
+            evidence = evidence + self._early
+        reached = {str(item.claim.about).partition(":")[0] for item in evidence}
+        skipped = [name for name in self._case.checks if not any(about.startswith(name) for about in reached)]
+        open_ = [*trial.claims(), *(Claim(name) for name in skipped if name != "reverse")]
+        result = self._result(trial, [*evidence, *(Unresolved(claim, why) for claim in open_)])
+        return replace(result, notes=(*result.notes, why)) if result.status == "fail" else result
+
+    def _result(self, trial: Trial, evidence: list[Evidence]) -> Result:
+        result, inputs, notes = verdict(trial.claims(), evidence), trial.subject.inputs, []
+        if paths := trial.binding.symmetric_paths:
+            notes.append(f"Checked along symmetric moves only: {listed(paths)}.")
+        blamed = {finding.argument for finding in result.findings}
+        if paths := [path for i in self._suspects(trial) if (path := inputs.slots[i].path) in blamed]:
+            notes.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
+        if result.status == "pass":
+            parts = zip(inputs.slots, inputs.spans, strict=True)
+            if zero := [slot.path for slot, span in parts if slot.size and not trial.first.gradient[span].any()]:
+                notes.append(
+                    f"The gradient of {listed(zero)} is all zero at this point, which is right but would hide a wrong "
+                    "factor. Check at another point, or with examples=."
+                )
+        return replace(result, notes=tuple(notes))
+
+
+def _why_not_allowed(case: Case) -> str:
+    if case.backends:
+        return f"The case is written for {', '.join(case.backends)}."
+    return "The case gives no derivative of its own, with gradient= or jacobian=."
+
+
+def _refused(refusal: Refusal, backend: Backend) -> Result:
+    """The result when the plain call or the first reverse pass does not run."""
+    error = refusal.error if isinstance(refusal, SubjectRaised) else refusal
+    if isinstance(error, Unsupported) or backend.is_gap(error):
+        return Result(status="unsupported", reason=summarise(error))
+    return Result(status="error", reason=summarise(error), traceback=_users_traceback(error))
+
+
+def _users_traceback(error: Exception) -> str:
+    """The traceback without the frames of the harness."""
+    report = traceback.TracebackException.from_exception(error)
+    backends = getattr(sys.modules.get("gradconform.backends"), "__path__", ())
+    ours = (str(Path(__file__).parent), *backends)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return "".join(report.format())

@@ -1,0 +1,49 @@
+"""Telling whether a function treats a matrix as symmetric. If so, its derivative is defined along symmetric moves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradconform.core.space import Vector, random_weights
+from gradconform.core.trial import Trial
+
+MOVE = 2.0**-4  # As a share of the entries: large enough that a dependence of second order shows in any type.
+SMALL_MOVE = 2.0**-10  # It keeps nearly any matrix positive definite, and is beyond the usual tests for symmetry.
+
+
+def symmetric_arrays(trial: Trial) -> list[int]:
+    """The positions of the inputs that are symmetric, or Hermitian, at the point."""
+    views = trial.subject.inputs.views(trial.point)
+    return [i for i, slot in enumerate(trial.subject.inputs.slots) if slot.is_symmetric(views[i])]
+
+
+def is_treated_as_symmetric(trial: Trial, array: int) -> bool:
+    """Whether the function ignores one triangle or the antisymmetric part, or refuses only an asymmetric matrix."""
+    inputs, subject = trial.subject.inputs, trial.subject
+    weights = inputs.only([array], random_weights(trial.rng("symmetry"), inputs.size) * inputs.typical(trial.point))
+
+    def value_after(size: float, part: Callable[[Any], Any]) -> Vector:
+        move = size * weights
+        view = inputs.views(move)[array]
+        view[...] = part(np.triu(view, 1))
+        return subject.value_or_nan(trial.point + move)
+
+    def mirrored(upper: Any) -> Any:
+        return upper.swapaxes(-1, -2).conj()
+
+    def is_refused(value: Vector) -> bool:
+        return not np.isfinite(value)[np.isfinite(trial.value)].all()
+
+    def symmetric(upper: Any) -> Any:
+        return upper + mirrored(upper)
+
+    def antisymmetric(upper: Any) -> Any:
+        return upper - mirrored(upper)
+
+    size = max(SMALL_MOVE, 2 * inputs.slots[array].epsilon)
+    if is_refused(value_after(size, antisymmetric)):
+        return not is_refused(value_after(size, symmetric))
+    # A function that ignores both triangles says nothing about symmetry.
+    values = (value_after(MOVE, part) for part in (np.copy, mirrored, antisymmetric))
+    return sum(trial.values_differ(value, trial.value) is None for value in values) == 1
