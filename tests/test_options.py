@@ -1,5 +1,7 @@
 """Each option, with the alarm that it silences and one that it must not."""
 
+import json
+
 import autograd.numpy as anp
 import numpy as np
 import pytest
@@ -105,3 +107,20 @@ def test_a_whole_reference_confirms_where_differences_cannot():
 def test_a_reference_jacobian_judges_forward_mode_too():
     rule = KIT.rule(lambda x: 1e17 + x, lambda g, x: [g], lambda tangents, x: 2 * tangents[0])
     assert kinds(rule, X, reference=Reference(jacobian=np.eye(3))) == ["wrong-tangent"]
+
+
+def test_a_slight_error_comes_with_the_accuracy_that_allows_it():
+    def approximate(x):
+        return anp.sin(x) + 2e-4 * (anp.sin(x) - getval(anp.sin(x)))
+
+    assert "accuracy=1e-03" in check(approximate, X).findings[0].advice
+    assert kinds(approximate, X, accuracy=1e-3) == "pass"
+
+
+def test_a_fault_of_second_order_alone_comes_with_the_checks_that_leave_it_out():
+    def linearised(x):
+        return anp.sin(getval(x)) + anp.cos(getval(x)) * (x - getval(x))
+
+    advice = check(linearised, X).findings[0].advice
+    assert "First order is confirmed" in advice
+    assert kinds(linearised, X, checks=json.loads(advice.partition("checks=")[2].rstrip("."))) == "pass"

@@ -89,7 +89,7 @@ class Attempt:
             step = next((step for step in later if step.check in (reverse.check, twin.check_reverse)), None)
             if step and trial.options.twin is None:
                 self._early = quick.check(trial)
-            if step and (findings_of(self._early) or open_claims(trial.claims(), self._early)):
+            if step:
                 self._early = settled = gather(trial, [step])
                 later[later.index(step)] = Step(lambda _: settled)
         yield from later

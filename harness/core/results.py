@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Literal, get_args
 
 Status = Literal["pass", "fail", "inconclusive", "unsupported", "error"]
@@ -31,7 +32,7 @@ Role = Literal["user", "conformance", "reproduction", "framework-bug", "document
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)
-NAMES_SHOWN = 8
+LIST_WIDTH = 100  # characters
 ERROR_WIDTH = 110  # characters
 DIGITS = 8  # significant digits that are printed: enough to show the smallest difference that is ever reported
 
@@ -158,7 +159,8 @@ def entry(path: str, index: tuple[int, ...] | None) -> str:
 
 def listed(names: list[str]) -> str:
     """The first few names, and how many others there are."""
-    return ", ".join(names[:NAMES_SHOWN]) + f" and {len(names) - NAMES_SHOWN:,} more" * (len(names) > NAMES_SHOWN)
+    shown = max(1, sum(width <= LIST_WIDTH for width in accumulate(len(name) + 2 for name in names)))
+    return ", ".join(names[:shown]) + f" and {len(names) - shown:,} more" * (len(names) > shown)
 
 
 def _brief(why: str) -> str:

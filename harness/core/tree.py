@@ -33,6 +33,8 @@ class Tree:
         self._backend, self._wanted = backend, wanted
         self._restores: list[Callable[[], None]] = []
         self._shared: dict[int, Any] = {}
+        self._held: dict[int, int] = {}  # by id, the positions of the leaves in containers that are altered in place
+        self._values: list[Any] = []
         self._build = self._walk_node(root, "", False, ())
 
     @property
@@ -42,7 +44,11 @@ class Tree:
 
     def build(self, values: Any) -> Any:
         """The value with these leaves in place of its own."""
-        return self._build(iter(values)) if self._build else None
+        self._values = list(values)
+        try:
+            return self._build(iter(self._values)) if self._build else None
+        finally:
+            self._values = []
 
     def restore(self) -> None:
         for restore in reversed(self._restores):
@@ -67,10 +73,15 @@ class Tree:
         return self._walk_node(node, path, fixed, (*ancestors, id(value)))
 
     def _walk_node(self, node: Node, path: str, fixed: bool, ancestors: tuple[int, ...]) -> Builder | None:
-        parts = [
-            (child, self._walk(child, (path + label).lstrip("."), fixed or label in node.fixed, ancestors))
-            for label, child in zip(node.labels, node.children, strict=True)
-        ]
+        def walk(label: str, child: Any) -> Builder | None:
+            if node.restore and (position := self._held.get(id(child))) is not None:
+                return lambda leaves: self._values[position]  # Two modules share it, and it stays one array.
+            build = self._walk(child, (path + label).lstrip("."), fixed or label in node.fixed, ancestors)
+            if node.restore and build is next:
+                self._held[id(child)] = len(self.leaves) - 1
+            return build
+
+        parts = [(child, walk(label, child)) for label, child in zip(node.labels, node.children, strict=True)]
         if not any(build for _, build in parts):
             return None
         return lambda leaves: node.rebuild([build(leaves) if build else child for child, build in parts])

@@ -72,7 +72,7 @@ class Wrapped:
         if isinstance(value, partial):
             return _partial_parts(value)
         if isinstance(value, MethodType):
-            return Node(["", ""], [value.__func__, value.__self__], lambda parts: MethodType(parts[0], parts[1]))
+            return Node(["", ""], [value.__func__, value.__self__], lambda parts: MethodType(*parts))
         if isinstance(value, FunctionType):
             return _function_parts(value)
         if (inner := self._backend.uncompiled(value)) is not value:
@@ -107,9 +107,10 @@ def _is_users(file: str) -> bool:
 
 def _partial_parts(value: "partial[Any]") -> Node:
     count = 1 + len(value.args)
+    kind: Any = type(value)
 
     def rebuild(parts: list[Any]) -> Any:
-        return type(value)(*parts[:count], **dict(zip(value.keywords, parts[count:], strict=True)))
+        return kind(*parts[:count], **dict(zip(value.keywords, parts[count:], strict=True)))
 
     labels = ["", *(f".args[{i}]" for i in range(len(value.args))), *value.keywords]
     return Node(labels, [value.func, *value.args, *value.keywords.values()], rebuild)

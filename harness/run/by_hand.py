@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import wraps
 from types import SimpleNamespace
@@ -77,11 +78,12 @@ class _Stage:
         options = self._case.options
 
         def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Callable[[], Any]]:
+            # A gradient is copied, since the next call may write into the same array.
             gradient = options.gradient
             if self._is_second:
-                value = _pair(fn(*args, **kwargs))[1] if gradient is True else gradient(*args, **kwargs)  # type: ignore[misc,operator]
+                value = copy(gradient(*args, **kwargs) if callable(gradient) else _pair(fn(*args, **kwargs))[1])
             elif gradient is True:
-                value, returned = _pair(fn(*args, **kwargs))
+                value, returned = map(copy, _pair(fn(*args, **kwargs)))
                 return value, lambda: returned
             else:
                 value = fn(*args, **kwargs)

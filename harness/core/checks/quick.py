@@ -28,7 +28,8 @@ def check(trial: Trial) -> list[Evidence]:
             return
         for array, outcome in examination.examine("reverse").items():
             if isinstance(outcome, Resolved):
-                yield Confirmed(trial.claims()[array], outcome.resolution)
+                # So few moves may miss an error in an array's small entries, so no more than a pass needs is claimed.
+                yield Confirmed(trial.claims()[array], max(outcome.resolution, REQUIRED_RESOLUTION))
 
     return reverse.judged_by(trial, examine)
 

@@ -131,6 +131,8 @@ class FaultSearch:
         inputs, array, entry = projection.base.function.inputs, projection.array, _entry(projection)
         if kinks is not None and len(kinks) and reason is not Reason.NOISE:
             array, entry = inputs.position(kinks[0]), inputs.entry(kinks[0])
+        elif reason is Reason.EDGE and len(projection.base.arrays_in(projection.direction)) > 1:
+            return np.inf  # Which array is at the edge shows when they are moved one by one.
         if array not in self.doubts or (entry and not self.doubts[array].entry):
             self.doubts[array] = Doubt(reason, entry)
         return np.inf
