@@ -25,6 +25,7 @@ def test_a_branch_that_cannot_be_recorded_is_unsupported(backend):
     assert gradconform.check(branch, np.ones(3), backend=backend).status == "unsupported"
 
 
+@pytest.mark.slow
 def test_torch_func_and_compile_run_a_case():
     @gradconform.case()
     def wave(xp):

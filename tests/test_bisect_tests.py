@@ -42,6 +42,7 @@ def releases(world, test, *sources, backend=None):
     return world.bisect("--package", "toy", *ends, path=f"test_toy.py::{test}", backend=backend)
 
 
+@pytest.mark.slow
 def test_a_planted_commit_is_found_among_40_of_which_some_do_not_import(world):
     repo = Repo(world.folder)
     broken = {9, 19, 20, 29}

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -51,7 +52,9 @@ def hanging_run():
     """A run whose second case hangs, with the ids of its worker and of a process that the case started."""
     write_cases("model.py", HANG_WITH_CHILD, before="good", stuck="hang(x)", after="good")
     arguments = [sys.executable, "-m", "gradconform", "run", "model.py", "--jobs=1", "--json=run.json", "--junit=r.xml"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as run:
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    heed_hangup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # even if the tests run under nohup
+    with subprocess.Popen(arguments, **output, start_new_session=True, preexec_fn=heed_hangup) as run:
         try:
             eventually(Path("pids").exists)
             yield run, [int(pid) for pid in Path("pids").read_text().split()]

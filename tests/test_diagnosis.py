@@ -35,6 +35,7 @@ def test_no_pattern_is_invented():
 
 
 @pytest.mark.parametrize("reduce", [lambda y: y, anp.sum])
+@pytest.mark.slow
 def test_one_wrong_entry_is_named_among_a_million(reduce):
     x, weights = normal(1000, 1000), np.ones((1000, 1000))
     weights[123, 456] = 1.01

@@ -246,6 +246,7 @@ def test_torchs_own_operators_pass_and_fail_with_an_error_of_five_percent(name, 
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.slow
 def test_jaxs_attention_passes_and_fails_with_an_error_of_five_percent(dtype):
     def plain(q, k, v):
         return jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(jnp.einsum("bthd,bshd->bhts", q, k) / 4), v)

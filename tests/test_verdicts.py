@@ -8,10 +8,15 @@ import gradconform
 LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error")
 
 
-@pytest.mark.parametrize(
-    ("problem", "framework"),
-    [pytest.param(p, name, id=f"{p.name}-{name}") for p in PROBLEMS for name in p.frameworks],
-)
+def verdicts():
+    """jax compiles every operation, so only one problem in eight runs on it outside the slow tests."""
+    for i, problem in enumerate(PROBLEMS):
+        for name in problem.frameworks:
+            marks = [pytest.mark.slow] if name == "jax" and i % 8 else []
+            yield pytest.param(problem, name, id=f"{problem.name}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize(("problem", "framework"), list(verdicts()))
 def test_verdict(problem, framework):
     kit = Kit(framework)
     with kit.backend.float64():

@@ -106,7 +106,7 @@ def test_a_function_that_refuses_float64_says_so_and_is_still_judged():
     x = torch.tensor(normal(50)).float()
     result = check(kernel, x, 1)
     assert result.status == "pass"
-    assert result.not_checked["float64 reference"] == "TypeError: no float64 kernel"
+    assert result.not_checked["float64 reference"] == "TypeError: no float64 kernel; with twin= the check would be finer"
     assert result.resolution["x"] > check(torch.sin, x).resolution["args[0]"]
     assert check(kernel, x, 1.01).status == "fail"
 
@@ -127,6 +127,7 @@ def recurrence(factor):
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [("float32", 0.99), ("bfloat16", 0.8)])
+@pytest.mark.slow
 def test_a_jax_function_is_widened_through_its_control_flow(dtype, factor):
     args = jnp.asarray(normal(6, 6) / 3, dtype), jnp.asarray(normal(4), dtype)
     result = check(recurrence(1.0), *args, checks=[])

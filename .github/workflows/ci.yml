@@ -20,6 +20,10 @@ jobs:
   tox:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        environments: ["ruff,layers,mypy,tests", "slow,solvers"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -31,7 +35,7 @@ jobs:
           pip install tox
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
-      - run: tox
+      - run: tox -e ${{ matrix.environments }}
 
   conformance:
     runs-on: ubuntu-latest
