@@ -106,7 +106,9 @@ def test_a_function_that_refuses_float64_says_so_and_is_still_judged():
     x = torch.tensor(normal(50)).float()
     result = check(kernel, x, 1)
     assert result.status == "pass"
-    assert result.not_checked["float64 reference"] == "TypeError: no float64 kernel; with twin= the check would be finer"
+    assert (
+        result.not_checked["float64 reference"] == "TypeError: no float64 kernel; with twin= the check would be finer"
+    )
     assert result.resolution["x"] > check(torch.sin, x).resolution["args[0]"]
     assert check(kernel, x, 1.01).status == "fail"
 

@@ -1,7 +1,9 @@
-"""Finding the tensors that require a gradient and that a function takes from elsewhere than its arguments."""
+"""Finding the tensors that a function takes from elsewhere than its arguments."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -32,3 +34,28 @@ def other_trainables(fn: Flat, xs: Arrays) -> Arrays:
     with _Reads(xs) as reads:
         fn(*xs)
     return tuple(reads.foreign.values())
+
+
+class _Touches(TorchFunctionMode):
+    def __init__(self, xs: Arrays) -> None:
+        super().__init__()
+        self.has_touched, self._memory = False, _memory(xs)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        # Reading a shape or a type gives no tensor.
+        if _memory(result) or func in (Tensor.item, Tensor.numpy, Tensor.tolist, Tensor.__float__):
+            self.has_touched |= bool(self._memory & _memory((args, kwargs)))
+        return result
+
+
+def _memory(values: Any) -> set[int]:
+    tensors = (x for x in tree_leaves(values) if isinstance(x, Tensor) and x.layout == torch.strided and x.numel())
+    return {x.untyped_storage().data_ptr() for x in tensors}
+
+
+def outputs_and_reach(fn: Callable[..., Any], xs: Arrays) -> tuple[Any, bool]:
+    """What the function returns for copies of `xs`, and whether it uses the memory of `xs` all the same."""
+    copies = [x.detach().clone().requires_grad_() for x in xs]
+    with _Touches(xs) as touches:
+        return fn(*copies), touches.has_touched

@@ -13,7 +13,7 @@ from gradconform.core.checks import first_pass, forward, outside, quick, resourc
 from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
 from gradconform.core.door import CallCounter
 from gradconform.core.errors import OutOfBudget, Refusal, SubjectRaised, Unsupported, summarise
-from gradconform.core.evidence import Claim, Evidence, Unresolved, findings_of, open_claims, verdict
+from gradconform.core.evidence import FORWARD, Claim, Evidence, Unresolved, findings_of, open_claims, verdict
 from gradconform.core.location import locate
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result, listed
@@ -59,6 +59,8 @@ class Attempt:
             trial = Trial.start(case, backend, self._seed, cleanup, binding=binding, is_first_use=True)
         except Refusal as refusal:
             return _refused(refusal, backend)
+        if case.options.is_forward_only:
+            return verdict(trial.claims(FORWARD), locate(trial, forward.check_alone(trial, "Forward mode is wrong.")))
         try:
             trial, self._evidence = first_pass.run(trial)
         except Refusal as refusal:

@@ -69,6 +69,8 @@ class Options:
     hessp: Callable[..., Any] | None = None
     budget: int | None = None
     progress: bool | None = None
+    is_forward_only: bool = field(default=False, metadata={"is_internal": True})
+    pairs: tuple[str, ...] | None = field(default=None, metadata={"is_internal": True})  # of second order, if not all
     opens_wrappers: bool = field(default=True, metadata={"is_internal": True})
 
     @property

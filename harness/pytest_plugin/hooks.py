@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gradconform.pytest_plugin.context import Context
 
 CONTEXT = pytest.StashKey["Context"]()
+IS_UPGRADED = pytest.StashKey[bool]()
 DECLARED = pytest.StashKey[dict[tuple[str, ...], list[Declared]]]()  # by each start of their paths
 
 
@@ -33,6 +35,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--gradconform-expect", metavar="FILE", help="a TOML file of known failures")
     option("--gradconform-strict", action="store_true", default=None, help="fail an inconclusive case")
     option("--gradconform-json", metavar="FILE", help="write the run file that `gradconform report` reads")
+    option("--gradconform-upgrade", action="store_true", help="let gradconform decide gradcheck and check_grads calls")
+    option("--gradconform-upgrade-report-only", action="store_true", help="the same, but change no test's outcome")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Replace the frameworks' checkers before any conftest.py can import them."""
+    if _upgrades(early_config.known_args_namespace):
+        _replace_checkers(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -44,6 +55,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     """Refuse a wrong option before any test runs."""
     if any(value for name, value in vars(session.config.option).items() if name.startswith("gradconform_")):
         _context(session.config)
+    if _upgrades(session.config.option):
+        _watch_checkers(session.config)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -110,6 +123,29 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     commands = [command for report in reports for command in getattr(report, "gradconform_annotations", ())]
     for command in list(dict.fromkeys(commands))[: annotations.MOST]:
         terminalreporter.write_line(command)
+
+
+def _upgrades(options: Any) -> bool:
+    return any(getattr(options, name, False) for name in ("gradconform_upgrade", "gradconform_upgrade_report_only"))
+
+
+def _replace_checkers(config: pytest.Config) -> None:
+    if not config.stash.get(IS_UPGRADED, False):
+        from gradconform.compat.patching import replace_checkers
+
+        config.stash[IS_UPGRADED] = True
+        config.add_cleanup(replace_checkers())
+
+
+def _watch_checkers(config: pytest.Config) -> None:
+    from gradconform.compat.decision import watchers
+    from gradconform.pytest_plugin.upgrade import Summary, Upgrade
+
+    _replace_checkers(config)  # if a conftest.py has loaded this plugin, and so after the first chance
+    watchers.append(Upgrade(_context(config), reports_only=config.option.gradconform_upgrade_report_only))
+    config.add_cleanup(partial(watchers.remove, watchers[-1]))
+    config.pluginmanager.register(watchers[-1])
+    config.pluginmanager.register(Summary())
 
 
 def _is_test_class(made: Any) -> bool:

@@ -48,6 +48,8 @@ class Recorder:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Keep the record that a report carries. xdist's report of a crashed worker carries none."""
+        if upgraded := getattr(report, "gradconform_upgrade", ""):
+            self._keep(report.nodeid, runfile.decode_record(json.loads(upgraded)))
         carried = getattr(report, "gradconform", self.started.get(report.nodeid))
         self.total = getattr(report, "gradconform_total", self.total)
         if carried is None:

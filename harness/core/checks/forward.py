@@ -29,13 +29,13 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
     return attempt(trial.claims(FORWARD), partial(_examine, trial, examine))
 
 
-def check_alone(trial: Trial) -> list[Evidence]:
+def check_alone(trial: Trial, message: str = "Forward mode is wrong, and reverse mode raises.") -> list[Evidence]:
     """Under `all_modes`, forward mode is judged even if reverse mode raised. A loud fault can hide a silent one."""
     if not (trial.options.all_modes and trial.options.order is None and trial.wants("forward")):
         return []
     is_steady = all(np.array_equal(trial.subject.value_or_nan(trial.point), trial.value) for _ in range(REPEATS))
     is_usable = is_steady and np.isfinite(trial.value).all()
-    return check(trial, "Forward mode is wrong, and reverse mode raises.") if is_usable else []
+    return check(trial, message) if is_usable else []
 
 
 def _examine(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> Iterator[Evidence]:

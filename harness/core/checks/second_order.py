@@ -46,7 +46,7 @@ def check(trial: Trial) -> list[Evidence]:
     evidence: list[Evidence] = []
     for inner in MODES if trial.options.all_modes else MODES[:1]:
         for pair in (Derivative(outer, inner) for outer in MODES):
-            if not findings_of(evidence):
+            if not findings_of(evidence) and str(pair) in (trial.options.pairs or [str(pair)]):
                 evidence += attempt(trial.claims(pair), partial(examine, pair))
     return evidence
 

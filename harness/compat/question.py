@@ -1,0 +1,88 @@
+"""What a call of a framework's checker asks, and gradconform's answer to just that."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gradconform.core.binding import argument_names
+from gradconform.core.case import Case
+from gradconform.core.errors import UsageError
+from gradconform.core.evidence import Derivative
+from gradconform.core.options import Options
+from gradconform.core.protocols.backend import Mode
+from gradconform.core.results import Result
+from gradconform.run.registry import load_backend
+from gradconform.run.runner import run_case
+
+MODES: dict[str, Mode] = {"rev": "reverse", "fwd": "forward"}
+HIGHEST_ORDER = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    backend: str
+    fn: Callable[..., Any]  # of the differentiated arguments alone
+    args: tuple[Any, ...]
+    modes: Sequence[str]  # as the checkers spell them: "rev", "fwd"
+    order: int = 1
+    checks: tuple[str, ...] = ()  # beside those of the modes
+    obstacle: str = ""  # why gradconform cannot answer it
+    is_about_gradient: bool = False  # `fn` is a first derivative
+
+    def answer(self, seed: int, accuracy: float) -> Result:
+        """It passes only if all that is asked is confirmed, and fails only for a fault in what is asked."""
+        modes = [MODES[mode] for mode in self.modes if mode in MODES]
+        if self.obstacle or not modes:
+            return self._undecided(self.obstacle or "No mode that gradconform has was asked for.")
+        pairs = tuple(Derivative(outer, inner) for inner in modes for outer in modes if self.order > 1)
+        options = Options(
+            checks=(*self.checks, *["forward"] * ("forward" in modes), *["second-order"] * bool(pairs)),
+            all_modes="forward" in modes,
+            pairs=tuple(map(str, pairs)),
+            accuracy=accuracy,
+            symmetric=(),
+            opens_wrappers=False,
+            progress=False,
+        )
+        try:
+            result = self._run(replace(options, is_forward_only="reverse" not in modes), seed)
+            if result and pairs and "reverse" not in modes:
+                result = self._run(options, seed)  # Second order is checked only after reverse mode.
+                if result.findings and result.findings[0].kind != "wrong-second-order":
+                    return self._undecided("A fault in reverse mode, which was not asked for, hides the second order.")
+        except UsageError as error:
+            return self._undecided(str(error))
+        if result.status == "error":
+            return replace(result, status="inconclusive", reason=f"A call raised {result.reason}")
+        if result.status == "fail":
+            return self._reworded(result)
+        missing = [name for name in map(str, (*modes, *pairs)) if name not in result.checked]
+        gaps = [f"{name} is not checked: {result.not_checked.get(name, 'it was not reached')}" for name in missing]
+        gaps += [f'gradconform has no mode "{mode}".' for mode in self.modes if mode not in MODES]
+        gaps += [f"gradconform checks no order above {HIGHEST_ORDER}."] * (self.order > HIGHEST_ORDER)
+        return replace(result, status="inconclusive", reason=gaps[0]) if result and gaps else result
+
+    def _run(self, options: Options, seed: int) -> Result:
+        case = Case(id="", build=lambda: (self.fn, self.args), options=options, rebuilds=False)
+        return run_case(case, self.backend, seed)
+
+    def _reworded(self, result: Result) -> Result:
+        findings = tuple(replace(finding, advice="") for finding in result.findings)  # It names options of `check`.
+        if self.is_about_gradient:
+            prefix = "With the function's gradient taken as the output: "
+            findings = tuple(replace(one, kind="wrong-second-order", message=prefix + one.message) for one in findings)
+        return replace(result, findings=findings)
+
+    def _undecided(self, reason: str) -> Result:
+        version = load_backend(self.backend).version
+        return Result(status="inconclusive", reason=reason, backend=self.backend, version=version)
+
+
+def with_names(fn: Callable[..., Any], original: Callable[..., Any], count: int, positions: Sequence[int]) -> Any:
+    """`fn`, whose arguments are those at these positions among the original's `count`, under their names there."""
+    names = argument_names(original, count)
+    names = [names[i] if names[i].isidentifier() else f"input{i}" for i in positions]
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in dict.fromkeys(names)]
+    vars(fn)["__signature__"] = inspect.Signature(parameters)
+    return fn
