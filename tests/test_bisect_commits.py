@@ -41,6 +41,21 @@ def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
+def test_a_hand_written_gradient_is_bisected(world, repo, tmp_path):
+    source = "def loss(x): return x @ x\ndef gradient(x): return {} * x\n"
+    case = tmp_path / "by_hand.py"
+    case.write_text(
+        "import gradconform, toy\n"
+        "@gradconform.case(gradient=toy.gradient)\n"
+        "def square(): return toy.loss, ([0.5, 2.0],)\n"
+    )
+    old = repo.commit({"toy/__init__.py": source.format(2)})
+    repo.commit()
+    culprit = repo.commit({"toy/__init__.py": source.format(3)})
+    repo.commit()
+    assert bisect(world, repo, old, path=str(case), backend="numpy").saved["first_new"] == culprit
+
+
 def test_a_commit_on_a_merged_branch_is_found_and_the_checkout_is_left_alone(world, repo, monkeypatch):
     old = repo.commit({"toy/__init__.py": RIGHT})
     repo.git("switch", "-c", "feature")
