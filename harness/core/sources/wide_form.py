@@ -10,6 +10,7 @@ from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal, summarise
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Backend, Mode, Widening
+from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.hidden_precision import hidden_epsilon
 from gradconform.core.sources.rounding import measure_rounding
 from gradconform.core.sources.widened import Widened
@@ -47,7 +48,7 @@ def find_wide_form(
 ) -> WideForm | str | None:
     """The first float64 form of `eager` that gives the subject's value, or else why there is none.
 
-    A function that works in float64 throughout needs none, and gets None.
+    A float64 function whose values do not change under widening needs none, and gets None.
     """
     point, is_narrow, reasons = binding.point, eager.inputs.epsilon > FLOAT64, []
     try:
@@ -58,9 +59,9 @@ def find_wide_form(
         try:
             function = widened(binding, eager, widening)
             wide_value = function.value(point)
-            if not is_narrow and function.replaced_epsilon == FLOAT64:
-                return None
             values = value, wide_value
+            if not is_narrow and not _is_changed_by_widening(eager, function, point, values):
+                return None
             if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
                 function = _with_hidden_precision(subject, function, point, values, rng)
                 if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
@@ -83,6 +84,16 @@ def widened(binding: Binding, narrow: Subject | None, widening: Widening | None,
         if guarded(wide.backend.dtype, wide.inputs.unpack(binding.point)[0]) != wide.inputs.slots[0].dtype:
             raise Refusal("the backend gives no float64 arrays")
     return Widened.of(wide, None, binding.point)
+
+
+def _is_changed_by_widening(eager: Subject, wide: Widened, point: Vector, values: tuple[Vector, Vector]) -> bool:
+    """A narrow constant is promoted exactly, and changes no bit. A round input may survive a cast, so it is nudged."""
+    if wide.replaced_epsilon == FLOAT64:
+        return False
+    if not np.array_equal(*values):
+        return True
+    nudged = point + np.sqrt(FLOAT64) * natural_sizes(eager.inputs, point)  # by less than float32 can hold
+    return not np.array_equal(eager.value_or_nan(nudged), wide.value_or_nan(nudged))
 
 
 def _with_hidden_precision(

@@ -66,6 +66,11 @@ def usual_step(epsilon: float) -> float:
     return epsilon ** (1 / 6)
 
 
+def short_step(epsilon: float) -> float:
+    """Where they balance for a single central difference. It seldom reaches a kink, or the end of a narrow feature."""
+    return epsilon ** (1 / 3)
+
+
 def three_step_estimate(line: Sampler, step: float | None = None) -> Estimate:
     """From one window: six evaluations. Good enough to confirm a slope, never to refute one."""
     epsilon = line.epsilon

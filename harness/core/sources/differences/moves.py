@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate
+from gradconform.core.sources.differences.ladder import Estimate, Ladder, short_step, three_step_estimate
 from gradconform.core.sources.differences.line import BasePoint, Line, Matrix, contract
 from gradconform.core.space import Space, Vector, finite, random_weights
 from gradconform.core.subject import Subject
@@ -58,13 +58,21 @@ class Move:
         spans = base.function.inputs.spans
         self.parts = {i: direction[spans[i]].copy() for i in base.arrays_in(direction)}  # by array, without the others
         self.estimate: Estimate = three_step_estimate(Line(base, rows, direction))
-        self.has_ladder = False
+        self.has_ladder = self._has_short_steps = False
 
     def line(self, base: BasePoint) -> Line:
         direction = np.zeros(len(base.point))
         for i, part in self.parts.items():
             direction[base.function.inputs.spans[i]] = part
         return Line(base, self.rows, direction)
+
+    def use_short_steps(self) -> None:
+        """Three more steps cost a tenth of a ladder. Each row keeps whichever estimate has the narrower bound."""
+        if not (self.has_ladder or self._has_short_steps):
+            short = three_step_estimate(self.line(self._base), short_step(self._base.epsilon))
+            is_better = short.bound < self.estimate.bound
+            self.estimate = Estimate(*(np.where(is_better, *pair) for pair in zip(short, self.estimate, strict=True)))
+            self._has_short_steps = True
 
     def use_full_ladder(self) -> None:
         if not self.has_ladder:

@@ -200,7 +200,7 @@ class Differences:
         return found
 
     def _compare(self, moves: list[Move]) -> None:
-        """Find the uncertainty of each move, with a ladder wherever three steps leave it open."""
+        """Find the uncertainty of each move, with more steps wherever three leave it open."""
         if not moves:
             return
         lines = [move.line(self._base) for move in moves]
@@ -212,15 +212,18 @@ class Differences:
             for d, (move, line) in enumerate(zip(moves, lines, strict=True)):
                 alike = [bool(line.base.tolerances[0].accuracy or other.parts.keys() & move.parts) for other in moves]
                 rows.append(compare(line, move.estimate, observed[d], terms[d], slopes[alike].max(axis=0)))
+            largest_slope[-1] = max(largest_slope[-1], self._output_scale)
             return rows, largest_slope
 
         rows, largest_slope = comparisons()
-        largest_slope[-1] = max(largest_slope[-1], self._output_scale)
-        if blurred := [move for move, row in zip(moves, rows, strict=True) if not row.is_sharp(largest_slope).all()]:
+        for refine in (Move.use_short_steps, Move.use_full_ladder):
+            blurred = [move for move, row in zip(moves, rows, strict=True) if not row.is_sharp(largest_slope).all()]
+            if not blurred:
+                break
             for move in blurred:
-                move.use_full_ladder()
+                refine(move)
             rows, largest_slope = comparisons()
-        self._output_scale = max(self._output_scale, float(largest_slope[-1]))
+        self._output_scale = float(largest_slope[-1])
         open_places = []
         for move, line, row in zip(moves, lines, rows, strict=True):
             self._uncertainties[move, move.has_ladder] = float(row.uncertainty[-1])
