@@ -97,6 +97,23 @@ def test_a_grouped_product_has_a_float64_form(left, right):
     torch.testing.assert_close(wide.float(), product(a.float(), b.float())[0])
 
 
+def test_a_float64_function_is_widened_for_a_cast_and_not_for_a_constant():
+    x, constant = torch.tensor([0.5, 2.0], dtype=torch.float64), torch.tensor([0.1, 0.7])
+    promoted, cast = check(lambda x: (x * constant).sin(), x), check(lambda x: (2 * x.float()).double(), x)
+    assert promoted.status == cast.status == "pass"
+    assert "float64 reference" not in promoted.checked
+    assert "float64 reference" in cast.checked  # These very inputs survive the cast.
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.001, "fail")])
+def test_kinks_near_the_input_take_no_ladder(factor, status):
+    x = torch.tensor(normal(50))
+    kinks = x + 2e-4
+    result = check(lambda x: (scaled(x, factor, torch.detach) - kinks).abs().sin(), x, checks=["value"])
+    assert result.status == status
+    assert status == "fail" or result.calls < 64  # One ladder takes that many.
+
+
 def test_a_function_that_refuses_float64_says_so_and_is_still_judged():
     def kernel(x, factor):
         if x.dtype == torch.float64:
