@@ -23,10 +23,11 @@ MOST_SECONDS = 0.2  # for a forward and a backward pass
 VOCABULARY = 80
 # Each size, with the names that configurations give it.
 SIZES = {
-    VOCABULARY: "vocab_size",
+    VOCABULARY: "vocab_size vocab_size_per_layer_input",
     64: "max_position_embeddings n_positions mamba_d_ssm",
     40: "intermediate_size ffn_dim ffn_hidden_size decoder_ffn_dim encoder_ffn_dim n_inner d_inner dff",
-    32: "hidden_size d_model n_embd word_embed_proj_dim embedding_size emb_dim",
+    32: "hidden_size d_model n_embd word_embed_proj_dim embedding_size emb_dim "
+    "hidden_size_per_layer_input mm_embed_dim",
     16: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size kv_lora_rank q_lora_rank "
     "mamba_d_head",
     8: "head_dim v_head_dim chunk_size mamba_chunk_size linear_key_head_dim linear_value_head_dim",
@@ -39,12 +40,24 @@ SIZES = {
 }
 
 
-def tiny(model_type: str) -> Any:
-    """Raises whatever transformers does if the sizes do not fit together."""
-    usual = transformers.AutoConfig.for_model(model_type)
-    sizes = {name: size for size, names in SIZES.items() for name in names.split() if name in vars(usual)}
+def tiny_sizes(usual: Any) -> dict[str, Any]:
+    """The settings to change in a configuration, and in those of its parts, such as a vision tower."""
+    sizes: dict[str, Any] = {
+        name: size for size, names in SIZES.items() for name in names.split() if name in vars(usual)
+    }
     if "qk_rope_head_dim" in sizes:
         sizes.pop("head_dim", None)  # It follows from the other sizes.
+    if "attention_types" in vars(usual):
+        sizes["attention_types"] = [[["global", "local"], 1]]
+    for name, part in vars(usual).items():
+        if isinstance(part, transformers.PreTrainedConfig):
+            sizes[name] = {"model_type": part.model_type, **tiny_sizes(part)}
+    return sizes
+
+
+def tiny(model_type: str) -> Any:
+    """Raises whatever transformers does if the sizes do not fit together."""
+    sizes = tiny_sizes(transformers.AutoConfig.for_model(model_type))
     config = transformers.AutoConfig.for_model(model_type, use_cache=False, **sizes)
     with torch.device("meta"):
         if (count := transformers.AutoModelForCausalLM.from_config(config).num_parameters()) > MOST_PARAMETERS:

@@ -2,7 +2,7 @@
 
     python benchmarks/twins.py [verdicts] [cost]
 
-Exits 1 if `twin=` gets a verdict wrong, or costs more than its target.
+Exits 1 if `twin=` gets a verdict wrong, or if the default checks of attention cost more than their target.
 """
 
 import argparse
