@@ -6,6 +6,8 @@ from bisect_world import CASE, RAISES, RIGHT, UNIMPORTABLE, WRONG, WRONG_SECOND_
 from gradconform.bisect import environment, lab
 from gradconform.cli import bisect as command
 
+pytestmark = pytest.mark.slow
+
 IMPORT_INSIDE = CASE.replace("import toy\n", "").replace("    return", "    import toy\n    return")
 USES_HELPER = library(on_import="import helper", slope="helper.SLOPE")
 

@@ -12,6 +12,8 @@ import gradconform
 from gradconform.cases.reference.native import FRAMEWORKS, with_rule
 from gradconform.run.runner import run_case
 
+pytestmark = pytest.mark.slow
+
 X = np.linspace(0.5, 1.5, 100)
 HISTORY = {}
 

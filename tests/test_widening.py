@@ -97,6 +97,17 @@ def test_a_grouped_product_has_a_float64_form(left, right):
     torch.testing.assert_close(wide.float(), product(a.float(), b.float())[0])
 
 
+@pytest.mark.parametrize(
+    "fill",
+    [lambda least: torch.full((), least), lambda least: torch.ones(3).new_full((3,), least), torch.scalar_tensor],
+    ids=["full", "new_full", "scalar_tensor"],
+)
+def test_a_mask_that_is_filled_with_the_types_least_number_is_widened(fill):
+    result = check(lambda x: torch.max(x, fill(torch.finfo(x.dtype).min)).softmax(0), torch.tensor(normal(3)).float())
+    assert result.status == "pass"
+    assert "float64 reference" in result.checked
+
+
 def test_a_float64_function_is_widened_for_a_cast_and_not_for_a_constant():
     x, constant = torch.tensor([0.5, 2.0], dtype=torch.float64), torch.tensor([0.1, 0.7])
     promoted, cast = check(lambda x: (x * constant).sin(), x), check(lambda x: (2 * x.float()).double(), x)

@@ -19,6 +19,7 @@ WIDER = {
 }
 WIDE = set(WIDER.values())
 BUFFER_MAKERS = ("empty", "zeros", "ones", "full", "new_")  # what they make may be written to later
+FILLERS = ("full", "full_like", "new_full", "scalar_tensor")  # they refuse a number that their type cannot hold
 
 
 class TorchWidening:
@@ -83,6 +84,8 @@ class _Float64Mode(TorchDispatchMode):
         is_random = torch.Tag.nondeterministic_seeded in func.tags
         if is_reached and is_random and func.overloadpacket.__name__.endswith(("_", "_like", "native_dropout")):
             return self._draw(func, args, kwargs)
+        if func.overloadpacket.__name__ in FILLERS and any(map(_needs_float64, args)):
+            return func(*args, **kwargs | {"dtype": _widen(kwargs.get("dtype") or torch.float32, self._types)})
         if is_reached or (self._constants and not is_random):
             return FLOAT64_FORMS.get(func.__name__, func)(*_widen(args, self._types), **_widen(kwargs, self._types))
         result = func(*args, **kwargs)
@@ -111,6 +114,11 @@ def _widen(value: Any, replaced: set[str]) -> Any:
         return value
     replaced.add(str(dtype).removeprefix("torch."))
     return value.to(WIDER[dtype]) if isinstance(value, Tensor) else WIDER[dtype]
+
+
+def _needs_float64(value: Any) -> bool:
+    """An attention mask is often filled with `finfo(x.dtype).min`, which is float64's once `x` is widened."""
+    return type(value) is float and torch.finfo(torch.float32).max < abs(value) < torch.inf
 
 
 def _tensors(values: Any) -> list[Tensor]:
