@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import CLEAN, INNOCENT, normal, problem
+from problems.kit import CLEAN, INNOCENT, beside_many_kinks, normal, problem
 
 
 @problem(CLEAN)
@@ -403,3 +403,14 @@ def fixed_point_iteration_at_a_small_input(k):
 @problem(CLEAN)
 def global_randomness(k):
     return lambda x: x * k.array(np.random.rand(4)), (normal(4),)
+
+
+@problem(CLEAN)
+def curvature_beside_many_kinks(k):
+    return beside_many_kinks(k, k.elementwise(lambda x: x * x, lambda x: 2 * x))
+
+
+@problem(CLEAN)
+def curvature_in_a_saturated_tail(k):
+    tanh = k.elementwise(k.xp.tanh, lambda x: 1 - k.xp.tanh(x) ** 2)
+    return lambda x: k.xp.sum(tanh(x + 1e-4 * x * x)), (np.array([8.3]),)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import normal, problem
+from problems.kit import beside_many_kinks, normal, problem
 
 MUTABLE = ("torch", "autograd")
 
@@ -457,6 +457,24 @@ def curvature_lost_at_tiny_inputs(k):
         return k.xp.cos(x) + 0.05 * (x - k.stop(x))
 
     return k.elementwise(k.xp.sin, slope), (1e-14 * normal(4),)
+
+
+@problem("wrong-second-order")
+def curvature_lost_behind_a_guard_for_zero(k):
+    return k.elementwise(k.xp.cos, lambda x: k.xp.where(x * x < 1e-20, 0 * x, -k.xp.sin(x))), (1e-13 * normal(4),)
+
+
+@problem("wrong-second-order")
+def curvature_stopped_beside_many_kinks(k):
+    """The gradient jumps at every kink, which must not pass for a solver's tolerance."""
+    return beside_many_kinks(k, k.elementwise(lambda x: x * x, lambda x: 2 * k.stop(x)))
+
+
+@problem("wrong-second-order")
+def curvature_stopped_in_a_saturated_tail(k):
+    """1 - tanh**2 has cancelled to a few digits, so it is constant over the shortest steps."""
+    tanh = k.elementwise(k.xp.tanh, lambda x: 1 - k.xp.tanh(k.stop(x)) ** 2)
+    return lambda x: k.xp.sum(tanh(x + 1e-4 * x * x)), (np.array([8.3]),)
 
 
 @problem("zeroed-gradient")

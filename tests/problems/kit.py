@@ -31,6 +31,13 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape)
 
 
+def beside_many_kinks(k, square):
+    knots, slopes = k.array(normal(100)), k.array(normal(100, seed=1) / 100)
+    return lambda x: k.xp.sum(slopes * k.xp.abs(x - knots)) + k.xp.sum(square(x) / 100 + k.xp.sin(x)), (
+        np.array([1.1]),
+    )
+
+
 class Kit:
     def __init__(self, framework):
         self.framework = framework

@@ -72,6 +72,7 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
         rng=rng,
         thorough=False,
         floor_gain=FLOOR_GAIN,
+        value_error=FLOOR_GAIN * first.resolution(inner),
         explainers=[partial(_lost_curvature, trial, inner)],
     )
 

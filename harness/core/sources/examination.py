@@ -7,7 +7,7 @@ caller's types.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,7 +40,9 @@ class Examination:
     rng: np.random.Generator
     thorough: bool = True  # false for a check that is not required, which takes only sums and spends less on zeros
     floor_gain: float = 1.0
+    value_error: float = np.inf  # as in BasePoint
     explainers: Sequence[Explainer] = ()
+    _outcomes: dict[Mode, Outcomes] = field(default_factory=dict, init=False)
 
     @cached_property
     def arrays(self) -> Group:
@@ -75,6 +77,15 @@ class Examination:
 
     def examine(self, mode: Mode) -> Outcomes:
         """The outcome for each array that was reached. Raises a Refusal if the derivative on trial does."""
+        self._outcomes[mode] = self._examine(mode)
+        return self._outcomes[mode]
+
+    def resolution(self, mode: Mode) -> float:
+        """The coarsest to which `examine` has confirmed an array. It is infinite unless all are confirmed."""
+        outcomes = (self._outcomes.get(mode, {}).get(array) for array in self.arrays)
+        return max(outcome.resolution if isinstance(outcome, Resolved) else np.inf for outcome in outcomes)
+
+    def _examine(self, mode: Mode) -> Outcomes:
         if self.wide is None:
             return self._directly(mode).examine(self.arrays)
         try:
@@ -136,7 +147,7 @@ class Examination:
 
     def _base(self, function: Subject, truth: Subject, value: Vector, computed_in: float) -> BasePoint:
         truth, value = truth.quickened(self.point, value)
-        return BasePoint(function, truth, self.point, value, self._tolerances(computed_in), self.rng)
+        return BasePoint(function, truth, self.point, value, self._tolerances(computed_in), self.rng, self.value_error)
 
     def _tolerances(self, computed_in: float | None) -> tuple[Tolerance, ...]:
         plain = (Tolerance.of(slot.epsilon, self.accuracy, computed_in) for slot in self.subject.inputs.slots)

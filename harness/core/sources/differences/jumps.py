@@ -4,7 +4,7 @@ import numpy as np
 
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Vector
+from gradconform.core.space import Vector, finite
 
 WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, as shares of the entry; none is round
 SAMPLES = 41  # in each interval: five times the coefficients of the polynomial that is fitted
@@ -43,6 +43,9 @@ def _fit(projection: Projection, width: float) -> float | None:
     values, is_zero = np.array([line(width * node)[0] for node in nodes]), projection.observed == 0
     if not np.isfinite(values).all() or not (leeway := _leeway(values, line.magnitude[0])):
         return None
+    size = max(float(np.linalg.norm(projection.row) * np.linalg.norm(finite(line.base.value))), float(np.ptp(values)))
+    if leeway > JUMP_GAIN * line.base.value_error * size:
+        return None  # jumps that are larger than the value's error are the function itself
     if width > projection.own_size and is_zero and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
         return None  # from this far away, a function that varies on the entry's own scale only looks like jumps
     fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]

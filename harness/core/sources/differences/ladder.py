@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.space import Vector
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, target_resolution
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, REQUIRED_RESOLUTION, target_resolution
 
 RATIO = 2.93  # Between steps. It is not a round number, so that rounding errors do not repeat from step to step.
 LARGEST_STEP = 0.65  # As a share of an entry. With the largest random weight, 3/2, it leaves the entry's sign alone.
@@ -71,6 +71,11 @@ def short_step(epsilon: float) -> float:
     return epsilon ** (1 / 3)
 
 
+def is_tiny(size: float, epsilon: float) -> bool:
+    """Whether steps within this size lose over a quarter of their digits, in a function of unit scale."""
+    return bool(size < epsilon**0.25)
+
+
 def three_step_estimate(line: Sampler, step: float | None = None) -> Estimate:
     """From one window: six evaluations. Good enough to confirm a slope, never to refute one."""
     epsilon = line.epsilon
@@ -117,7 +122,7 @@ class Ladder:
         blurred = (estimate.step >= self.steps[1]) & ~(
             estimate.bound < target_resolution(line.epsilon) * np.abs(estimate.slope)
         )
-        if line.large_step > line.epsilon**-0.25:
+        if is_tiny(1 / line.large_step, line.epsilon):
             return bool(blurred.any())
         by_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * line.epsilon * line.magnitude
         return line.large_step >= 1 and bool((blurred & by_rounding & ~estimate.constant_nearby).any())
@@ -150,7 +155,9 @@ class Ladder:
         coarse_bounds = np.where(contradicted & other & (smooth < COARSEST_RESOLUTION * np.abs(slopes)), smooth, np.inf)
         coarse = coarse_bounds.argmin(axis=0)
         has_coarse = np.isfinite(coarse_bounds[coarse, columns])
-        best = np.where(has_coarse & self._float32_plateau(best), coarse, best)
+        negligible = bounds[best, columns] + REQUIRED_RESOLUTION * np.abs(slopes[coarse, columns])
+        has_no_slope = np.abs(slopes[best, columns]) <= negligible
+        best = np.where(has_coarse & self._rounding_plateau(best, has_no_slope), coarse, best)
 
         gap, bound = np.abs(gaps[best, columns]), bounds[best, columns]
         span = np.maximum(self.steps[best], usual_step(self._line.epsilon))
@@ -181,13 +188,17 @@ class Ladder:
         bounds = SAFETY * noise / finest + ROUNDING_ULPS * self._line.epsilon * size / self._h[2:-1]
         return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-NOISE_WINDOWS]
 
-    def _float32_plateau(self, window: NDArray[np.intp]) -> NDArray[np.bool_]:
-        """Whether the window's finest step saw no change only because the function rounds on the way, as to float32."""
+    def _rounding_plateau(self, window: NDArray[np.intp], has_no_slope: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Whether the window saw no slope only because the function rounds on the way, by a cast or by cancellation.
+
+        Other factors may still move the value in its last digits, so a narrow plateau need not be exactly flat.
+        """
         moved = self._change != 0
         width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.large_step
         height = np.where(self._change > 0, self._change, np.inf).min(axis=0)
         flat = ~moved[window + 2, np.arange(len(window))]
-        return flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
+        is_stair = flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
+        return is_stair | (has_no_slope & (self.steps[window] <= FLOAT32_STAIR))
 
 
 def _underflow(epsilon: float) -> float:

@@ -15,7 +15,7 @@ from gradconform.core.sources.differences.explanations import Explainer, Reason
 from gradconform.core.sources.differences.fault_search import Doubt, Fault, FaultSearch
 from gradconform.core.sources.differences.fit import fitted_slopes
 from gradconform.core.sources.differences.jumps import ROUNDING_LEEWAY
-from gradconform.core.sources.differences.ladder import OFFSET_ULPS
+from gradconform.core.sources.differences.ladder import OFFSET_ULPS, is_tiny
 from gradconform.core.sources.differences.line import BasePoint, contract
 from gradconform.core.sources.differences.modes import Differentiator, slope
 from gradconform.core.sources.differences.moves import Group, Move, Moves
@@ -155,6 +155,8 @@ class Differences:
         if base.epsilon > FLOAT64 or moves.gradient is None or (move.has_ladder and not estimate.constant_nearby):
             return group
         smallest = min(base.typical[base.function.inputs.spans[array].start] for array in group)
+        if is_tiny(smallest, base.epsilon) and not (len(group) == 1 and move.has_ladder):
+            return group  # Only a ladder of that array alone goes beyond its size, where a slope could show.
         per_unit = self._uncertainties[move, move.has_ladder] / min(smallest, 1.0)
         is_sure = per_unit <= REQUIRED_RESOLUTION * max(move.line(base).magnitude[-1], 1.0)
         if not (is_sure and all(zero.is_residue(base, moves.cotangent, moves.gradient, array) for array in group)):
