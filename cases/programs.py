@@ -57,7 +57,8 @@ def standalone(code: str, library: str) -> str:
     spelling = spelling_of(library)
     if uses(code, "array"):
         code = f"{spelling.array_maker}\n\n\n{code}"
-    code = re.sub(r"\bxp\.", f"{spelling.array_module}.", code)
+    for module, own in {"xp": spelling.array_module, **spelling.renames}.items():
+        code = re.sub(rf"(?<![\w.]){re.escape(module)}\.", f"{own}.", code)
     imports = ["import numpy as np", *(line for name, line in spelling.imports.items() if uses(code, name))]
     for line in imports:
         code = re.sub(rf"^{re.escape(line)}\n+", "", code, flags=re.MULTILINE)
@@ -91,6 +92,8 @@ class Program:
         for path in self.operators(library):
             _resolve(path, library, xp)
         arguments = tuple(np.array(values) for values in self.arguments.values())
+        if not spelling_of(library).has_complex128 and any(map(np.iscomplexobj, arguments)):
+            arguments = tuple(one.astype(np.complex64 if np.iscomplexobj(one) else np.float32) for one in arguments)
         fn = function(self.code(library), library, xp)
         try:
             fn(*map(xp.asarray, arguments))
@@ -112,6 +115,8 @@ def _resolve(path: str, library: str, xp: Any) -> None:
 
 
 def _is_refusal(error: Exception, spelling: Spelling) -> bool:
+    if isinstance(error, NameError) and (spelling is UNKNOWN or spelling.tries_all):
+        return is_module(error.name or "")
     if spelling is UNKNOWN:
-        return isinstance(error, UNKNOWN_REFUSALS) or (isinstance(error, NameError) and is_module(error.name or ""))
+        return isinstance(error, UNKNOWN_REFUSALS)
     return any(re.search(pattern, str(error)) for pattern in (REFUSED_KEYWORD, *spelling.refusals))

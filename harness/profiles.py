@@ -12,8 +12,11 @@ class Spelling:
     imports: Mapping[str, str] = field(default_factory=dict)  # the statement that supplies each global name
     array_maker: str = "array = np.array"  # defines `array(values)`, which makes a constant in double precision
     dialects: tuple[str, ...] = ()  # whose conventions for arguments it follows, the closest first
+    renames: Mapping[str, str] = field(default_factory=dict)  # what stands for the modules of another dialect
     operators: Mapping[str, str] = field(default_factory=dict)  # the path of each one that it keeps under another name
     omits: frozenset[str] = frozenset()  # operators of its dialects that it is not checked on
+    tries_all: bool = False  # operators of other dialects too, so that each one that it lacks is recorded
+    has_complex128: bool = True  # if not, a call with a complex argument is made in single precision
     refusals: tuple[str, ...] = ()  # patterns of the messages with which it refuses an argument that NumPy takes
     decorator: Callable[[str], str] = lambda call: ""  # the line to put above a function that makes this call
 
@@ -23,8 +26,9 @@ class Scripts:
     """The source text from which a reproducer is put together."""
 
     setup: str = ""  # statements that follow the imports
-    forward_pass: str  # defines `forward(fn, args)`: the sum of the output, and a function that gives its gradients
+    forward_pass: str = ""  # defines `forward(fn, args)`: the output's sum, and a function for its gradients
     derivatives: Mapping[str, str]  # by mode, the derivative of the function `{}` of one variable
+    number: str = "float({})"  # the Python float that the 0-d array `{}` holds
     zero: str = "0.0"  # the point at which such a derivative is taken
     # By modes, outermost first, an expression for that derivative of `along`, where nesting the above will not do.
     preferred: Mapping[tuple[str, ...], str] = field(default_factory=dict)
@@ -51,6 +55,7 @@ class Profile:
     training: str = ""  # the import string of the class that runs a training step for `check_step`
     companions: tuple[str, ...] = ()  # packages that are released with it, and whose code counts as its own
 
+    is_default: bool = True  # if not, it runs when it is named or inferred, or when no default one is installed
     recording_modes: tuple[str, ...] = ()  # backends that replay a recording, which the reference suite adds
     opt_in_modes: tuple[str, ...] = ()  # backends so slow that they run only when asked for
     compiles_each_call: bool = False  # if so, a plan leaves out the secondary cases

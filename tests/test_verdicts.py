@@ -5,7 +5,7 @@ from problems import CLEAN, PROBLEMS, Kit, is_right
 
 import gradconform
 
-LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error")
+LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error|forward (mode|rule)")
 
 
 def verdicts():
@@ -22,8 +22,11 @@ def test_verdict(problem, framework):
     with kit.backend.float64():
         fn, args = problem.build(kit)
         result = gradconform.check(fn, *args, backend=framework)
-    assert is_right(problem.label, result), str(result)
-    if problem.label == CLEAN:
+    if result.reason == f"{framework} has no complex128" or result.reason == f"{framework} has no complex64":
+        pytest.skip(result.reason)
+    label = problem.labels.get(framework, problem.label)
+    assert is_right(label, result), str(result)
+    if label == CLEAN:
         assert {"repeat", "value", "history: pullback reuse", "reverse"} <= set(result.checked), str(result)
         assert max(result.resolution.values()) <= 0.1
         # A later derivative may be left open only for a cause that lies with the problem or the framework.

@@ -4,30 +4,12 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 from gradconform.backends.namespace import Namespace
 from gradconform.core.protocols.backend import Array
 
 
-class EmulatedBuffer:
-    """autograd has no in-place mechanism, so each write makes a new array."""
-
-    def __init__(self, initial: Array) -> None:
-        self._data = initial * 1
-
-    def __getitem__(self, index: Any) -> Array:
-        return self._data[index] * 1
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        old, new = np.asarray(getval(self._data)), np.asarray(getval(value))
-        source = np.arange(old.size).reshape(old.shape)  # where each entry comes from: the old data, then the value
-        source[index] = old.size + np.arange(new.size).reshape(new.shape)
-        self._data = anp.concatenate([anp.ravel(self._data), anp.ravel(value)])[source]
-
-
 class AutogradNamespace(Namespace):
-    buffer = EmulatedBuffer
     acos, asin, atan, atan2 = map(staticmethod, (anp.arccos, anp.arcsin, anp.arctan, anp.arctan2))
     acosh, asinh, atanh = map(staticmethod, (anp.arccosh, anp.arcsinh, anp.arctanh))
     pow, concat = staticmethod(anp.power), staticmethod(anp.concatenate)

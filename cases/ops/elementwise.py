@@ -43,6 +43,13 @@ def binary(name: str, x: Domain, y: Domain, exact: str, *more: Calls, **kind: An
     return op(name, *usual, *more)
 
 
+def of_tf_math(name: str, exact: str | None, **domains: Domain) -> Operator:
+    """A function that only `tf.math` has."""
+    return native(
+        name, calls(entrywise(complex_too=True, ties=True, **domains), exact=exact), tensorflow=f"tf.math.{name}"
+    )
+
+
 OPERATORS = (
     analytic("negative", MODERATE, "-x"),
     analytic("square", REAL, "x**2"),
@@ -171,4 +178,9 @@ OPERATORS = (
     in_torch("complex", calls(broadcasts(x=REAL, y=REAL))),
     in_torch("addcmul", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5"), COMPLEX_VALUE),
     in_torch("addcdiv", calls(arrays("complex", x=VECTOR, y=VECTOR, z=()), "x, y, z, value=2.5"), COMPLEX_VALUE),
+    of_tf_math("xdivy", "x / y", x=REAL, y=NONZERO),
+    of_tf_math("divide_no_nan", "x / y", x=REAL, y=NONZERO),
+    of_tf_math("multiply_no_nan", "x * y", x=REAL, y=REAL),
+    of_tf_math("reciprocal_no_nan", "1 / x", x=NONZERO),
+    of_tf_math("squared_difference", None, x=REAL, y=REAL),
 )

@@ -1,6 +1,6 @@
 """Fourier transforms: every length, axis and scaling, by keyword and by position."""
 
-from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, Operator, calls, in_torch, linear, op
+from gradconform.cases.ops.operator import AUTOGRAD, NUMPY_LIKE, Operator, calls, in_torch, linear, native, op
 from gradconform.cases.ops.points import VECTOR, arrays
 
 NORMS = ("backward", "ortho", "forward")
@@ -51,4 +51,12 @@ OPERATORS = linear(
         ),
     ),
     in_torch("istft", calls(arrays(x=(3, 3), w=VECTOR), "x * (1 + 2j), 4, 2, window=w")),
+    native(
+        "hadamard_transform",
+        *(
+            calls(arrays(x=(size,)), "x", "x, scale=0.5") for size in (4, 12, 20, 28)
+        ),  # the sizes that it has tables for
+        mlx="mx.hadamard_transform",
+    ),
+    native("dct", calls(arrays(x=VECTOR), "x", "x, 3", "x, 4, norm='ortho'", "x, n=6"), tensorflow="tf.signal.dct"),
 )

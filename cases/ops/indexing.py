@@ -110,4 +110,38 @@ OPERATORS = (
     in_torch("diagonal_scatter", calls(arrays(x=SQUARE, y=(2,)), "x, y, -1")),
     in_torch("slice_scatter", calls(arrays(x=VECTOR, y=(2,)), "x, y, -1, 1, None, 2")),
     in_torch("select_scatter", calls(arrays(x=CUBE, y=(2, 2)), "x, y, -1, -1")),
+    native(
+        "setitem",
+        calls(UPDATE, "x, ORDER, y", "x, REPEATS, y", "x, BACKWARDS, y[0]", "x, np.s_[::-1], y"),
+        mlx="(lambda a, index, new: ((b := a * 1).__setitem__(index, new), b)[1])",
+    ),
+    native(
+        "put_along_axis",
+        calls(TARGET_AND_SOURCE, "x, SHUFFLES, y, -1", "x, PLACES, y, -1", "x, PLACES, y[0, 0], 0"),
+        mlx="mx.put_along_axis",
+    ),
+    *(
+        native(
+            f"tensor_scatter_nd_{how}",
+            calls(UPDATE, "x, ORDER[:, None], y", "x, REPEATS[:, None], y"),
+            tensorflow=f"tf.tensor_scatter_nd_{how}",
+        )
+        for how in ("update", "add", "sub", "max", "min")
+    ),
+    native("scatter_nd", calls(arrays(y=(3,)), "REPEATS[:, None], y, [3]"), tensorflow="tf.scatter_nd"),
+    native("gather_nd", calls(ON_SQUARE, "x, PLACES[:, :2]", "x, REPEATS[:, None]"), tensorflow="tf.gather_nd"),
+    native(
+        "dynamic_stitch",
+        calls(UPDATE, "[[0, 2, 4], [5, 3, 1]], [x, y]", "[[0, 1, 2], [2, 3, 4]], [x, y]"),
+        tensorflow="tf.dynamic_stitch",
+    ),
+    native("dynamic_partition", calls(arrays(x=VECTOR), "x, [1, 0, 1, 1], 2"), tensorflow="tf.dynamic_partition"),
+    *(
+        native(
+            f"segment_{how}",
+            calls(arrays("one-zeroed", "two-zeroed", x=(3,)), "x, REPEATS // 2, 2"),
+            tensorflow=f"tf.math.unsorted_segment_{how}",
+        )
+        for how in ("prod", "mean", "sqrt_n")
+    ),
 )

@@ -178,4 +178,25 @@ OPERATORS = (
     ),
     in_torch("gru_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="h", gates=3))),
     in_torch("lstm_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="(h, h)", gates=4))),
+    native(
+        "clip_by_norm",
+        calls(arrays(*FLAT, x=WIDE), "x, 0.5", "x, 9.5", "x, 0.5, [1]"),
+        tensorflow="tf.clip_by_norm",
+    ),
+    native(
+        "clip_by_global_norm",
+        calls(arrays(*FLAT, x=WIDE), "f([x, x[0]], 0.5)[0]", "f([x, x[0]], 9.5)[0]"),
+        tensorflow="tf.clip_by_global_norm",
+    ),
+    native(
+        "l2_normalize", calls(arrays("one-zeroed", "complex", x=WIDE), "x", "x, 0"), tensorflow="tf.math.l2_normalize"
+    ),
+    native("moments", calls(arrays(*FLAT, x=WIDE), "x, [0]", "x, [0, 1]"), tensorflow="tf.nn.moments"),
+    native("fast.rms_norm", calls(arrays(*FLAT, x=WIDE, w=(3,)), "x, w, 0.125"), mlx="mx.fast.rms_norm"),
+    native("fast.layer_norm", calls(arrays(*FLAT, x=WIDE, w=(3,), b=(3,)), "x, w, b, 0.125"), mlx="mx.fast.layer_norm"),
+    native(
+        "conv_general",
+        calls(arrays(x=(1, 3, 2), w=CUBE), "x, w", "x, w, 2, 1", "x, w, 1, 1, 2, 2", "x, w, flip=True"),
+        mlx="mx.conv_general",
+    ),
 )

@@ -13,7 +13,7 @@ from gradconform.cases.ops.vocabulary import definitions
 from gradconform.cases.programs import NUMPY, Program, Secondary, spelling_of
 from gradconform.core.case import Case
 from gradconform.core.options import Options
-from gradconform.profiles import PROFILES
+from gradconform.profiles import PROFILES, Spelling
 
 # A dialect is a set of conventions for names and arguments. Each profile says which ones its framework speaks.
 Dialects = tuple[str, ...]  # any one of these will do
@@ -88,7 +88,7 @@ class Operator:
         """Where this library keeps the operator."""
         spelling = spelling_of(library)
         known = (self.paths.get(dialect) for dialect in (*spelling.dialects, ANY_LIBRARY))
-        return spelling.operators.get(self.name) or next(filter(None, known), self.name)
+        return spelling.operators.get(self.name) or next(filter(None, (*known, *self.paths.values())))
 
     def expression(self, form: str, library: str) -> str:
         """The call, as this library spells it."""
@@ -104,14 +104,13 @@ class Operator:
 
     def _frameworks(self, group: Calls) -> tuple[str, ...] | None:
         """Those whose profiles admit these calls, or None if every backend may try them."""
-        needs = [set(dialects) for dialects in (self.on, group.on) if dialects]
-        admitted = tuple(
-            name
-            for name, profile in PROFILES.items()
-            if self.name not in profile.spelling.omits
-            and all(dialects.intersection(profile.spelling.dialects) for dialects in needs)
-        )
-        return admitted if needs or len(admitted) < len(PROFILES) else None
+
+        def admits(spelling: Spelling) -> bool:
+            needs = filter(None, (None if spelling.tries_all else self.on, group.on))
+            return self.name not in spelling.omits and all({*one} & {*spelling.dialects} for one in needs)
+
+        admitted = tuple(name for name, profile in PROFILES.items() if admits(profile.spelling))
+        return admitted if self.on or group.on or len(admitted) < len(PROFILES) else None
 
     def _case(self, variant: str, group: Calls, form: str, label: str) -> Case:
         point, on = group.points[label], self._frameworks(group)
@@ -133,7 +132,7 @@ class Operator:
                 all_modes=True, symmetric=(), checks=CHECKS[:-1] if first_order else CHECKS, reference=answers
             ),
             role="conformance",
-            summary=self.expression(form, on[0] if on and len(on) == 1 else NUMPY),
+            summary=self.expression(form, on[0] if on and not in_numpy else NUMPY),
         )
 
 

@@ -60,6 +60,7 @@ def in_the_plane(on: Dialects) -> Calls:
     """For a function that only some frameworks extend to complex values."""
     return calls(only(entrywise(x=REAL, complex_too=True), "complex"), on=on, order=1)
 
+COMPLEX_WEIGHT = calls(just("complex", x=VECTOR, y=positive(VECTOR)), on=("tensorflow",))
 
 OPERATORS = (
     real("special.erf", REAL, "erf(x)", in_the_plane(AUTOGRAD)),
@@ -159,8 +160,8 @@ OPERATORS = (
         calls(key_points(x=Domain(-4.0, 4.0)) | LARGE_SHAPE, "x, 3.0", exact="rf(x, 3)", order=1),
         on=NUMPY_LIKE,
     ),
-    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), NO_WEIGHT),
-    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), NO_WEIGHT),
+    op("special.xlogy", calls(entrywise(x=REAL, y=POSITIVE), exact="x * log(y)"), NO_WEIGHT, COMPLEX_WEIGHT),
+    op("special.xlog1py", calls(entrywise(x=REAL, y=Domain(-1.0)), exact="x * log1p(y)"), NO_WEIGHT, COMPLEX_WEIGHT),
     op("special.rel_entr", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y)"), on=NUMPY_LIKE),
     op("special.kl_div", calls(key_points(x=POSITIVE, y=POSITIVE), exact="x * log(x / y) - x + y"), on=NUMPY_LIKE),
     op("special.boxcox", calls(key_points(x=MODERATE_POSITIVE, p=Domain(-4.0, 4.0))), on=NUMPY_LIKE),

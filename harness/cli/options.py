@@ -13,6 +13,8 @@ from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.profiles import PROFILES
 from gradconform.workers.survey import Survey
 
+DEFAULTS = [name for name, profile in PROFILES.items() if profile.is_default]
+
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that say which cases, on which backends."""
@@ -30,7 +32,7 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         dest="backends",
         action="append",
         metavar="NAME",
-        help=f"repeatable (default: those of {', '.join(PROFILES)} that are installed, and the modes that cases need)",
+        help=f"repeatable (default: those of {', '.join(DEFAULTS)} that are installed, and the modes that cases need)",
     )
     group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not stale"')
 

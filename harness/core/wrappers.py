@@ -61,10 +61,12 @@ class Wrapped:
             for label, child in zip(node.labels, node.children, strict=True)
         ]
 
+        is_compiled = guarded(self._backend.uncompiled, value) is not value  # It would miss a change made in place.
+
         def build(new: Replacements) -> Any:
             children = [one(new) if one else child for one, child in zip(builders, node.children, strict=True)]
             is_same = all(child is old for child, old in zip(children, node.children, strict=True))
-            return value if is_same else node.rebuild(children)
+            return value if is_same and not is_compiled else node.rebuild(children)
 
         return build if any(builders) else None
 

@@ -3,6 +3,22 @@
 from gradconform.backends.namespace import Namespace
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
+from gradconform.core.protocols.locator import Locator, Operation
+from gradconform.core.protocols.meter import Meter
 from gradconform.kit.selftest import self_test
 
-__all__ = ["Array", "Arrays", "Backend", "Flat", "Mode", "Namespace", "Node", "Pullback", "Unsupported", "self_test"]
+__all__ = [
+    "Array",
+    "Arrays",
+    "Backend",
+    "Flat",
+    "Locator",
+    "Meter",
+    "Mode",
+    "Namespace",
+    "Node",
+    "Operation",
+    "Pullback",
+    "Unsupported",
+    "self_test",
+]

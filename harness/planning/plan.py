@@ -24,6 +24,7 @@ from gradconform.run.registry import (
     backend_targets,
     default_backends,
     framework_of,
+    install_command,
     is_installed,
     require,
 )
@@ -75,7 +76,10 @@ class Listing:
         spared = COSTLY if isinstance(case, Secondary) else frozenset()
         allowed = tuple(name for name in backend_targets() if case.allows(name) and framework_of(name) not in spared)
         named = tuple(name for name in case.backends or FRAMEWORKS if name not in spared) if spared else case.backends
-        wanted = dict.fromkeys([*FRAMEWORKS, *modes, *(case.backends or ())])
+        usual = default_backends()
+        built_in = [name for name in (*FRAMEWORKS, *modes) if framework_of(name) in usual]
+        asked = [name for name in case.backends or () if not origin.suite or framework_of(name) in usual]
+        wanted = dict.fromkeys([*built_in, *asked])
         return cls(
             id=case.id,
             origin=origin,
@@ -186,11 +190,11 @@ def _why_idle(case: Listing, backends: Sequence[str]) -> str:
     if case.marked.skip:
         return f"{case.id} is skipped: {case.marked.skip}"
     named = case.named or ()
-    start = f"{case.id} is for {', '.join(named) or 'no backend'}"
+    start = f"{case.id} is for {', '.join(named or case.allowed) or 'no backend'}"
     if not case.allowed:
         return f"{start}, but the backends are {', '.join(sorted(backend_targets()))}"
     if backends:
         return f"{start}, not for {', '.join(backends)}"
-    if opt_in := [name for name in named if name in OPT_IN and is_installed(name)]:
+    if opt_in := [name for name in (*named, *case.allowed) if name in case.allowed and is_installed(name)]:
         return f"{start}, which runs only with --backend {opt_in[0]}"
-    return f"{start}, which is not installed: pip install {framework_of(case.allowed[0])}"
+    return f"{start}, which is not installed: {install_command(case.allowed[0])}"

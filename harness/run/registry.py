@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import pkgutil
+import shlex
 from functools import cache
 from importlib import metadata
 
@@ -32,8 +33,10 @@ NUMPY_BACKEND, NUMPY_HINT = next((name, one.numpy_hint) for name, one in PROFILE
 
 @cache
 def backend_targets() -> dict[str, str]:
-    """The import string of every registered backend, by name."""
-    return {point.name: point.value for point in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+    """The import string of every registered backend, by name. Another package's wins over a built-in one."""
+    points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    others = {point.name: point.value for point in points if not point.value.startswith(f"{backends.__name__}.")}
+    return {point.name: point.value for point in points} | others
 
 
 def framework_of(name: str) -> str:
@@ -47,9 +50,17 @@ def is_installed(name: str) -> bool:
     return framework not in FRAMEWORKS or importlib.util.find_spec(framework) is not None
 
 
+@cache
 def default_backends() -> list[str]:
-    """The frameworks that have a profile and are installed."""
-    return [name for name in FRAMEWORKS if is_installed(name)]
+    """The default frameworks that are installed or, failing those, the others that have a profile and are."""
+    installed = [name for name in FRAMEWORKS if is_installed(name)]
+    return [name for name in installed if PROFILES[name].is_default] or installed
+
+
+def install_command(name: str) -> str:
+    """What installs the framework of a backend that has a profile."""
+    profile = PROFILES[framework_of(name)]
+    return shlex.join(["pip", "install", profile.name if profile.is_default else profile.requirement])
 
 
 def backend_target(name: str) -> str:
@@ -65,7 +76,7 @@ def require(name: str) -> None:
     backend_target(name)
     if not is_installed(name):
         framework = framework_of(name)
-        raise UsageError(f"backend {name!r} needs {framework}, which is not installed: pip install {framework}")
+        raise UsageError(f"backend {name!r} needs {framework}, which is not installed: {install_command(name)}")
 
 
 @cache

@@ -42,7 +42,10 @@ def huge_entry_times_an_ordinary_one(k):
 
 @problem(CLEAN)
 def complex_after_an_odd_count_of_reals(k):
-    return lambda x, z: (k.xp.sum(x), k.xp.exp(z) * x[0]), (normal(3), normal(4) + 1j * normal(4, seed=1))
+    return lambda x, z: (k.xp.sum(x), k.xp.exp(z) * k.xp.astype(x[0], z.dtype)), (
+        normal(3),
+        normal(4) + 1j * normal(4, seed=1),
+    )
 
 
 @problem(CLEAN)
@@ -130,8 +133,10 @@ def float16_inside(k):
     return fn, (normal(4).astype(np.float32),)
 
 
-@problem(INNOCENT)
+@problem(INNOCENT, mlx="wrong-second-order")
 def float16_inside_and_nearly_saturated(k):
+    """MLX divides by cosh(x)**4, which overflows in float16, so its second derivative really is 0 at 3.6."""
+
     def fn(x):
         return k.xp.astype(k.xp.tanh(k.xp.astype(x, k.xp.float16)), x.dtype) + x
 
@@ -296,12 +301,16 @@ def identity(k):
 
 @problem(CLEAN)
 def complex_in_and_out(k):
-    return lambda z, x: (k.xp.conj(z) * k.xp.exp(z * x), k.xp.abs(z)), (normal(4) + 1j * normal(4, seed=1), normal(4))
+    def fn(z, x):
+        return k.xp.conj(z) * k.xp.exp(z * k.xp.astype(x, z.dtype)), k.xp.abs(z)
+
+    return fn, (normal(4) + 1j * normal(4, seed=1), normal(4))
 
 
-@problem(CLEAN)
+@problem(CLEAN, mlx="wrong-second-order")
 def complex64(k):
-    return lambda z: z * k.xp.abs(z), ((normal(4) + 1j * normal(4, seed=1)).astype(np.complex64),)
+    """MLX's second derivative of a complex `abs` is wrong: see ops/abs/complex."""
+    return lambda z: z * k.xp.astype(k.xp.abs(z), z.dtype), ((normal(4) + 1j * normal(4, seed=1)).astype(np.complex64),)
 
 
 @problem(CLEAN)
@@ -332,7 +341,7 @@ def float32_only_relu_network(k):
     def fn(x):
         assert x.dtype == k.xp.float32
         hidden = k.xp.matmul(first, x)
-        return k.xp.sum(second * hidden * (hidden > 0))
+        return k.xp.sum(second * hidden * k.xp.astype(hidden > 0, hidden.dtype))
 
     return fn, (normal(30).astype(np.float32),)
 

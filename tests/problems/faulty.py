@@ -181,7 +181,7 @@ def wrong_near_a_pole(k):
 @problem("wrong-gradient")
 def complex_rule_in_the_other_convention(k):
     def slope(z):
-        return 2 * z if k.framework == "torch" else k.xp.conj(2 * z)
+        return k.xp.conj(2 * z) if k.framework in ("jax", "autograd") else 2 * z
 
     return k.rule(lambda z: z * z, lambda g, z: [g * slope(z)]), (normal(4) + 1j * normal(4, seed=1),)
 
@@ -215,8 +215,9 @@ def untaken_log_branch(k):
     return lambda x: k.xp.where(x > 0, x * k.xp.sqrt(x), 0.0 * x), (np.array([1.5, -0.8, 0.4, 2.0]),)
 
 
-@problem("nonfinite-gradient")
+@problem("nonfinite-gradient", tensorflow="wrong-tangent")
 def square_of_a_norm_at_zero(k):
+    """TensorFlow's rule for sqrt gives 0 for a zero cotangent, so its NaN comes only in other modes."""
     return lambda x: k.xp.sqrt(k.xp.sum(x * x)) ** 2, (np.zeros(4),)
 
 
@@ -230,7 +231,7 @@ def overflow_only_in_float32(k):
     return lambda x: 1 / (1 + k.xp.exp(-x)), (np.array([0.5, -100.0, 2.0, 1.0], np.float32),)
 
 
-@problem("nonfinite-gradient")
+@problem("nonfinite-gradient", tensorflow="wrong-second-order")
 def one_nan_among_many(k):
     x = np.abs(normal(5000)) * spike(5000, 31, -1.0)
     return lambda x: k.xp.sum(k.xp.where(x > 0, k.xp.sqrt(x), x)), (x,)
@@ -257,8 +258,10 @@ def curvature_of_tanh_overflows(k):
     return k.xp.tanh, (np.array([0.5, 400.0]),)
 
 
-@problem("wrong-value")
+@problem("wrong-value", only=["torch", "jax", "autograd"])
 def other_path_when_traced(k):
+    """In the other frameworks a function cannot tell that it is traced."""
+
     def fn(x):
         plain = not x.requires_grad if k.framework == "torch" else k.stop(x) is x or "Tracer" not in type(x).__name__
         plain = isinstance(x, np.ndarray) if k.framework == "autograd" else plain

@@ -4,16 +4,19 @@ from collections import namedtuple
 
 import numpy as np
 
-from gradconform.run.registry import FRAMEWORKS, load_backend
+from gradconform.run.registry import FRAMEWORKS, is_installed, load_backend
 
+INSTALLED = tuple(filter(is_installed, FRAMEWORKS))
 CLEAN, UNDECIDABLE, INNOCENT, NOT_PASS = "clean", "undecidable", "innocent", "not-pass"
-Problem = namedtuple("Problem", "name label frameworks build")
+Problem = namedtuple("Problem", "name label frameworks build labels")
 PROBLEMS = []
 
 
-def problem(label, only=FRAMEWORKS):
+def problem(label, only=INSTALLED, **labels):
+    """`labels` has the right verdict on a framework whose own operators are at fault, or avert the fault."""
+
     def record(build):
-        PROBLEMS.append(Problem(build.__name__, label, only, build))
+        PROBLEMS.append(Problem(build.__name__, label, tuple(filter(is_installed, only)), build, labels))
         return build
 
     return record
@@ -58,14 +61,16 @@ class Kit:
             import jax
 
             return jax.lax.stop_gradient(x)
-        from autograd.tracer import getval
+        if self.framework == "autograd":
+            from autograd.tracer import getval
 
-        return getval(x)
+            return getval(x)
+        return self.xp.stop_gradient(x)
 
     def rule(self, fn, pull, push=None):
         """`fn(*xs)` with the rules `pull(g, *xs) -> gradients` and `push(tangents, *xs) -> tangent`.
 
-        On jax, which cannot have both, the forward rule is left out.
+        The forward rule is left out where the framework cannot have both.
         """
         return getattr(self, f"_{self.framework}_rule")(fn, pull, push)
 
@@ -110,6 +115,20 @@ class Kit:
         if push:
             defjvp_argnums(rule, pushforward)
         return rule
+
+    def _mlx_rule(self, fn, pull, push):
+        def given(arrays):
+            return arrays if isinstance(arrays, tuple) else (arrays,)
+
+        rule = self.xp.with_pullback(fn, pull)
+        if push:
+            rule.jvp(lambda xs, tangents: push(given(tangents), *given(xs)))
+        return rule
+
+    def _tensorflow_rule(self, fn, pull, push):
+        return self.xp.with_pullback(fn, pull)
+
+    _tinygrad_rule = _tensorflow_rule
 
     def elementwise(self, fn, slope):
         return self.rule(fn, lambda g, x: [g * slope(x)], lambda tangents, x: tangents[0] * slope(x))

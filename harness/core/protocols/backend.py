@@ -1,5 +1,6 @@
 """The backend protocol: what gradconform needs from an AD framework."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -78,8 +79,11 @@ class Backend(ABC):
         return fn
 
     def dtype(self, array: Array) -> str:
-        """The array's type, by its NumPy name."""
-        return np.dtype(array.dtype).name
+        """The array's type, by its NumPy name, or "bfloat16"."""
+        try:
+            return np.dtype(array.dtype).name
+        except TypeError:  # a type of the framework's own, which has a name or prints as `module.float32`
+            return str(getattr(array.dtype, "name", array.dtype)).rpartition(".")[2]
 
     def is_gap(self, error: Exception) -> bool:
         """Whether the error is the framework's way of saying that it lacks a derivative or a feature."""
@@ -192,11 +196,11 @@ class Backend(ABC):
 
     @cached_property
     def version(self) -> str:
-        """The framework's name and release."""
+        """The framework's name and release. It may be installed under another name, and then it is asked itself."""
         try:
             return f"{self.framework} {metadata.version(self.framework)}"
         except metadata.PackageNotFoundError:
-            return self.framework
+            return f"{self.framework} {getattr(sys.modules.get(self.framework), '__version__', '')}".strip()
 
 
 def as_numpy(backend: Backend, value: Any) -> NDArray[Any]:

@@ -22,9 +22,7 @@ class BasePoint:
     value: Vector  # of `truth` at the point
     tolerances: tuple[Tolerance, ...]  # for each input array
     rng: np.random.Generator
-    value_error: float = (
-        np.inf
-    )  # the share by which a solver or a rounding may leave the value off, if known
+    value_error: float = np.inf  # the share by which a solver or a rounding may leave the value off, if known
 
     @cached_property
     def epsilon(self) -> float:

@@ -1,0 +1,1 @@
+"""MLX: its adapter and its profile."""

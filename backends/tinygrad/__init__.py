@@ -1,0 +1,1 @@
+"""tinygrad: its adapter and its profile."""
