@@ -14,7 +14,7 @@ from pathlib import Path
 import gradconform
 from gradconform.core.binding import Binding
 from gradconform.core.options import Options
-from gradconform.run.registry import FRAMEWORKS
+from gradconform.run.registry import default_backends
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from problems import CLEAN, INNOCENT, PROBLEMS, UNDECIDABLE, Kit, is_right
@@ -45,10 +45,11 @@ def score(kit):
     for problem in PROBLEMS:
         if kit.framework not in problem.frameworks:
             continue
-        group = "sound" if problem.label in (CLEAN, INNOCENT, UNDECIDABLE) else "faulty"
+        label = problem.labels.get(kit.framework, problem.label)
+        group = "sound" if label in (CLEAN, INNOCENT, UNDECIDABLE) else "faulty"
         fn, args = problem.build(kit)
         result = gradconform.check(fn, *args, backend=kit.framework)
-        tally.update({group: 1, f"{group} check": result.status == "fail", "right": is_right(problem.label, result)})
+        tally.update({group: 1, f"{group} check": result.status == "fail", "right": is_right(label, result)})
         try:
             peer(kit, *problem.build(kit))
         except Exception:  # noqa: BLE001 (the peer reports by raising)
@@ -58,7 +59,7 @@ def score(kit):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("frameworks", nargs="*", default=FRAMEWORKS)
+    parser.add_argument("frameworks", nargs="*", default=default_backends())
     warnings.simplefilter("ignore")
     wrong = 0
     for kit in map(Kit, parser.parse_args().frameworks):

@@ -157,7 +157,9 @@ def verdict(runs: Sequence[Run]) -> str:
     if checked_nothing(records):
         return "Nothing was checked."
     part = ", in part of a run" if any(run.gaps for run in runs) else ""
-    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected{part}."
+    unsupported = sum(record.result.status == "unsupported" for record in records)
+    but = f", but {unsupported:,} are unsupported and checked nothing" if 2 * unsupported > len(records) else ""
+    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected{part}{but}."
 
 
 def checked_nothing(records: Iterable[Record]) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from problems.kit import Kit, normal
+from problems.kit import INSTALLED, Kit, normal
 
 import gradconform
 from gradconform.run import registry
@@ -61,7 +61,7 @@ EXPRESSIONS = [
 ]
 
 
-@pytest.mark.parametrize("framework", registry.FRAMEWORKS)
+@pytest.mark.parametrize("framework", INSTALLED)
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_xp_means_what_numpy_does_and_keeps_gradients(framework, expression):
     def on(xp):
@@ -71,7 +71,7 @@ def test_xp_means_what_numpy_does_and_keeps_gradients(framework, expression):
     gradconform.assert_gradients(on(Kit(framework).xp), normal(2, 3), **options)
 
 
-@pytest.mark.parametrize("framework", registry.FRAMEWORKS)
+@pytest.mark.parametrize("framework", INSTALLED)
 def test_a_buffer_read_survives_a_later_write(framework):
     xp = Kit(framework).xp
 

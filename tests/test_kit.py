@@ -8,7 +8,8 @@ import pytest
 
 from gradconform import UsageError
 from gradconform.backends.autograd.adapter import Autograd
-from gradconform.backends.autograd.namespace import AutogradNamespace, EmulatedBuffer
+from gradconform.backends.autograd.namespace import AutogradNamespace
+from gradconform.backends.namespace import EmulatedBuffer
 from gradconform.kit import Backend, Unsupported, self_test
 
 NO_SECOND_ORDER = {f"{outer}-over-{inner}" for outer in ("reverse", "forward") for inner in ("reverse", "forward")}

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gradconform.cases import reference
-from gradconform.run.registry import FRAMEWORKS, load_backend
+from gradconform.cases.reference.native import FRAMEWORKS
+from gradconform.run.registry import load_backend
 
 CASES = {case.id: case for case in reference.cases()}
 

@@ -27,7 +27,7 @@ SCRIPTS = Scripts(
     derivatives={"reverse": "reverse({})"},
     zero="array(0.0)",
     helpers={"reverse": "def reverse(f):\n    return lambda t: f(t).gradient(t)[0]"},
-    number="{}.item()",
+    number="({}).item()",
 )
 
 PROFILE = Profile(

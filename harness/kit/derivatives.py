@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode
 from gradconform.kit.probe import Broken, Probe, expect, native, require
 
@@ -64,6 +65,20 @@ def scalars(backend: Backend) -> None:
     expect(backend, pullback(native(backend, U, 3.0)), (U @ X + 3.0, 0.5 * U), "the gradients of a scalar and a vector")
 
 
+def equal_scalars(backend: Backend) -> None:
+    """A framework that interns constants may take two equal inputs for one."""
+    pullback = backend.vjp(lambda a, b: (a + 3 * b,), native(backend, 0.5, 0.5))[1]
+    expect(backend, pullback(native(backend, 1.0)), (1.0, 3.0), "the gradients of a + 3b, where a equals b,")
+
+
+def stopped_output(backend: Backend) -> None:
+    """A framework may skip such an output, and hand its cotangent to the next."""
+    if not (stop := getattr(backend.xp, "stop_gradient", None)):
+        raise Unsupported("xp has no stop_gradient")
+    pullback = backend.vjp(lambda x: (stop(x * x), x * x), native(backend, X))[1]
+    expect(backend, pullback(native(backend, U, V)), (2 * X * V,), "the gradient of x -> (stop_gradient(x * x), x * x)")
+
+
 def traced_arrays(backend: Backend) -> None:
     def inspect(x: Array) -> Arrays:
         require(backend.owns(x) and backend.owns(x * x), "owns() must accept the arrays that vjp() traces")
@@ -89,6 +104,12 @@ def complex_reverse(backend: Backend) -> None:
     pullback = backend.vjp(_cube, native(backend, Z))[1]
     what = "the gradient, which is the cotangent times the conjugate of the derivative,"
     expect(backend, pullback(native(backend, W)), (np.conj(3 * Z * Z) * W,), what)
+
+
+def complex64(backend: Backend) -> None:
+    """The same convention, for a framework that has no complex128. These numbers are exact in single precision."""
+    z, w = (backend.from_numpy(np.array([value]), "complex64") for value in (1 + 2j, 3 - 1j))
+    expect(backend, backend.vjp(_cube, (z,))[1]((w,)), ([np.conj(3 * (1 + 2j) ** 2) * (3 - 1j)],), "the gradient")
 
 
 def forward(backend: Backend) -> None:
@@ -142,10 +163,13 @@ PROBES = (
     Probe("two live pullbacks", two_live),
     Probe("loose ends", loose_ends),
     Probe("scalars", scalars),
+    Probe("equal scalars", equal_scalars),
+    Probe("stopped output", stopped_output, optional=True, is_feature=False),
     Probe("traced arrays", traced_arrays),
     Probe("exceptions", exceptions),
     Probe("prepare", preparation),
     Probe("complex reverse", complex_reverse, optional=True),
+    Probe("complex64", complex64, optional=True, is_feature=False),
     Probe("forward", forward, optional=True),
     Probe("complex forward", complex_forward, optional=True),
     *(

@@ -53,6 +53,13 @@ def buffer(backend: Backend) -> None:
     expect(backend, gradients, ([U[0] * X[1] + U[1], U[0] * X[0] + U[1]],), "the gradient through the buffer")
 
 
+def custom_rule(backend: Backend) -> None:
+    rule = backend.xp.with_pullback(lambda x, y: x * y, lambda cotangent, x, y: (3 * cotangent * y, cotangent + x))
+    outputs, pullback = backend.vjp(lambda x, y: (rule(x, y),), native(backend, X, U))
+    expect(backend, outputs, (X * U,), "the value under a custom rule")
+    expect(backend, pullback(native(backend, U)), (3 * U * U, U + X), "the gradients, which are the rule's,")
+
+
 def whole_case(backend: Backend) -> None:
     def build(xp: Any) -> Built:
         return lambda p: {"y": xp.sin(p["x"]) * xp.sum(p["u"] * p["x"])}, ({"x": X, "u": U},)
@@ -65,5 +72,6 @@ PROBES = (
     *(Probe(f"xp.{label}", partial(name, *use)) for label, use in USES.items()),
     Probe("xp.loop", loop),
     Probe("xp.buffer", buffer, optional=True),
+    Probe("xp.with_pullback", custom_rule, optional=True, is_feature=False),
     Probe("whole case", whole_case),
 )

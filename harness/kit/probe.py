@@ -14,6 +14,7 @@ class Probe(NamedTuple):
     name: str
     run: Callable[[Backend], None]
     optional: bool = False  # the adapter may answer with Unsupported
+    is_feature: bool = True  # if so, that answer is listed among what the adapter lacks
 
 
 class Broken(Exception):

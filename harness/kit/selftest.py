@@ -1,9 +1,11 @@
 """Running the probes of the self-test."""
 
+from typing import Any
+
 from gradconform.core.errors import Unsupported, UsageError, summarise
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.state import preserved
-from gradconform.kit import arrays, derivatives, portable
+from gradconform.kit import arrays, containers, derivatives, portable
 from gradconform.kit.probe import Broken, Probe
 from gradconform.run.registry import load_backend
 
@@ -11,11 +13,12 @@ from gradconform.run.registry import load_backend
 STAGES = (arrays.PROBES, (*derivatives.PROBES, *portable.PROBES))
 
 
-def self_test(backend: str | Backend) -> dict[str, str]:
+def self_test(backend: str | Backend, model: Any = None) -> dict[str, str]:
     """Check that an adapter keeps the backend protocol, on problems with known answers.
 
     Args:
         backend: A registered name, an import string (`module:Class`) or an instance.
+        model: One of the framework's own models, with weights, on which to try `expand`.
 
     Returns:
         The optional features that the adapter lacks, each with its reason.
@@ -30,7 +33,7 @@ def self_test(backend: str | Backend) -> dict[str, str]:
         raise UsageError(f"self_test takes a backend's name or an instance of Backend, not {adapter!r}")
     lacking: dict[str, str] = {}
     faults = _misnamed(adapter, backend)
-    for probes in STAGES:
+    for probes in (*STAGES, *[[containers.model_probe(model)]] * (model is not None)):
         if not faults:
             faults = [f"{probe.name}: {fault}" for probe in probes if (fault := _run(probe, adapter, lacking))]
     if faults:
@@ -59,5 +62,6 @@ def _run(probe: Probe, adapter: Backend, lacking: dict[str, str]) -> str:
             return f"raised {summarise(error)}" + " (raise Unsupported for a missing feature)" * probe.optional
         if not probe.optional:
             return f"every backend needs this, but: {summarise(error)}"
-        lacking[probe.name] = summarise(error)
+        if probe.is_feature:
+            lacking[probe.name] = summarise(error)
     return ""

@@ -53,7 +53,7 @@ SAME = 1e-6  # relative: a script's number is the finding's if it is this near
 
 def find_history(case: Case, finding: Finding, backend: Backend) -> Witness | None:
     """The first history that is seen to show the finding, if any is."""
-    if not inspect.isfunction(case.build):
+    if not (inspect.isfunction(case.build) and SCRIPTS[backend.name].forward_pass):
         return None
     xp = spelling_of(backend.name).array_module if inspect.signature(case.build).parameters else ""
     build = f"{case.build.__name__}({xp})"

@@ -56,12 +56,13 @@ class _Line:
 
     def witness(self) -> Witness:
         order, code, right_code = len(self.modes), self.code(), f"{self.right!r}"
+        number = SCRIPTS[self.framework].number
         if self.step is not None:
-            code, right_code = f"{code}\n\n\nh = {self.step!r}", f"float({STENCILS[order]})"
+            code, right_code = f"{code}\n\n\nh = {self.step!r}", number.format(STENCILS[order])
         by = f", by {'-over-'.join(self.modes)} mode" if order else ""
         source = "NumPy, SciPy or mpmath" if self.step is None else "differences"
         subject = f"the {QUANTITIES[order]} of along(t) at 0{by}, against {source}"
-        observed_code = f"float({self.derivative()})"
+        observed_code = number.format(self.derivative())
         return Witness(self.framework, subject, code, observed_code, right_code, self.observed, self.right, self.error)
 
     def derivative(self) -> str:
@@ -212,7 +213,7 @@ def _first(candidates: Iterator[_Line]) -> _Line | None:
 
 def _evaluator(line: _Line) -> Callable[..., float]:
     names = define(f"{line.code()}\nobserve = lambda: {line.derivative()}", line.framework)
-    return lambda expression, **more: float(eval(expression, names | more))
+    return lambda expression, **more: eval(SCRIPTS[line.framework].number.format(expression), names | more)
 
 
 def _measured(line: _Line) -> _Line | None:

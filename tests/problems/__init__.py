@@ -5,6 +5,6 @@ pass), or UNDECIDABLE (it must be inconclusive), or INNOCENT (it must not fail),
 """
 
 from problems import clean, faulty, hidden, undecidable  # noqa: F401
-from problems.kit import CLEAN, INNOCENT, PROBLEMS, UNDECIDABLE, Kit, is_right
+from problems.kit import CLEAN, INNOCENT, INSTALLED, PROBLEMS, UNDECIDABLE, Kit, is_right
 
-__all__ = ["CLEAN", "INNOCENT", "PROBLEMS", "UNDECIDABLE", "Kit", "is_right"]
+__all__ = ["CLEAN", "INNOCENT", "INSTALLED", "PROBLEMS", "UNDECIDABLE", "Kit", "is_right"]
