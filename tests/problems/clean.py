@@ -420,6 +420,18 @@ def curvature_beside_many_kinks(k):
 
 
 @problem(CLEAN)
+def curvature_of_saturated_targets_in_float32(k):
+    """A few entries of the second derivative keep the same rounding error at all nearby inputs."""
+
+    def cross_entropy(logits, targets):
+        weights = k.xp.exp(targets - k.stop(k.xp.max(targets, axis=1, keepdims=True)))
+        logs = logits - k.xp.log(k.xp.sum(k.xp.exp(logits), axis=1, keepdims=True))
+        return -k.xp.sum(weights / k.xp.sum(weights, axis=1, keepdims=True) * logs)
+
+    return cross_entropy, (np.float32(0.01 * normal(128, 3, seed=100)), np.float32(200 * normal(128, 3)))
+
+
+@problem(CLEAN)
 def curvature_in_a_saturated_tail(k):
     tanh = k.elementwise(k.xp.tanh, lambda x: 1 - k.xp.tanh(x) ** 2)
     return lambda x: k.xp.sum(tanh(x + 1e-4 * x * x)), (np.array([8.3]),)

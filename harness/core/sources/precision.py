@@ -1,6 +1,6 @@
 """Comparing the derivative in the caller's own types with the wide form's, once differences have confirmed that."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,7 +43,7 @@ class OwnPrecision:
         inputs, biased = self.base.function.inputs, rounding.biased
         for array, wide_outcome in resolved.items():
             is_suspect = biased[inputs.spans[array]].any() and rounding.resolution(array) > REQUIRED_RESOLUTION
-            if is_suspect and not self._is_saturated("reverse", self.moves.cotangent, rounding, [array]):
+            if is_suspect and not self._is_rounding("reverse", self.moves.cotangent, rounding, [array]):
                 along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
                 if fault := self.mismatch.fault(reverse, self.moves.cotangent, along_bias * self.base.sizes):
                     # One is enough, since a fault in the caller's path seldom spares the other arrays.
@@ -87,19 +87,27 @@ class OwnPrecision:
         rounding = self._rounding("forward", direction, results)
         row = np.where(rounding.biased, np.sign(rounding.entries.mean) * np.abs(self.moves.cotangent), 0.0)
         outputs = range(len(rounding.space.slots))
-        fine_enough = REQUIRED_RESOLUTION / (
-            len(resolved) if self.moves.thorough else 1
-        )  # Each array has its share of it.
+        # Each array has its share of the resolution.
+        fine_enough = REQUIRED_RESOLUTION / (len(resolved) if self.moves.thorough else 1)
         if all(rounding.resolution(output) <= fine_enough for output in outputs):
             return {}
-        is_suspect = row.any() and not self._is_saturated("forward", direction, rounding, outputs)
+        is_suspect = row.any() and not self._is_rounding("forward", direction, rounding, outputs)
         if is_suspect and (fault := self.mismatch.fault(Forward(self.base.function, self.base.point), row, direction)):
             return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | {fault.projection.array: fault}
         if not effects or all(map(rounding.is_plausible, outputs)):
             return {}
         return dict.fromkeys(resolved, Doubt(Reason.PRECISION))
 
-    def _is_saturated(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Iterable[int]) -> bool:
+    def _is_rounding(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Sequence[int]) -> bool:
+        """Whether the bias of these arrays has an innocent cause.
+
+        A second derivative cancels so often that some entries keep one rounding error at all nearby inputs. So
+        there a bias must also be beyond the noise of the other entries.
+        """
+        is_faint = not (self.moves.thorough or any(map(rounding.stands_out, arrays)))
+        return is_faint or self._is_saturated(mode, seed, rounding, arrays)
+
+    def _is_saturated(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Sequence[int]) -> bool:
         """Whether the bias of these arrays is within the rounding of the derivative that they have at smaller inputs.
 
         A saturated unit computes its small slope from numbers near 1, and keeps their rounding error.

@@ -70,6 +70,12 @@ class Rounding:
             biased[span] = biased[span] if biased[span].any() else self.entries.mean[span] != 0
         return biased
 
+    def stands_out(self, array: int) -> bool:
+        """Whether the array has a wrong factor, or a bias beyond the noise of even its noisiest entry."""
+        span = self.space.spans[array]
+        has_wrong_factor = abs(self.factors.mean[array]) > self.allowed_factors[array]
+        return bool(has_wrong_factor or (np.abs(self.entries.mean[span]) > largest(self.allowed[span])).any())
+
     def is_plausible(self, array: int, margin: float = 0.0) -> bool:
         """Whether the bias of this array could be the rounding of constants and frozen layers, which no nudge shows."""
         span = self.space.spans[array]
