@@ -85,6 +85,7 @@ class Program:
     code: Callable[[str], str]  # given the name of the library
     arguments: Mapping[str, NDArray[Any]]
     operators: Callable[[str], Iterable[str]]  # given the same, the paths of the operators that the case is about
+    name: str = ""  # of its operator in the catalogue
 
     def __call__(self, xp: Any) -> Built:
         """Raises Unsupported if the library lacks an operator, or refuses the arguments of the plain call."""
@@ -92,13 +93,14 @@ class Program:
         for path in self.operators(library):
             _resolve(path, library, xp)
         arguments = tuple(np.array(values) for values in self.arguments.values())
-        if not spelling_of(library).has_complex128 and any(map(np.iscomplexobj, arguments)):
+        spelling = spelling_of(library)
+        if self.name in spelling.float32_only or (not spelling.has_complex128 and any(map(np.iscomplexobj, arguments))):
             arguments = tuple(one.astype(np.complex64 if np.iscomplexobj(one) else np.float32) for one in arguments)
         fn = function(self.code(library), library, xp)
         try:
             fn(*map(xp.asarray, arguments))
         except Exception as error:
-            if not _is_refusal(error, spelling_of(library)):
+            if not _is_refusal(error, spelling):
                 raise
             raise Unsupported(f"{library} does not have this call ({summarise(error)})") from error
         return fn, arguments

@@ -17,6 +17,7 @@ class Spelling:
     omits: frozenset[str] = frozenset()  # operators of its dialects that it is not checked on
     tries_all: bool = False  # operators of other dialects too, so that each one that it lacks is recorded
     has_complex128: bool = True  # if not, a call with a complex argument is made in single precision
+    float32_only: frozenset[str] = frozenset()  # operators that refuse float64, and are called in single precision
     refusals: tuple[str, ...] = ()  # patterns of the messages with which it refuses an argument that NumPy takes
     decorator: Callable[[str], str] = lambda call: ""  # the line to put above a function that makes this call
 

@@ -33,12 +33,13 @@ SPELLING = Spelling(
     operators=OPERATORS,
     tries_all=True,
     has_complex128=False,
+    float32_only=frozenset({"conv_general", "convolve", "hadamard_transform", "nan_to_num"}),
     refusals=(
         r"incompatible function arguments|positional argument",
         r"^module 'mlx\S*' has no attribute",
         r"mlx.core.array' object has no attribute",
         r"^\[[\w:.]+\] ",  # its own checks of arguments
-        r"Cannot index mlx array|Invalid type|[Uu]nsupported|[Bb]oolean indices|not yet supported",
+        r"Cannot index mlx array|Invalid (type|padding)|[Uu]nsupported|[Bb]oolean indices|not yet supported",
     ),
 )
 

@@ -53,9 +53,8 @@ OPERATORS = linear(
     in_torch("istft", calls(arrays(x=(3, 3), w=VECTOR), "x * (1 + 2j), 4, 2, window=w")),
     native(
         "hadamard_transform",
-        *(
-            calls(arrays(x=(size,)), "x", "x, scale=0.5") for size in (4, 12, 20, 28)
-        ),  # the sizes that it has tables for
+        # These are the sizes that it has tables for.
+        *(calls(arrays(x=(size,)), "x", "x, scale=0.5") for size in (4, 12, 20, 28)),
         mlx="mx.hadamard_transform",
     ),
     native("dct", calls(arrays(x=VECTOR), "x", "x, 3", "x, 4, norm='ortho'", "x, n=6"), tensorflow="tf.signal.dct"),

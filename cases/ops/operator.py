@@ -126,7 +126,7 @@ class Operator:
         first_order = group.order == 1 or FIRST_ORDER_ONLY.fullmatch(label)
         return (Secondary if group.secondary else Case)(
             id=f"ops/{self.name}/{variant}",
-            build=Program(code, point, lambda library: [self.path(library)]),
+            build=Program(code, point, lambda library: [self.path(library)], self.name),
             backends=on,
             options=Options(
                 all_modes=True, symmetric=(), checks=CHECKS[:-1] if first_order else CHECKS, reference=answers

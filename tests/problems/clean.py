@@ -431,6 +431,11 @@ def curvature_of_saturated_targets_in_float32(k):
     return cross_entropy, (np.float32(0.01 * normal(128, 3, seed=100)), np.float32(200 * normal(128, 3)))
 
 
+@problem(INNOCENT)
+def rounded_to_a_constant_beside_a_kink(k):
+    return lambda x: k.xp.where(x > 0, x, 1.67 * (k.xp.exp(x) - 1)), (np.array([1.1e-16, -5.5e-17, -2.2e-16]),)
+
+
 @problem(CLEAN)
 def curvature_in_a_saturated_tail(k):
     tanh = k.elementwise(k.xp.tanh, lambda x: 1 - k.xp.tanh(x) ** 2)

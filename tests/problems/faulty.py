@@ -462,6 +462,11 @@ def curvature_lost_at_tiny_inputs(k):
     return k.elementwise(k.xp.sin, slope), (1e-14 * normal(4),)
 
 
+@problem("wrong-gradient")
+def slope_on_the_flat_side_near_a_kink(k):
+    return k.elementwise(lambda x: k.xp.maximum(x, 0 * x), lambda x: 0 * x + 1), (np.array([-1e-9, 1e-9]),)
+
+
 @problem("wrong-second-order")
 def curvature_lost_behind_a_guard_for_zero(k):
     return k.elementwise(k.xp.cos, lambda x: k.xp.where(x * x < 1e-20, 0 * x, -k.xp.sin(x))), (1e-13 * normal(4),)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.sources.differences.jumps import across_jumps
-from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate, usual_step
+from gradconform.core.sources.differences.ladder import CONSTANT_ULPS, Ladder, three_step_estimate, usual_step
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.modes import Reverse, slope
 from gradconform.core.sources.differences.projection import Projection
@@ -95,6 +95,13 @@ def lost_tail(projection: Projection) -> Explanation | None:
     )
     applies = estimate.constant_nearby and projection.observed != 0 and projection.error <= negligible
     return Explanation(Reason.STAIRS, projection.error) if applies else None
+
+
+def cramped_plateau(projection: Projection) -> Explanation | None:
+    """Within rounding of 0, exp(x) - 1 is constant. If a kink at 0 bars all longer steps, its slope cannot be seen."""
+    estimate, shortest = projection.estimate, CONSTANT_ULPS * projection.base.epsilon * projection.comparison.large_step
+    is_flat = estimate.constant_nearby and abs(estimate.slope) <= estimate.bound
+    return Explanation(Reason.KINK) if is_flat and estimate.step <= shortest and np.isfinite(projection.error) else None
 
 
 def saturated(projection: Projection) -> Explanation | None:
@@ -219,6 +226,7 @@ def staircase(projection: Projection) -> Explanation | None:
 # Cheapest first.
 EXPLAINERS: tuple[Explainer, ...] = (
     lost_tail,
+    cramped_plateau,
     saturated,
     weak_reference,
     singular_elsewhere,
