@@ -84,6 +84,9 @@ class TensorFlow(Backend):
         used = tape.watched_variables()
         return tuple(one for one in used if not (models.is_stand_in(one) or any(one is x for x in xs)))
 
+    def is_variable(self, value: Any) -> bool:
+        return models.is_trained_variable(value)
+
     def expand(self, value: Any) -> Node | None:
         return models.node_of(value)
 

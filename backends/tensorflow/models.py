@@ -1,4 +1,6 @@
-"""Keras layers and `tf.Module`s as containers of their variables. Private API: the `_value` of a Keras variable.
+"""Keras layers and `tf.Module`s as containers of their variables.
+
+Private API: the `_value` of a Keras variable, and the `_storage` of a module's list.
 
 A model gets other `tf.Variable`s, and not tensors, since `tf.custom_gradient` treats the two differently.
 """
@@ -11,6 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+from tensorflow.python.trackable.data_structures import ListWrapper
 
 from gradconform.backends.holders import Held, Put, held_by, model_node
 from gradconform.core.errors import Unsupported, UsageError
@@ -30,6 +33,13 @@ def variable_like(like: Array, values: Any) -> Array:
 
 def is_stand_in(variable: Array) -> bool:
     return STAND_IN in variable.name
+
+
+def is_trained_variable(value: Any) -> bool:
+    if isinstance(value, tf.Variable) or _is_keras(value, "Variable"):
+        dtype = tf.as_dtype(value.dtype)
+        return bool(value.trainable and (dtype.is_floating or dtype.is_complex))
+    return False
 
 
 def node_of(value: Any) -> Node | None:
@@ -76,6 +86,9 @@ def _variables(frozen: set[int], value: Any, label: str, put: Put) -> list[Held]
         return [
             held for name, one in _weights(value).items() for held in _variables(frozen, one, label + name, put) or ()
         ]
+    if isinstance(value, ListWrapper):  # A write through the wrapper would make the module unfit for checkpoints.
+        inside = held_by(value._storage, partial(_variables, frozen))
+        return [held._replace(label=label + held.label) for held in inside]
     is_tensorflows = type(value).__module__.startswith("tensorflow.")
     is_open = isinstance(value, tf.Module | list | tuple | dict) or not is_tensorflows
     return None if is_open and "._self_" not in label else []  # Those attributes mirror the others, for checkpoints.

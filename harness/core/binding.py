@@ -46,7 +46,8 @@ class Binding:
         # Models are containers too. The paths of a single one have no prefix.
         given = set(map(id, (*args, *self._kwargs.values())))
         self._models = [pair for key, pair in self._opened(fn).models.items() if key not in given or not pair[0]]
-        prefixes = _distinct([name for name, _ in self._models]) if len(self._models) != 1 else [""]
+        is_single = len(self._models) == 1 and not backend.is_variable(self._models[0][1])
+        prefixes = [""] if is_single else _distinct([name for name, _ in self._models])
         children = [*(model for _, model in self._models), *args, *self._kwargs.values()]
         root = Node([*prefixes, *self._names, *self._kwargs], children, list)
         self._tree = Tree(root, backend, self._is_inexact)

@@ -42,6 +42,9 @@ class Wrapped:
         return self._build(new) if self._build else self._fn
 
     def _walk(self, value: Any, name: str, level: int, *, is_called: bool = False) -> Builder | None:
+        if self._backend.is_variable(value):
+            self.models.setdefault(id(value), (name or "variable", value))
+            return lambda new: new.get(id(value), value)
         if self._backend.owns(value):
             self.others.append((name, value))
         elif not (isinstance(value, ATOMS) or level > MOST_LEVELS or id(value) in self._seen):

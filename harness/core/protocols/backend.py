@@ -134,6 +134,10 @@ class Backend(ABC):
         """The arrays with that mark which `fn` uses, but is not given."""
         return ()
 
+    def is_variable(self, value: Any) -> bool:
+        """Whether this is a trainable variable, which is checked like a model's wherever the function holds it."""
+        return False
+
     def is_sparse(self, array: Array) -> bool:
         """Whether the array is a container of its stored values, which `expand` opens."""
         return False
