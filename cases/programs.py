@@ -87,23 +87,31 @@ class Program:
     operators: Callable[[str], Iterable[str]]  # given the same, the paths of the operators that the case is about
     name: str = ""  # of its operator in the catalogue
 
+    def arguments_for(self, library: str) -> dict[str, NDArray[Any]]:
+        """Copies of the arguments, in single precision if the library takes the call in no other."""
+        spelling, is_complex = spelling_of(library), any(map(np.iscomplexobj, self.arguments.values()))
+        if self.name in spelling.float32_only or (is_complex and not spelling.has_complex128):
+            return {name: _single(x) for name, x in self.arguments.items()}
+        return {name: np.array(x) for name, x in self.arguments.items()}
+
     def __call__(self, xp: Any) -> Built:
         """Raises Unsupported if the library lacks an operator, or refuses the arguments of the plain call."""
         library = getattr(xp, "__name__", "this backend").partition(".")[0]
         for path in self.operators(library):
             _resolve(path, library, xp)
-        arguments = tuple(np.array(values) for values in self.arguments.values())
-        spelling = spelling_of(library)
-        if self.name in spelling.float32_only or (not spelling.has_complex128 and any(map(np.iscomplexobj, arguments))):
-            arguments = tuple(one.astype(np.complex64 if np.iscomplexobj(one) else np.float32) for one in arguments)
+        arguments = tuple(self.arguments_for(library).values())
         fn = function(self.code(library), library, xp)
         try:
             fn(*map(xp.asarray, arguments))
         except Exception as error:
-            if not _is_refusal(error, spelling):
+            if not _is_refusal(error, spelling_of(library)):
                 raise
             raise Unsupported(f"{library} does not have this call ({summarise(error)})") from error
         return fn, arguments
+
+
+def _single(values: NDArray[Any]) -> NDArray[Any]:
+    return np.array(values, np.complex64 if np.iscomplexobj(values) else np.float32)
 
 
 def _resolve(path: str, library: str, xp: Any) -> None:

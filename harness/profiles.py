@@ -30,6 +30,7 @@ class Scripts:
     forward_pass: str = ""  # defines `forward(fn, args)`: the output's sum, and a function for its gradients
     derivatives: Mapping[str, str]  # by mode, the derivative of the function `{}` of one variable
     number: str = "float({})"  # the Python float that the 0-d array `{}` holds
+    moved: str = "{0} + t * d{0}"  # an argument `{0}` that is not float64, moved by a float64 `t` along `d{0}`
     zero: str = "0.0"  # the point at which such a derivative is taken
     # By modes, outermost first, an expression for that derivative of `along`, where nesting the above will not do.
     preferred: Mapping[tuple[str, ...], str] = field(default_factory=dict)

@@ -46,6 +46,7 @@ SPELLING = Spelling(
 SCRIPTS = Scripts(
     setup="mx.set_default_device(mx.cpu)\n\n",
     derivatives={"reverse": "mx.grad({})", "forward": "forward({})"},
+    moved="({0} + t * d{0}).astype({0}.dtype)",
     zero="array(0.0)",
     helpers={"forward": "def forward(f):\n    return lambda t: mx.jvp(f, [t], [mx.ones_like(t)])[1][0]"},
 )

@@ -45,7 +45,15 @@ SPELLING = Spelling(
     renames={"jax.nn": "keras.ops"},
     operators={name: path for home in HOMES.items() for name, path in _paths(*home).items()},
     tries_all=True,
-    refusals=(r"positional argument|multiple values for argument|has no attribute",),
+    refusals=(
+        r"positional argument|multiple values for argument|has no attribute",
+        # It does not mix real and complex tensors.
+        r"Cannot convert .*j\)? to EagerTensor|was expected to be a \w+ tensor|must have the same dtype",
+        r"Tensor conversion requested dtype",
+        r"\[Op:\w+\]",  # a kernel's own checks of its arguments
+        r"convert a value \(None\)|None to a TensorFlow DType|between instances of '(tuple|list)' and 'int'",
+        r"smaller than the previous boundary",
+    ),
 )
 
 REVERSE = """def reverse(f):
@@ -65,6 +73,7 @@ FORWARD = """def forward(f):
     return derivative"""
 SCRIPTS = Scripts(
     derivatives={"reverse": "reverse({})", "forward": "forward({})"},
+    moved="{0} + tf.cast(tnp.asarray(t), {0}.dtype) * d{0}",
     zero="array(0.0)",
     helpers={"reverse": REVERSE, "forward": FORWARD},
 )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tinygrad import Tensor, dtypes, function
 
 from gradconform.backends.namespace import Namespace
+from gradconform.backends.patching import mapped
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays
 
@@ -60,6 +61,14 @@ class TinygradNamespace(Namespace):
             values = self.stack([self.asarray(item) for item in values])
         array = values if isinstance(values, Tensor) else tensor_of(values, np.asarray(values).dtype.name)
         return array if dtype is None else array.cast(dtype)
+
+    def loop(self, step: Callable[..., Any], count: int) -> Callable[..., Any]:
+        """Each step is a kernel of its own. Left to fuse many steps, the scheduler takes minutes."""
+
+        def apart(x: Any) -> Any:
+            return x.contiguous().contiguous_backward() if isinstance(x, Tensor) else x
+
+        return super().loop(lambda *args: mapped(apart, step(*args)), count)
 
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return Tensor.stack(*arrays, dim=axis)

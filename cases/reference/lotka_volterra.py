@@ -95,7 +95,7 @@ def solve(xp: Any) -> Built:
         return xp.sum((u - 2) ** 2) / 2
 
     def sample(k: Array, state: tuple[Array, Array], *rates: Array) -> tuple[Array, Array]:
-        u = advance(state[0], k * INTERVAL, *rates)
+        u = advance(state[0], xp.asarray(k * INTERVAL), *rates)  # An array lets compiled steps be reused.
         return u, state[1] + cost(u)
 
     run = xp.loop(sample, SAMPLES)

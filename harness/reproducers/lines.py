@@ -16,6 +16,7 @@ from gradconform.core.case import Case
 from gradconform.core.protocols.backend import Backend, as_numpy
 from gradconform.core.results import Finding
 from gradconform.core.state import preserved
+from gradconform.core.tolerance import FLOAT64
 from gradconform.reproducers.witness import SCRIPTS, Witness
 
 # Five-point differences, by the order of the derivative.
@@ -25,6 +26,7 @@ STENCILS = {
 }
 QUANTITIES = ("value", "slope", "curvature")
 STEPS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+SINGLE_PRECISION_STEPS = (0.125, 0.0625, 0.03125, 0.015625)  # around the sixth root of its epsilon
 MARGIN = 30  # times the change between neighbouring steps: a smaller discrepancy shows nothing
 FINEST = 1e-7  # relative, and about the least discrepancy that the checks report
 ROUNDING = 1e-11  # what differences leave of a derivative that is 0
@@ -48,11 +50,17 @@ class _Line:
     def code(self) -> str:
         """Definitions of `fn`, its arguments and `along`."""
         arguments = self.program.arguments
-        moved = ", ".join(f"{name} + t * d{name}" if name in self.moves else name for name in arguments)
+        moved = ", ".join(map(self._moved, arguments))
         along = f"def along(t):\n    out = fn({moved})\n    return {self.readout}"
         data = _data({**arguments, **{f"d{name}": move for name, move in self.moves.items()}})
         helpers = [code for name, code in SCRIPTS[self.framework].helpers.items() if uses(self.derivative(), name)]
         return "\n\n\n".join([self.program.code(self.framework), data, along, *helpers])
+
+    def _moved(self, name: str) -> str:
+        if name not in self.moves:
+            return name
+        is_float64 = self.program.arguments[name].dtype == np.float64
+        return f"{name} + t * d{name}" if is_float64 else SCRIPTS[self.framework].moved.format(name)
 
     def witness(self) -> Witness:
         order, code, right_code = len(self.modes), self.code(), f"{self.right!r}"
@@ -81,7 +89,8 @@ def find_line(case: Case, finding: Finding, backend: Backend) -> Witness | None:
     if not isinstance(case.build, Program):
         return None
     with preserved(backend), backend.float64():
-        start = _Line(case.build, backend.name, _modes(finding), {}, "out")
+        program = replace(case.build, arguments=case.build.arguments_for(backend.name))
+        start = _Line(program, backend.name, _modes(finding), {}, "out")
         outputs = _outputs(define(f"{start.code()}\nvalue = along(0.0)", backend.name)["value"], backend)
         if finding.kind == "wrong-gradient" and finding.observed is None and finding.argument:
             return _wrong_form(start, finding.argument, outputs)
@@ -97,7 +106,10 @@ def find_line(case: Case, finding: Finding, backend: Backend) -> Witness | None:
 
 
 def _data(arrays: Mapping[str, Any]) -> str:
-    return "\n".join(f"{name} = array({np.asarray(values).tolist()})" for name, values in arrays.items())
+    def literal(values: Any) -> str:
+        return f"np.float32({values.tolist()})" if values.dtype == np.float32 else f"{values.tolist()}"
+
+    return "\n".join(f"{name} = array({literal(np.asarray(values))})" for name, values in arrays.items())
 
 
 def _wrong_form(start: _Line, argument: str, outputs: dict[str, Any]) -> Witness | None:
@@ -219,8 +231,10 @@ def _evaluator(line: _Line) -> Callable[..., float]:
 def _measured(line: _Line) -> _Line | None:
     """The line with its numbers, if they differ by far more than the differences' own error."""
     evaluate, order = _evaluator(line), len(line.modes)
-    estimates = np.array([_or_nan(evaluate, STENCILS[order], h=step) for step in STEPS])
-    rounding = np.finfo(float).eps * abs(evaluate("along(0.0)")) / np.array(STEPS[1:]) ** order
+    epsilon = max(float(np.finfo(values.dtype).eps) for values in line.program.arguments.values())
+    steps = STEPS if epsilon == FLOAT64 else SINGLE_PRECISION_STEPS
+    estimates = np.array([_or_nan(evaluate, STENCILS[order], h=step) for step in steps])
+    rounding = epsilon * abs(evaluate("along(0.0)")) / np.array(steps[1:]) ** order
     errors = np.nan_to_num(np.abs(np.diff(estimates)) + rounding, nan=np.inf, posinf=np.inf)
     best = int(np.argmin(errors))
     try:
@@ -230,7 +244,7 @@ def _measured(line: _Line) -> _Line | None:
     right, allowed = float(estimates[best + 1]), MARGIN * errors[best] + ROUNDING
     if not np.isfinite(allowed) or abs(observed - right) <= allowed + FINEST * abs(right):
         return None
-    return replace(line, step=STEPS[best + 1], observed=observed, right=right, error=float(errors[best]))
+    return replace(line, step=steps[best + 1], observed=observed, right=right, error=float(errors[best]))
 
 
 def _or_nan(evaluate: Callable[..., float], expression: str, **more: float) -> float:
