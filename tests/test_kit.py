@@ -1,16 +1,20 @@
 """The self-test passes the built-in backends, and names the fault in each broken one."""
 
+import re
 from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import autograd.numpy as anp
 import numpy as np
 import pytest
+from autograd.tracer import getval, isbox
 
-from gradconform import UsageError
+from gradconform import UsageError, check
 from gradconform.backends.autograd.adapter import Autograd
 from gradconform.backends.autograd.namespace import AutogradNamespace
 from gradconform.backends.namespace import EmulatedBuffer
-from gradconform.kit import Backend, Unsupported, self_test
+from gradconform.kit import Backend, Node, Unsupported, self_test
 
 NO_SECOND_ORDER = {f"{outer}-over-{inner}" for outer in ("reverse", "forward") for inner in ("reverse", "forward")}
 LACKING = {
@@ -75,6 +79,27 @@ def replaying(self, fn, xs):
     return lambda *_: fn(*xs)
 
 
+def interning(self, fn, xs):
+    """Takes two equal scalars for one."""
+    if len(xs) != 2 or np.ndim(xs[0]) or np.ndim(xs[1]) or xs[0] != xs[1]:
+        return Autograd.vjp(self, fn, xs)
+    ys, pullback = Autograd.vjp(self, lambda x: fn(x, x), xs[:1])
+    return ys, lambda cotangents: pullback(cotangents) * 2
+
+
+def skipping_stopped_outputs(self, fn, xs):
+    """Hands the first cotangent to the first output that is traced."""
+    is_stopped = []
+
+    def noting(*arrays):
+        ys = fn(*arrays)
+        is_stopped.append(not isbox(ys[0]))
+        return ys
+
+    ys, pullback = Autograd.vjp(self, noting, xs)
+    return ys, lambda cotangents: pullback(cotangents[::-1] if is_stopped[0] else cotangents)
+
+
 def raising(error):
     def method(*_):
         raise error
@@ -128,7 +153,11 @@ BROKEN = [
     ("xp.concat", namespace(concat=staticmethod(anp.stack))),
     ("xp.zeros", namespace(zeros=staticmethod(lambda shape: np.zeros(shape, "float32")))),
     ("xp.loop", namespace(loop=lambda self, step, count: AutogradNamespace.loop(self, step, count - 1))),
-    ("xp.buffer", namespace(buffer=ForgetfulBuffer)),
+    ("xp.buffer", namespace(buffer=lambda self, initial: ForgetfulBuffer(self, initial))),
+    ("xp.with_pullback", namespace(with_pullback=lambda self, forward, pullback: forward)),
+    ("equal scalars", {"vjp": interning}),
+    ("stopped output", {"vjp": skipping_stopped_outputs, **namespace(stop_gradient=staticmethod(getval))}),
+    ("complex64", with_pullback(other_convention)),
     ("whole case", namespace(sin=staticmethod(lambda x: np.sin(Autograd().to_numpy(x))))),
 ]
 
@@ -137,6 +166,46 @@ BROKEN = [
 def test_broken_adapter_is_named_by_its_probe(probe, changes):
     with pytest.raises(AssertionError, match=f"\n  {probe}: "):
         self_test(type("Broken", (Autograd,), changes)())
+
+
+class Layer:
+    def __init__(self):
+        self.weights, self.frozen = {"w": np.full(2, 0.5), "b": np.zeros(2)}, ["b"]
+
+    def __call__(self, x):
+        return anp.sin(x * self.weights["w"] + self.weights["b"])
+
+
+def expanding(**changes):
+    """An adapter with the manual's own `expand`, and these fields of its node changed."""
+    manual = (Path(__file__).parents[1] / "docs" / "backends.md").read_text("utf-8")
+    exec(re.search(r"```python\n(def expand.*?)```", manual, re.DOTALL)[1], names := {"Layer": Layer, "Node": Node})
+
+    def expand(self, value):
+        node = names["expand"](self, value)
+        return node and replace(node, **changes)
+
+    return type("Expanding", (Autograd,), {"expand": expand})()
+
+
+def test_the_manuals_expand_passes_and_gets_weights_checked():
+    assert set(self_test(expanding(), model=Layer())) == {"vmap"}
+    assert check(Layer(), np.ones(2), backend=expanding()).resolution.keys() == {"w", "x"}
+
+
+@pytest.mark.parametrize(
+    ("adapter", "fault"),
+    [
+        (Autograd(), "must open a Layer"),
+        (expanding(restore=None), "needs a restore"),
+        (expanding(rebuild=lambda children: Layer()), "holds the new children"),
+        (expanding(labels=[".w", ".w"]), "a label of its own"),
+        (expanding(fixed=frozenset({".w", ".b"})), "not fixed"),
+    ],
+)
+def test_a_broken_expand_is_named(adapter, fault):
+    with pytest.raises(AssertionError, match=f"expand: .*{fault}"):
+        self_test(adapter, model=Layer())
 
 
 def test_optional_features_may_be_left_out():

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+from problems import INSTALLED
 
 from gradconform.cases.ops import CHAPTERS
 from gradconform.cases.ops.domains import POSITIVE, REAL, Domain, entrywise
@@ -146,7 +147,7 @@ def test_tiny_derivative_is_compared_only_in_a_tail_variant():
     assert tail.options.reference.jacobian(point["x"])[0, 0] == pytest.approx(np.exp(-40), rel=1e-14, abs=0)
 
 
-@pytest.mark.parametrize("backend", PROFILES)
+@pytest.mark.parametrize("backend", STRIDES)
 @pytest.mark.parametrize(
     ("name", "form", "status"),
     [
@@ -191,9 +192,12 @@ def test_each_operator_is_found_in_some_framework():
             return False
         return True
 
-    assert [one.name for one in operators if not any(is_found(one, name) for name in PROFILES)] == []
+    spoken = {"*", *(dialect for name in INSTALLED for dialect in PROFILES[name].spelling.dialects)}
+    here = [one for one in operators if spoken & one.paths.keys()]
+    assert [one.name for one in here if not any(is_found(one, name) for name in INSTALLED)] == []
     for profile in PROFILES.values():
-        assert {*profile.spelling.operators, *profile.spelling.omits} <= {one.name for one in operators}
+        spelling = profile.spelling
+        assert {*spelling.operators, *spelling.omits, *spelling.float32_only} <= {one.name for one in operators}
 
 
 def test_a_new_profile_gets_the_cases_of_its_dialect(monkeypatch):

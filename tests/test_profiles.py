@@ -32,7 +32,10 @@ def test_the_harness_and_the_reports_name_no_framework():
 
 def test_profiles_are_read_without_importing_a_framework():
     code = "import sys; from gradconform.profiles import PROFILES; print(*PROFILES, PROFILES.keys() & sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "torch jax autograd tensorflow mlx tinygrad set()"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+        == "torch jax autograd tensorflow mlx tinygrad set()"
+    )
 
 
 def test_a_profile_names_only_its_own_registered_backends():

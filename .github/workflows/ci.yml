@@ -37,6 +37,22 @@ jobs:
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - run: tox -e ${{ matrix.environments }}
 
+  framework:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        name: [tensorflow, mlx, tinygrad]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: pip install tox
+      - run: tox -e ${{ matrix.name }}
+
   conformance:
     runs-on: ubuntu-latest
     timeout-minutes: 30

@@ -60,6 +60,7 @@ def in_the_plane(on: Dialects) -> Calls:
     """For a function that only some frameworks extend to complex values."""
     return calls(only(entrywise(x=REAL, complex_too=True), "complex"), on=on, order=1)
 
+
 COMPLEX_WEIGHT = calls(just("complex", x=VECTOR, y=positive(VECTOR)), on=("tensorflow",))
 
 OPERATORS = (

@@ -3,8 +3,8 @@
 from gradconform.backends.namespace import Namespace
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback
-from gradconform.core.protocols.locator import Locator, Operation
-from gradconform.core.protocols.meter import Meter
+from gradconform.core.protocols.locator import Locator, Operation, Place
+from gradconform.core.protocols.meter import Meter, Work
 from gradconform.kit.selftest import self_test
 
 __all__ = [
@@ -18,7 +18,9 @@ __all__ = [
     "Namespace",
     "Node",
     "Operation",
+    "Place",
     "Pullback",
     "Unsupported",
+    "Work",
     "self_test",
 ]

@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
-from frameworks.shared import line_of, marked
 from problems.kit import normal
 
 import gradconform
+from frameworks.shared import line_of, marked, run_example
 from gradconform.kit import self_test
 
 mx = pytest.importorskip("mlx.core")
 nn = pytest.importorskip("mlx.nn")
-TYPES = ["float32", "bfloat16"]
 
 
 def array(*shape, dtype="float32", seed=0):
@@ -43,7 +42,7 @@ def test_self_test(backend):
     assert not self_test(backend, model=Network()).keys() & {"forward", "vmap", "reverse-over-reverse", "xp.buffer"}
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_model_passes_and_keeps_its_weights(dtype):
     model = Network(dtype=dtype)
     before = dict(nn.utils.tree_flatten(model.parameters()))
@@ -126,3 +125,7 @@ def test_a_kernel_for_bfloat16_is_judged_by_its_twin(factor, status):
 
     result = gradconform.check(kernel, array(8, 16, dtype="bfloat16"), array(16, dtype="bfloat16"), twin=plain)
     assert result.status == status, str(result)
+
+
+def test_the_example_in_the_manual():
+    assert run_example("MLX")

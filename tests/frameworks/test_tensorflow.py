@@ -4,10 +4,10 @@ import queue
 
 import numpy as np
 import pytest
-from frameworks.shared import line_of, marked
 from problems.kit import normal
 
 import gradconform
+from frameworks.shared import line_of, marked, run_example
 from gradconform.kit import self_test
 
 tf = pytest.importorskip("tensorflow")
@@ -53,7 +53,9 @@ class Affine(tf.Module):
     @tf.function
     def __call__(self, x):
         self.calls.assign_add(1)
-        return tf.tanh(self.parts["gains"][0] * x @ self.weights[0] + scaling_gradient(self.factor)(1 * self.weights[1]))
+        return tf.tanh(
+            self.parts["gains"][0] * x @ self.weights[0] + scaling_gradient(self.factor)(1 * self.weights[1])
+        )
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "tensorflow-function"])
@@ -179,3 +181,7 @@ def test_a_kernel_for_bfloat16_is_judged_by_its_twin(factor, status):
 
     result = gradconform.check(kernel, array(8, 16, dtype="bfloat16"), array(16, dtype="bfloat16"), twin=plain)
     assert result.status == status, str(result)
+
+
+def test_the_example_in_the_manual():
+    assert run_example("TensorFlow")

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from frameworks.shared import line_of, marked
 from problems.kit import normal
 
 import gradconform
+from frameworks.shared import line_of, marked, run_example
 from gradconform.kit import self_test
 
 tinygrad = pytest.importorskip("tinygrad")
@@ -95,3 +95,7 @@ def test_a_missing_compiler_is_named(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert "UsageError" in done.stderr, done.stderr
     assert "apt install clang" in done.stderr.splitlines()[-1]
+
+
+def test_the_example_in_the_manual():
+    assert run_example("tinygrad")

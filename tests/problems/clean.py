@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import CLEAN, INNOCENT, beside_many_kinks, normal, problem
+from problems.kit import CLEAN, INNOCENT, UNSUPPORTED, beside_many_kinks, normal, problem
 
 
 @problem(CLEAN)
@@ -313,7 +313,7 @@ def complex64(k):
     return lambda z: z * k.xp.astype(k.xp.abs(z), z.dtype), ((normal(4) + 1j * normal(4, seed=1)).astype(np.complex64),)
 
 
-@problem(CLEAN)
+@problem(CLEAN, mlx=UNSUPPORTED)
 def ill_conditioned_solve(k):
     return k.xp.linalg.solve, (np.vander(np.linspace(1, 2, 7)), normal(7))
 
