@@ -4,11 +4,12 @@
     python benchmarks/wrong_derivatives.py ops.json docs/wrong-derivatives.md
 
 Each entry of the shipped expectation file is one cause, and gives one row. Its numbers come from the reproducer of
-its first failure, so the frameworks must be those of the run.
+its first failure, so the frameworks must be those of the run. The sections of other frameworks are kept.
 """
 
 import argparse
 import math
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -23,6 +24,7 @@ MARKER = "<!-- The rest of this page is written by benchmarks/wrong_derivatives.
 # A reason that starts with one of these labels is not counted as a fault.
 SET_APART = {"Documented": "Documented behaviour", "Negligible": "Negligible errors", "Range": "Extreme scales"}
 COLUMNS = ("Operator", "Point", "Quantity", "Observed", "Right", "Cause", "Cases")
+STATUSES = ("pass", "fail", "inconclusive", "unsupported", "error")
 QUANTITIES = {"wrong-value": "value", "wrong-tangent": "forward"}
 MOST_ENTRIES = 4  # of a point that is written out
 
@@ -84,37 +86,39 @@ def table(columns, rows):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *rows))
 
 
-def page(run):
-    groups = causes(run)
-    cases = built_in_cases(record.result for record in run.records)
-    faults, apart = defaultdict(list), defaultdict(list)
+def section(version, run, groups, cases):
+    """The part of the page about one framework."""
+    rows = defaultdict(list)
     for entry, results in groups.items():
-        label, version = entry.reason.partition(":")[0], results[0].version
-        if label in SET_APART:
-            apart[SET_APART[label]].append([version, *row(entry, results, cases)])
-        else:
-            faults[version].append(row(entry, results, cases))
-    statuses = ("pass", "fail", "inconclusive", "unsupported", "error")
-    counts = Counter((record.result.version, record.result.status) for record in run.records)
-    versions = sorted({version for version, _ in counts}, reverse=True)
-    totals = [[one, str(len(faults[one])), *(f"{counts[one, status]:,}" for status in statuses)] for one in versions]
-    sections = [
-        f"## Totals\n\nThe run shows {sum(map(len, faults.values()))} faults in {len(cases):,} cases."
-        + f" It is incomplete: {run.unfinished:,} of its results are missing." * bool(run.unfinished),
-        table(("Framework", "Faults", *statuses), totals),
-        *(f"## {version}\n\n{table(COLUMNS, faults[version])}" for version in versions if faults[version]),
-        *(f"## {title}\n\n{table(('Framework', *COLUMNS), sorted(apart[title]))}" for title in sorted(apart)),
-    ]
-    return "\n\n".join(sections)
+        if results[0].version == version:
+            rows[SET_APART.get(entry.reason.partition(":")[0], "")].append(row(entry, results, cases))
+    results = [record.result for record in run.records if record.result.version == version]
+    counts = Counter(result.status for result in results)
+    operators = {result.case.split("/")[1] for result in results if result.status in ("pass", "fail")}
+    totals = [f"{count:,}" for count in (len(rows[""]), len(operators), *map(counts.__getitem__, STATUSES))]
+    parts = [f"## {version}", table(("Faults", "Operators", *STATUSES), [totals]), table(COLUMNS, rows.pop(""))]
+    return "\n\n".join([*parts, *(f"### {title}\n\n{table(COLUMNS, rows[title])}" for title in sorted(rows))])
+
+
+def updated(tables, run):
+    """The sections of the run's frameworks are written anew, and the others stay."""
+    sections = {text.split()[1]: text.strip() for text in re.split(r"^(?=## )", tables, flags=re.MULTILINE)[1:]}
+    groups, cases = causes(run), built_in_cases(record.result for record in run.records)
+    for version in dict.fromkeys(record.result.version for record in run.records):
+        sections[version.split()[0]] = section(version, run, groups, cases)
+    return "\n\n".join(sections.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, help="a run file of the ops suite")
-    parser.add_argument("page", type=Path, help="the Markdown file, which is kept as far as its marker")
+    parser.add_argument("page", type=Path, help="the Markdown file, whose text above the marker is kept")
     args = parser.parse_args()
-    head = args.page.read_text(encoding="utf-8").partition(MARKER)[0] if args.page.exists() else ""
-    args.page.write_text(f"{head}{MARKER}\n\n{page(read_run(args.run))}\n", encoding="utf-8")
+    run = read_run(args.run)
+    if run.unfinished:
+        raise SystemExit(f"the run is incomplete: {run.unfinished:,} of its results are missing")
+    head, _, tables = (args.page.read_text(encoding="utf-8") if args.page.exists() else "").partition(MARKER)
+    args.page.write_text(f"{head}{MARKER}\n\n{updated(tables, run)}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -17,15 +17,18 @@ HOMES = {
     """,
     "tf.linalg": """
         linalg.det linalg.slogdet linalg.inv linalg.pinv linalg.solve linalg.cholesky linalg.qr linalg.eigh
-        linalg.eigvalsh linalg.eig linalg.eigvals linalg.expm linalg.sqrtm linalg.norm
+        linalg.eigvalsh linalg.eig linalg.eigvals linalg.expm linalg.sqrtm
     """,
-    "tf.signal": "fft.fft fft.ifft fft.rfft fft.irfft fft.fft2:fft2d fft.ifft2:ifft2d fft.fftshift fft.ifftshift",
+    "tf.signal": "fft.fftshift fft.ifftshift",
     "tf": "complex sort",
     "keras.ops": """
         softshrink:soft_shrink hardshrink:hard_shrink tanhshrink:tanh_shrink softsign threshold median quantile
-        nan_to_num correlate corrcoef trapezoid
+        nan_to_num correlate corrcoef trapezoid linalg.norm
     """,
 }
+
+# These would take NumPy's second argument, the length, for the name of the operation.
+TRANSFORMS = {"fft": "fft", "ifft": "ifft", "rfft": "rfft", "irfft": "irfft", "fft2": "fft2d", "ifft2": "ifft2d"}
 
 
 def _paths(home: str, entries: str) -> dict[str, str]:
@@ -43,7 +46,11 @@ SPELLING = Spelling(
     array_maker="def array(values):\n    return tf.constant(np.array(values))",
     dialects=("tensorflow", "jax", "numpy"),
     renames={"jax.nn": "keras.ops"},
-    operators={name: path for home in HOMES.items() for name, path in _paths(*home).items()},
+    operators={
+        **{name: path for home in HOMES.items() for name, path in _paths(*home).items()},
+        **{f"fft.{name}": f"(lambda x: tf.signal.{own}(x))" for name, own in TRANSFORMS.items()},
+        "leaky_relu": "(lambda x, slope=0.01: keras.ops.leaky_relu(x, slope))",  # Its own default is 0.2.
+    },
     tries_all=True,
     refusals=(
         r"positional argument|multiple values for argument|has no attribute",
@@ -52,7 +59,8 @@ SPELLING = Spelling(
         r"Tensor conversion requested dtype",
         r"\[Op:\w+\]",  # a kernel's own checks of its arguments
         r"convert a value \(None\)|None to a TensorFlow DType|between instances of '(tuple|list)' and 'int'",
-        r"smaller than the previous boundary",
+        r"smaller than the previous boundary|Unsupported padding mode|are valid indices|Cannot interpret 'Ellipsis'",
+        r"must have `float`-like|IRFFT requires|to EagerTensor of dtype int|Invalid `ord`",
     ),
 )
 

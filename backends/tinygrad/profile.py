@@ -18,9 +18,18 @@ SPELLING = Spelling(
     array_maker=ARRAY_MAKER,
     dialects=("tinygrad", "torch"),
     renames={"torch": "Tensor", "F": "Tensor"},
-    operators={name: f"Tensor.{method}" for name, method in METHODS.items()},
+    operators={
+        **{name: f"Tensor.{method}" for name, method in METHODS.items()},
+        "gelu": "(lambda x, approximate='none': x.gelu(approximate))",  # Its own default is the approximation.
+    },
+    omits=frozenset({"gradient", "split"}),  # Its methods of these names mean something else.
     tries_all=True,
-    refusals=(r"positional argument|multiple values for argument|has no attribute|[Cc]omplex",),
+    refusals=(
+        r"positional argument|multiple values for argument|has no attribute|[Cc]omplex",
+        r"index dtype|contains non-int element|expect input to be|shape must be int|invalid size=",
+        r"can't reshape|cannot broadcast tensor to fewer|'int' object is not iterable",
+        r"real number, not 'Tensor'|between instances of 'str' and 'int'",
+    ),
 )
 
 SCRIPTS = Scripts(

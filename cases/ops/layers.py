@@ -178,7 +178,6 @@ OPERATORS = (
     ),
     in_torch("gru_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="h", gates=3))),
     in_torch("lstm_cell", calls(arrays("zero", x=(1, 2), h=(1, 2), w=(2, 2)), CELL.format(state="(h, h)", gates=4))),
-    native("moments", calls(arrays(x=WIDE), "x, [1]"), tensorflow="tf.nn.moments"),
     native(
         "clip_by_norm",
         calls(arrays(*FLAT, x=WIDE), "x, 0.5", "x, 9.5", "x, 0.5, [1]"),

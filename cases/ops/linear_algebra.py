@@ -83,7 +83,7 @@ OPERATORS = (
     ),
     op(
         "linalg.qr",
-        calls(matrices("pivoted")),
+        calls(matrices("pivoted"), unique=False),
         *oblong(),
         stacked(),
         calls(arrays(a=WIDE), "a, mode='complete'"),
@@ -111,7 +111,7 @@ OPERATORS = (
             secondary=True,
         ),
         calls(matrices(), "symmetric_sum(f(a)[0]) + 0j", on=AUTOGRAD),
-        calls(matrices("complex"), "xp.abs(f(a)[1]) ** 2", secondary=True),
+        calls(matrices("complex"), "xp.abs(f(a)[1]) ** 2", secondary=True, unique=False),
     ),
     op("linalg.eigvals", calls(matrices(*DISTINCT, "triangular"), "symmetric_sum(f(a)) + 0j")),
     op(

@@ -38,6 +38,7 @@ class Calls:
     exact: str | None
     order: int
     secondary: bool
+    unique: bool
 
 
 def calls(
@@ -47,6 +48,7 @@ def calls(
     exact: str | None = None,
     order: int = 2,
     secondary: bool = False,
+    unique: bool = True,
 ) -> Calls:
     """Declare calls.
 
@@ -57,8 +59,9 @@ def calls(
         exact: One entry of the result in mpmath's names, for an entrywise operator.
         order: Of the highest derivative that is checked.
         secondary: Whether these are only further shapes or arguments of calls that are checked already.
+        unique: False if the definition leaves a sign or an order open, so that the value is not held to NumPy's.
     """
-    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact, order, secondary)
+    return Calls(points, forms or (_plain(next(iter(points.values()))),), on, exact, order, secondary, unique)
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class Operator:
         in_numpy = ANY_LIBRARY in self.paths and group.on != TORCH
         real_vectors = all(values.shape == VECTOR and np.isrealobj(values) for values in point.values())
         answers = reference(
-            code(NUMPY) if in_numpy else None,
+            code(NUMPY) if in_numpy and group.unique else None,
             group.exact if real_vectors else None,
             list(point),
             strict=label == "tail",
