@@ -92,11 +92,9 @@ def section(version, run, groups, cases):
     for entry, results in groups.items():
         if results[0].version == version:
             rows[SET_APART.get(entry.reason.partition(":")[0], "")].append(row(entry, results, cases))
-    results = [record.result for record in run.records if record.result.version == version]
-    counts = Counter(result.status for result in results)
-    operators = {result.case.split("/")[1] for result in results if result.status in ("pass", "fail")}
-    totals = [f"{count:,}" for count in (len(rows[""]), len(operators), *map(counts.__getitem__, STATUSES))]
-    parts = [f"## {version}", table(("Faults", "Operators", *STATUSES), [totals]), table(COLUMNS, rows.pop(""))]
+    counts = Counter(record.result.status for record in run.records if record.result.version == version)
+    totals = [f"{count:,}" for count in (len(rows[""]), *map(counts.__getitem__, STATUSES))]
+    parts = [f"## {version}", table(("Faults", *STATUSES), [totals]), table(COLUMNS, rows.pop(""))]
     return "\n\n".join([*parts, *(f"### {title}\n\n{table(COLUMNS, rows[title])}" for title in sorted(rows))])
 
 
