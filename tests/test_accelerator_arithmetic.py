@@ -111,3 +111,15 @@ def test_a_step_with_autocast_and_dropout_on_cuda(factor):
 
     model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Dropout(0.5), torch.nn.Linear(16, 2)).cuda()
     assert check_step(step, model, network_inputs("cuda")[0]).status == ("pass" if factor == 1 else "fail")
+
+
+@pytest.mark.parametrize(("batched", "status"), [(lambda x: (1 + x) - 1, "pass"), (lambda x: 2 * x, "fail")])
+def test_at_a_tiny_input_a_batching_rule_may_round_otherwise_but_not_compute_otherwise(batched, status):
+    class Copy(torch.autograd.Function):
+        forward = staticmethod(lambda x: x.clone())
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        backward = staticmethod(lambda ctx, gradient: gradient)
+        vmap = staticmethod(lambda info, axes, x: (batched(x), axes[0]))
+
+    result = gradconform.check(Copy.apply, torch.tensor([1e-16, -3e-16], dtype=torch.float64), checks=["batched"])
+    assert (result.status, "batched inputs" in result.checked) == (status, status == "pass"), str(result)

@@ -12,6 +12,7 @@ from gradconform.backends.patching import mapped
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays
 
+SERIES_BELOW = 1e-3  # There four terms of a series, and the plain form, are both right to about 1e-13.
 SPELLINGS = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "power": "pow"},
@@ -70,6 +71,13 @@ class TinygradNamespace(Namespace):
 
         return super().loop(lambda *args: mapped(apart, step(*args)), count)
 
+    def expm1(self, x: Array) -> Array:
+        """tinygrad has neither this nor `log1p`. Near 0, these forms keep the digits that the plain ones would lose."""
+        return (x.abs() < SERIES_BELOW).where(x * (1 + x / 2 * (1 + x / 3 * (1 + x / 4))), x.exp() - 1)
+
+    def log1p(self, x: Array) -> Array:
+        return (x.abs() < SERIES_BELOW).where(x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), (1 + x).log())
+
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return Tensor.stack(*arrays, dim=axis)
 
@@ -101,16 +109,14 @@ class TinygradNamespace(Namespace):
         return (a * b).sum(axis)
 
     def with_pullback(self, forward: Callable[..., Array], pullback: Callable[..., Arrays]) -> Callable[..., Array]:
-        def call(*xs: Array) -> Array:
-            def rule(cotangent: Any, node: Any) -> tuple[Any, ...]:
-                """The node's sources are its body, the arguments and then whatever else the body reads."""
-                sources = node.src[1:]
-                gradients = pullback(Tensor(cotangent), *map(Tensor, sources[: len(xs)]))
-                return (*(gradient.uop for gradient in gradients), *[None] * (len(sources) - len(xs)))
+        """`forward` runs outside tinygrad's `function`, inside which it could not read a value."""
 
-            return function(forward, grad_fxn=rule, allow_implicit=True)(*xs)
+        def rule(cotangent: Any, node: Any) -> tuple[Any, ...]:
+            """The node's sources are its body, the value and then the arguments."""
+            return None, *(gradient.uop for gradient in pullback(Tensor(cotangent), *map(Tensor, node.src[2:])))
 
-        return call
+        attach = function(lambda value, *xs: value * 1, grad_fxn=rule)
+        return lambda *xs: attach(forward(*xs).detach(), *xs)
 
 
 class MissingName(Unsupported, AttributeError):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import CLEAN, INNOCENT, UNSUPPORTED, beside_many_kinks, normal, problem
+from problems.kit import CLEAN, INNOCENT, NOT_PASS, UNSUPPORTED, beside_many_kinks, normal, problem
 
 
 @problem(CLEAN)
@@ -20,7 +20,8 @@ def extreme_outputs(k):
     return k.xp.exp, (np.array([-600.0, 600.0, 0.1, -30.0]),)
 
 
-@problem(CLEAN)
+# For a large argument, tinygrad's sine has only single precision, and moves in jumps that its gradient does not have.
+@problem(CLEAN, tinygrad=NOT_PASS)
 def unit_scale_far_from_the_origin(k):
     return k.xp.sin, (1e8 + normal(4),)
 
@@ -35,7 +36,7 @@ def many_entries_over_sixteen_decades(k):
     return lambda x: k.xp.log(x) * k.xp.sqrt(x), (np.logspace(-8, 8, 5000),)
 
 
-@problem(CLEAN)
+@problem(CLEAN, tinygrad=NOT_PASS)
 def huge_entry_times_an_ordinary_one(k):
     return lambda p: k.xp.sin(p[0] * p[2]) + p[1] ** 2, (np.array([1.0, 0.7, 6e7]),)
 
@@ -48,12 +49,12 @@ def complex_after_an_odd_count_of_reals(k):
     )
 
 
-@problem(CLEAN)
+@problem(CLEAN, tinygrad=NOT_PASS)
 def very_high_frequency(k):
     return lambda x: k.xp.sin(1e8 * x), (normal(4),)
 
 
-@problem(CLEAN)
+@problem(CLEAN, tinygrad=INNOCENT)
 def faint_fast_ripple(k):
     return lambda x: x + 1e-6 * k.xp.sin(1e7 * x), (normal(4),)
 
@@ -168,7 +169,7 @@ def many_entries_near_kinks(k):
     return lambda x: k.xp.sum(k.xp.abs(x - 0.3)), (normal(5000),)
 
 
-@problem(CLEAN)
+@problem(CLEAN, tinygrad="zeroed-gradient")  # Its slope at 0 really is 0.
 def edge_of_arcsine(k):
     return k.xp.asin, (np.array([1 - 1e-9, -1 + 1e-6, 0.0, 0.5]),)
 
@@ -313,9 +314,9 @@ def complex64(k):
     return lambda z: z * k.xp.astype(k.xp.abs(z), z.dtype), ((normal(4) + 1j * normal(4, seed=1)).astype(np.complex64),)
 
 
-@problem(CLEAN, mlx=UNSUPPORTED)
+@problem(CLEAN, mlx=UNSUPPORTED, tinygrad=UNSUPPORTED)
 def ill_conditioned_solve(k):
-    return k.xp.linalg.solve, (np.vander(np.linspace(1, 2, 7)), normal(7))
+    return lambda a, b: k.xp.linalg.solve(a, b), (np.vander(np.linspace(1, 2, 7)), normal(7))
 
 
 @problem(CLEAN)

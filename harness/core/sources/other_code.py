@@ -7,8 +7,9 @@ import numpy as np
 
 from gradconform.core.compare import NUDGES, Difference, differ, sensitivity, vanishing
 from gradconform.core.sources.differences.explanations import nudged
+from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, is_tiny
 from gradconform.core.sources.hidden_precision import hidden_epsilon
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import Space, Vector, largest
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
 
@@ -39,8 +40,18 @@ class OtherCode:
                 lambda at: observe(at) - expect(at), self.subject.inputs, space, point, results, self.rng
             )
             if hidden > self.epsilon:
-                return at_precision(hidden)
-        return difference
+                difference = at_precision(hidden)
+        return None if difference and self._is_cancelled(difference, space, observe, expect, point) else difference
+
+    def _is_cancelled(
+        self, difference: Difference, space: Space, observe: Evaluate, expect: Evaluate, point: Vector
+    ) -> bool:
+        """At a tiny x, exp(x) - 1 keeps the rounding of 1. If that is the cause, the two agree at an ordinary size."""
+        size, error = largest(point), abs(difference.observed - difference.expected)
+        if not (size and is_tiny(size, self.epsilon) and error <= ROUNDING_ULPS * self.epsilon):
+            return False
+        larger = self.subject.inputs.rounded(point / size)
+        return differ(observe(larger), expect(larger), space, self.accuracy) is None
 
     def for_good(
         self, observe: Pull, expect: Pull, point: Vector, cotangent: Vector, results: Results, jitter: Vector | float
