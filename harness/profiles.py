@@ -65,6 +65,7 @@ class Profile:
     quick_environment: Callable[[], Mapping[str, str]] = dict  # more variables, for a run of many tiny programs
 
     extras: tuple[str, ...] = ()  # those that a bisection installs it with
+    other_builds: tuple[str, ...] = ()  # packages that hold the same framework, and are installed in its place
     wheels_only: tuple[str, ...] = ()  # packages that take too long to compile
     forbidding_indexes: tuple[str, ...] = ()  # the hosts of its own indexes that answer 403 for a package they lack
     variables: tuple[str, ...] = ()  # prefixes of the environment variables that change what it computes

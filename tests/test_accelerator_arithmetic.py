@@ -121,5 +121,5 @@ def test_at_a_tiny_input_a_batching_rule_may_round_otherwise_but_not_compute_oth
         backward = staticmethod(lambda ctx, gradient: gradient)
         vmap = staticmethod(lambda info, axes, x: (batched(x), axes[0]))
 
-    result = gradconform.check(Copy.apply, torch.tensor([1e-16, -3e-16], dtype=torch.float64), checks=["batched"])
-    assert (result.status, "batched inputs" in result.checked) == (status, status == "pass"), str(result)
+    result = check(Copy.apply, torch.tensor([1e-16, -3e-16], dtype=torch.float64), checks=["batched"])
+    assert (result.status, "batched inputs" in result.checked) == (status, True), str(result)

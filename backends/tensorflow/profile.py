@@ -95,6 +95,7 @@ PROFILE = Profile(
     is_default=False,
     recording_modes=("tensorflow-function",),
     worker_environment={"TF_CPP_MIN_LOG_LEVEL": "3", "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
+    other_builds=("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu"),
     wheels_only=("tensorflow", "tensorflow-cpu", "grpcio", "h5py"),
     variables=("TF_", "KERAS_"),
 )

@@ -36,7 +36,7 @@ def _reduction(name: str, **defaults: Any) -> Any:
     return staticmethod(reduce)
 
 
-def _from_numpy(create: Callable[..., NDArray[Any]]) -> Any:
+def _from_numpy(create: Any) -> Any:
     return lambda self, *args, dtype=None: self.asarray(create(*args), dtype)
 
 

@@ -60,7 +60,8 @@ class Lab:
         self._own_path = scratch / "path"
         copy_gradconform(self._own_path)
         named = [framework_of(setup.question.backend)] if setup.question.backend else history.own_packages
-        frameworks = [PROFILES[name].requirement for name in named if name in PROFILES]
+        profiles = [PROFILES[name] for name in named if name in PROFILES]
+        frameworks = [one.requirement for one in profiles if not {*one.other_builds} & {*history.own_packages}]
         path = setup.question.path
         for_suite = SUITE_REQUIREMENTS.get(path.partition("/")[0], ()) if setup.question.is_builtin else ()
         self._requirements = ["numpy", *frameworks, *for_suite, *setup.requirements]
