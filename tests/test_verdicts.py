@@ -6,13 +6,18 @@ from problems import CLEAN, PROBLEMS, Kit, is_right
 import gradconform
 
 LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error|forward (mode|rule)")
+TAKE_MINUTES = {
+    "tensorflow": re.compile("chaos"),
+    "tinygrad": re.compile("chaos|solver_rule_off|median_of_many"),
+}
 
 
 def verdicts():
     """jax compiles every operation, so only one problem in eight runs on it outside the slow tests."""
     for i, problem in enumerate(PROBLEMS):
         for name in problem.frameworks:
-            marks = [pytest.mark.slow] if name == "jax" and i % 8 else []
+            is_slow = (name == "jax" and i % 8) or (name in TAKE_MINUTES and TAKE_MINUTES[name].search(problem.name))
+            marks = [pytest.mark.slow] if is_slow else []
             yield pytest.param(problem, name, id=f"{problem.name}-{name}", marks=marks)
 
 

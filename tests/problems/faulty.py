@@ -215,9 +215,9 @@ def untaken_log_branch(k):
     return lambda x: k.xp.where(x > 0, x * k.xp.sqrt(x), 0.0 * x), (np.array([1.5, -0.8, 0.4, 2.0]),)
 
 
-@problem("nonfinite-gradient", tensorflow="wrong-tangent")
+@problem("nonfinite-gradient", tensorflow="wrong-tangent", tinygrad="wrong-second-order")
 def square_of_a_norm_at_zero(k):
-    """TensorFlow's rule for sqrt gives 0 for a zero cotangent, so its NaN comes only in other modes."""
+    """TensorFlow's rule for sqrt gives 0 for a zero cotangent, and tinygrad simplifies, so their NaN comes later."""
     return lambda x: k.xp.sqrt(k.xp.sum(x * x)) ** 2, (np.zeros(4),)
 
 
@@ -226,8 +226,9 @@ def product_rule_that_divides_by_zero(k):
     return k.rule(k.xp.prod, lambda g, x: [g * k.xp.prod(x) / x]), (np.array([0.0, 2.0, 0.0, 3.0]),)
 
 
-@problem("nonfinite-gradient")
+@problem("nonfinite-gradient", tinygrad="wrong-second-order")
 def overflow_only_in_float32(k):
+    """tinygrad simplifies the first derivative into a form that does not overflow."""
     return lambda x: 1 / (1 + k.xp.exp(-x)), (np.array([0.5, -100.0, 2.0, 1.0], np.float32),)
 
 
@@ -460,6 +461,14 @@ def curvature_lost_at_tiny_inputs(k):
         return k.xp.cos(x) + 0.05 * (x - k.stop(x))
 
     return k.elementwise(k.xp.sin, slope), (1e-14 * normal(4),)
+
+
+@problem("wrong-gradient")
+def wrong_sign_between_steep_rises(k):
+    """From afar, the rises of saturated units look like a solver's jumps."""
+    knots, heights = k.array(1.1 + normal(300)), k.array(normal(300, seed=1))
+    faint = k.elementwise(lambda x: 1e-4 * x, lambda x: 0 * x - 1e-4)
+    return lambda x: 1e3 + k.xp.sum(heights * k.xp.tanh(1e5 * (x - knots))) + faint(x), (np.array([1.1]),)
 
 
 @problem("wrong-gradient")

@@ -53,8 +53,12 @@ def _fit(projection: Projection, width: float) -> float | None:
     if not (abs(projection.observed - fits[1]) <= bound and (not is_zero or abs(fits[1]) <= bound / JUMP_GAIN)):
         return None
     # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
-    may_ripple = is_zero and not estimate.constant_nearby and leeway > FAINT_JUMPS * line.magnitude[0]
-    return np.inf if may_ripple and not _has_jump(line, width * nodes, values) else bound
+    # So do the steep rises of saturated units, whose bound would excuse a slope of either sign.
+    may_be_smooth = not estimate.constant_nearby and leeway > FAINT_JUMPS * line.magnitude[0]
+    excuses_much = is_zero or bound > abs(projection.observed) + abs(estimate.slope)
+    if may_be_smooth and excuses_much and not _has_jump(line, width * nodes, values):
+        return np.inf if is_zero else None
+    return bound
 
 
 def _has_jump(line: Line, places: Vector, values: Vector) -> bool:
