@@ -432,6 +432,17 @@ def curvature_of_saturated_targets_in_float32(k):
     return cross_entropy, (np.float32(0.01 * normal(128, 3, seed=100)), np.float32(200 * normal(128, 3)))
 
 
+@problem(CLEAN)
+def curvature_of_targets_that_has_cancelled(k):
+    """The gradient is constant over short steps, since it is a difference of numbers that are nearly equal."""
+
+    def expectation(logits):
+        weights = k.xp.exp(logits - k.stop(k.xp.max(logits)))
+        return k.xp.sum(weights / k.xp.sum(weights) * k.array([-0.4, -2.4, -1.4]))
+
+    return expectation, (np.array([97.8, 66.8, -20.0]),)
+
+
 @problem(INNOCENT)
 def rounded_to_a_constant_beside_a_kink(k):
     return lambda x: k.xp.where(x > 0, x, 1.67 * (k.xp.exp(x) - 1)), (np.array([1.1e-16, -5.5e-17, -2.2e-16]),)

@@ -14,13 +14,15 @@ from gradconform.core.errors import Refusal, Unsupported
 from gradconform.core.evidence import Claim, Derivative, Evidence, Unresolved, attempt, findings_of
 from gradconform.core.protocols.backend import Backend, Mode
 from gradconform.core.results import Finding
-from gradconform.core.sources.differences.explanations import RESIDUE_ULPS, Explanation, Reason
+from gradconform.core.sources.differences.explanations import NEARER, RESIDUE_ULPS, TAIL, Explanation, Reason
 from gradconform.core.sources.differences.fault_search import Fault
+from gradconform.core.sources.differences.ladder import ROUNDING_ULPS
 from gradconform.core.sources.differences.moves import balanced_cotangent, balanced_direction
 from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.sources.examination import Examination
+from gradconform.core.sources.widened import Widened
 from gradconform.core.space import largest
-from gradconform.core.tolerance import rounding
+from gradconform.core.tolerance import FLOAT64, REQUIRED_RESOLUTION, rounding
 from gradconform.core.trial import Trial
 
 MODES: tuple[Mode, ...] = ("reverse", "forward")
@@ -73,7 +75,7 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
         thorough=False,
         floor_gain=FLOOR_GAIN,
         value_error=FLOOR_GAIN * first.resolution(inner),
-        explainers=[partial(_lost_curvature, trial, inner)],
+        explainers=[partial(_lost_curvature, trial, inner), partial(_saturated_curvature, trial)],
     )
 
 
@@ -91,3 +93,25 @@ def _lost_curvature(trial: Trial, inner: Mode, projection: Projection) -> Explan
     step = projection.own_size if first.moves.is_constant else projection.comparison.large_step
     is_lost = projection.error * step <= allowed * largest(projection.row)
     return Explanation(Reason.ERRATIC, projection.error) if is_lost else None
+
+
+def _saturated_curvature(trial: Trial, projection: Projection) -> Explanation | None:
+    """A softmax of large logits still varies on a scale of 1, so its curvature is right only to the value's rounding.
+
+    The error must be within that rounding, and the same entry must be right once the large arrays are made smaller.
+    """
+    base, row, direction = projection.base, projection.row, projection.direction
+    large = [span for span in trial.subject.inputs.spans if largest(trial.point[span]) >= TAIL]
+    epsilon = FLOAT64 if isinstance(projection.mode.function, Widened) else trial.epsilon
+    allowed = max(rounding(FLOAT64), ROUNDING_ULPS * epsilon) * largest(trial.value * trial.cotangent)
+    if not (large and projection.error <= allowed * largest(row) * largest(direction)):
+        return None
+    for divisor in NEARER ** np.array([0.5, 1.0, 1.5]):
+        scale = np.ones(len(base.point))
+        for span in large:
+            scale[span] = 1 / divisor
+        nearer = base.moved(projection.mode.function.inputs.rounded(base.point * scale))
+        there = Projection.measure(nearer, projection.mode.at(nearer.point), row, direction * scale)
+        if there.error + there.estimate.bound < REQUIRED_RESOLUTION * abs(there.observed):
+            return Explanation(Reason.ERRATIC, projection.error)
+    return None
