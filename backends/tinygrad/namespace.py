@@ -36,8 +36,8 @@ def _reduction(name: str, **defaults: Any) -> Any:
     return staticmethod(reduce)
 
 
-def _from_numpy(create: Any) -> Any:
-    return lambda self, *args, dtype=None: self.asarray(create(*args), dtype)
+def _from_numpy(name: str) -> Any:
+    return lambda self, *args, dtype=None: self.asarray(getattr(np, name)(*args), dtype)
 
 
 class TinygradNamespace(Namespace):
@@ -45,8 +45,8 @@ class TinygradNamespace(Namespace):
 
     sum, prod, mean, max, min = map(_reduction, ("sum", "prod", "mean", "max", "min"))
     std, var = _reduction("std", correction=0), _reduction("var", correction=0)
-    zeros, ones, empty, eye = map(_from_numpy, (np.zeros, np.ones, np.zeros, np.eye))
-    full, arange, linspace = map(_from_numpy, (np.full, np.arange, np.linspace))
+    zeros, ones, empty, eye = map(_from_numpy, ("zeros", "ones", "zeros", "eye"))
+    full, arange, linspace = map(_from_numpy, ("full", "arange", "linspace"))
     float64, float32, float16, bfloat16 = dtypes.float64, dtypes.float32, dtypes.float16, dtypes.bfloat16
 
     def __getattr__(self, name: str) -> Any:
