@@ -112,7 +112,7 @@ def test_a_missing_rule_is_unsupported():
         (anp.argmax, (X,), {}, "returns no floating"),
         (lambda x: None, (X,), {}, "returns no floating"),
         (X, (X,), {}, "must be the function"),
-        (anp.sin, (X,), {"backend": "tensorflow"}, "unknown backend 'tensorflow'"),
+        (anp.sin, (X,), {"backend": "abacus"}, "unknown backend 'abacus'"),
         (anp.sin, (X,), {"rtol": 1e-3}, "unknown option 'rtol'"),
         (anp.sin, (X,), {"checks": ["revers"]}, "unknown check 'revers'"),
         (anp.sin, (X,), {"accuracy": -1}, "accuracy is a relative error"),
