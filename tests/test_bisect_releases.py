@@ -268,7 +268,7 @@ def test_ends_that_cannot_be_told_apart_are_refused(world, sources, message):
         ("--package toy --old 1.0 --new main", "pass --repo"),
         ("--package toy==1 --old 1.0 --new 1.1", "--package takes a name"),
         ("--package toy --old 1.0 --new 1.1 --build make", "--build goes with --repo"),
-        ("--package toy --old 1.0 --new 1.1 --backend tensorflow", "unknown backend"),
+        ("--package toy --old 1.0 --new 1.1 --backend abacus", "unknown backend"),
         ("--package toy --old 1.0 --new 1.1 --python ./no-python", "no environment can be made"),
         ("--package toy --old 1.0 --new 1.1 --json case.py", "would overwrite"),
         ("--package toy --old 1.0 --new 1.1 --cache-dir case.py", "cannot be used"),
