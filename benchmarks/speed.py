@@ -1,55 +1,74 @@
-"""Time `check` beside each framework's own checker, on a custom elementwise rule in float64.
+"""What a check costs, on a custom elementwise rule in float64 and on a small ODE.
 
-    python benchmarks/speed.py [torch] [jax] [autograd]
+    python benchmarks/speed.py [torch] [jax] [autograd] [numpy]
 
-Every figure is a ratio within this run. Exits 1 if a target is missed.
+Every figure is a ratio of processor times within this run, on one thread. Exits 1 if a target is missed.
 """
 
 import argparse
 import sys
 import time
 import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from targets import Row, report, use_one_core
 
 import gradconform
 
 MILLION = 1_000_000
 
 
-def torch_rule():
+class Rule(NamedTuple):
+    """A softplus with custom reverse and forward rules, in one framework."""
+
+    fn: Callable[..., Any]
+    array: Callable[..., Any]
+    gradient: Callable[..., Any]
+    peers: Callable[["Rule"], Iterator[Row]]  # the comparisons with the framework's own checker
+
+
+def torch_rule() -> Rule:
     import torch
+    from torch.autograd import gradcheck, gradgradcheck
 
     class Softplus(torch.autograd.Function):
         @staticmethod
-        def forward(ctx, x):
+        def forward(ctx: Any, x: Any) -> Any:
             ctx.save_for_backward(x)
             ctx.save_for_forward(x)
             return x.exp().log1p()
 
         @staticmethod
-        def backward(ctx, g):
+        def backward(ctx: Any, g: Any) -> Any:
             return g * ctx.saved_tensors[0].sigmoid()
 
         @staticmethod
-        def jvp(ctx, t):
+        def jvp(ctx: Any, t: Any) -> Any:
             return t * ctx.saved_tensors[0].sigmoid()
 
-    def first_order(x):
-        torch.autograd.gradcheck(Softplus.apply, x)
+    fn = Softplus.apply
 
-    def both_orders(x):
-        first_order(x)
-        torch.autograd.gradgradcheck(Softplus.apply, x)
-
-    def gradient(x):
-        y = Softplus.apply(x)
+    def gradient(x: Any) -> None:
+        y = fn(x)
         torch.autograd.grad(y, x, torch.ones_like(y))
 
-    return Softplus.apply, lambda values: torch.tensor(values, requires_grad=True), gradient, first_order, both_orders
+    def peers(rule: Rule) -> Iterator[Row]:
+        small, medium = rule.array(draw(10)), rule.array(draw(4000))
+        both = ratio(checking(fn, small), lambda: gradcheck(fn, small) and gradgradcheck(fn, small))
+        yield Row("10 inputs, two orders: check / gradcheck and gradgradcheck", both, 3)
+        fast, reverse = partial(gradcheck, fn, medium, fast_mode=True), checking(fn, medium, checks=[])
+        yield Row("4,000 inputs, reverse mode only: check / fast gradcheck", ratio(reverse, fast), 4)
+        yield Row("4,000 inputs, default checks: check / fast gradcheck", ratio(checking(fn, medium), fast))
+        slow = ratio(partial(gradcheck, fn, medium), checking(fn, medium), rounds=1)
+        yield Row("4,000 inputs, default checks: slow gradcheck / check", slow)
+
+    return Rule(fn, lambda values: torch.tensor(values, requires_grad=True), gradient, peers)
 
 
-def jax_rule():
+def jax_rule() -> Rule:
     import jax
     import jax.numpy as jnp
     from jax.test_util import check_grads
@@ -58,14 +77,14 @@ def jax_rule():
     fn = jax.custom_jvp(lambda x: jnp.log1p(jnp.exp(x)))
     fn.defjvp(lambda xs, ts: (fn(*xs), ts[0] * jax.nn.sigmoid(*xs)))
 
-    def gradient(x):
+    def gradient(x: Any) -> None:
         y, pullback = jax.vjp(fn, x)
         pullback(jnp.ones_like(y))[0].block_until_ready()
 
-    return fn, jnp.asarray, gradient, lambda x: check_grads(fn, (x,), 1), lambda x: check_grads(fn, (x,), 2)
+    return Rule(fn, jnp.asarray, gradient, partial(beside_check_grads, lambda x: check_grads(fn, (x,), 2), 2))
 
 
-def autograd_rule():
+def autograd_rule() -> Rule:
     import autograd.numpy as anp
     from autograd import elementwise_grad
     from autograd.extend import defjvp, defvjp, primitive
@@ -74,83 +93,87 @@ def autograd_rule():
     fn = primitive(lambda x: np.log1p(np.exp(x)))
     defvjp(fn, lambda y, x: lambda g: g / (1 + anp.exp(-x)))
     defjvp(fn, lambda t, y, x: t / (1 + anp.exp(-x)))
-    return fn, np.array, elementwise_grad(fn), check_grads(fn, order=1), check_grads(fn, order=2)
+    return Rule(fn, np.array, elementwise_grad(fn), partial(beside_check_grads, check_grads(fn, order=2), 3))
 
 
-def seconds(call, *args, repeats):
-    """The best of several runs, after one to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        call(*args)
-        times.append(time.perf_counter() - start)
-    return min(times[1:] or times)
+def beside_check_grads(check_grads: Callable[..., Any], target: float, rule: Rule) -> Iterator[Row]:
+    x = rule.array(draw(10))
+    yield Row("10 inputs, two orders: check / check_grads", ratio(checking(rule.fn, x), lambda: check_grads(x)), target)
 
 
-def draw(size):
+def draw(size: int) -> Any:
     return np.random.default_rng(0).standard_normal(size)
 
 
-def evaluations(fn, arrays):
-    calls = []
-
-    def counted(xs):
-        calls.append(None)
-        return [fn(x) for x in xs]
-
-    gradconform.assert_gradients(counted, arrays)
-    return len(calls)
+def checking(fn: Callable[..., Any], x: Any, **options: Any) -> Callable[[], None]:
+    return partial(gradconform.assert_gradients, fn, x, **options)
 
 
-def peak_bytes(fn, x):
-    """NumPy's allocations are traced. The framework's own are bounded from the process's high-water mark."""
-    import resource
+def seconds(call: Callable[[], Any]) -> float:
+    """The mean over as many calls as take a twentieth of a second."""
+    count, start = 0, time.process_time()
+    while (spent := time.process_time() - start) < 0.05:
+        call()
+        count += 1
+    return spent / count
 
-    import psutil
 
-    before = psutil.Process().memory_info().rss
+def ratio(call: Callable[[], Any], other: Callable[[], Any], rounds: int = 5) -> float:
+    """The two take turns, so that a busy moment of the machine slows both. Each is warmed up first."""
+    call(), other()
+    return float(np.median([seconds(call) / seconds(other) for _ in range(rounds)]))
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    """Of NumPy's and Python's allocations, which are gradconform's own. The framework's are not traced."""
     tracemalloc.start()
-    gradconform.assert_gradients(fn, x)
-    traced = tracemalloc.get_traced_memory()[1]
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    high_water = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return max(traced, high_water - before)
+    return peak
 
 
-def measure(rule):
-    """Rows of (what, figure, target). The peer's quadratic run comes last, since it would raise the high-water mark."""
-    fn, array, gradient, first_order, both_orders = rule()
-
-    def ours(x, repeats):
-        return seconds(gradconform.assert_gradients, fn, x, repeats=repeats)
-
-    small, medium, large = array(draw(10)), array(draw(4000)), array(draw(MILLION))
-    yield "10 inputs: check / peer at two orders", ours(small, 30) / seconds(both_orders, small, repeats=30), (0, 3)
-    yield "1,000,000 inputs: peak memory / bytes in and out", peak_bytes(fn, large) / (16 * MILLION), (0, 100)
-    yield "1,000,000 inputs: check / one gradient", ours(large, 2) / seconds(gradient, large, repeats=30), (0, 400)
-    yield (
-        "4,000 inputs: peer at first order / check",
-        seconds(first_order, medium, repeats=1) / ours(medium, 10),
-        (100, np.inf),
-    )
-    counts = [evaluations(fn, [array(draw(size))]) for size in (100, 10_000, MILLION)]
-    yield f"evaluations at 100, 10,000 and 1,000,000 inputs {counts}: last / first", counts[-1] / counts[0], (0, 1)
-    counts = [evaluations(fn, [array(draw(100) + i / 100) for i in range(count)]) for count in (1, 10, 100)]
-    yield f"evaluations for 1, 10 and 100 arrays {counts}: last / first", counts[-1] / counts[0], (0, 2)
+def elementwise(make: Callable[[], Rule]) -> Iterator[Row]:
+    rule = make()
+    tenth, large = rule.array(draw(MILLION // 10)), rule.array(draw(MILLION))
+    checks = checking(rule.fn, large), checking(rule.fn, tenth)
+    gradients = partial(rule.gradient, large), partial(rule.gradient, tenth)
+    yield Row("1,000,000 inputs: check / one gradient", ratio(checks[0], gradients[0]), 50)
+    yield Row("1,000,000 inputs: calls of the function", gradconform.check(rule.fn, large).calls)
+    yield Row("1,000,000 / 100,000 inputs: time of a check", ratio(*checks), 12)
+    yield Row("1,000,000 / 100,000 inputs: time of one gradient", ratio(*gradients))
+    yield Row("1,000,000 / 100,000 inputs: memory of a check", peak_bytes(checks[0]) / peak_bytes(checks[1]), 12)
+    yield from rule.peers(rule)
 
 
-def main():
+def ode() -> Iterator[Row]:
+    """A damped oscillator's final position, with its gradient from the sensitivity equations."""
+    from scipy.integrate import solve_ivp
+
+    def solve(p: Any) -> Any:
+        def slope(t: float, state: Any) -> Any:
+            rows = state.reshape(2, 3)  # position and velocity, each with its two sensitivities
+            return np.concatenate([rows[1], -p @ rows - [0, *rows[:, 0]]])
+
+        return solve_ivp(slope, (0, 3), [1, 0, 0, 0, 0, 0], "DOP853", rtol=1e-12, atol=1e-12).y[:3, -1]
+
+    def check(factors: list[float]) -> Any:
+        return gradconform.check(lambda p: solve(p)[0], np.array([2.0, 0.3]), gradient=lambda p: solve(p)[1:] * factors)
+
+    right = check([1, 1])
+    yield Row("ODE of two parameters, right gradient: calls", right.calls if right else np.inf)
+    for name, factors in {"one entry 2% off": [1, 1.02], "sign flipped": [-1, -1], "one entry zero": [0, 1]}.items():
+        wrong = check(factors)
+        yield Row(f"ODE of two parameters, {name}: calls", wrong.calls if wrong.status == "fail" else np.inf, 100)
+
+
+def main() -> int:
     rules = {"torch": torch_rule, "jax": jax_rule, "autograd": autograd_rule}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("frameworks", nargs="*", default=list(rules))
-    missed = False
-    for name in parser.parse_args().frameworks:
-        for what, figure, (low, high) in measure(rules[name]):
-            # The targets are set against torch's checker. The others test one random direction, at any size.
-            verdict = "" if name != "torch" else "met" if low <= figure <= high else "MISSED"
-            missed |= verdict == "MISSED"
-            print(f"{name:9}{what:84}{figure:9.3g}  {verdict}", flush=True)
-    return int(missed)
+    parser.add_argument("backends", nargs="*", default=[*rules, "numpy"])
+    names = parser.parse_args().backends
+    use_one_core()
+    return max(report(name, ode() if name == "numpy" else elementwise(rules[name])) for name in names)
 
 
 if __name__ == "__main__":

@@ -77,6 +77,10 @@ class Autograd(Backend):
         spaced[...] = values
         return spaced
 
+    def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        is_plain = like is None or like.flags.c_contiguous
+        return np.asarray(values, dtype) if is_plain else self.from_numpy(values, dtype, like)
+
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(getval(array))
 

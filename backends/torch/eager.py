@@ -52,6 +52,10 @@ class Torch(Backend):
             return source.to(like.device, kind, copy=True)
         return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=like.device).copy_(source)
 
+    def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        is_plain = like is None or (like.layout == torch.strided and like.is_cpu and like.is_contiguous())
+        return torch.from_numpy(values).to(getattr(torch, dtype)) if is_plain else self.from_numpy(values, dtype, like)
+
     def to_numpy(self, array: Array) -> NDArray[Any]:
         if array.layout != torch.strided:
             array = array.detach().to_dense()

@@ -14,11 +14,12 @@ from gradconform.core.door import CallCounter, Counted, guarded
 from gradconform.core.errors import Refusal, UsageError
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Node, as_numpy
-from gradconform.core.space import EPSILON, Slot, Space, Vector
+from gradconform.core.space import EPSILON, Slot, Space
 from gradconform.core.state import Replay
 from gradconform.core.subject import Subject
 from gradconform.core.tree import Leaf, Tree, leaves_of
 from gradconform.core.twin_model import TwinModel
+from gradconform.core.vectors import Vector
 from gradconform.core.wrappers import Wrapped, owner
 
 OUTPUT = "output"
@@ -54,16 +55,17 @@ class Binding:
         if not self._tree.leaves:
             self._tree = Tree(root, backend, lambda value: isinstance(value, float | complex))
         self._slots = [self._slot(leaf) for leaf in self._tree.leaves]
-        self._values = [self._to_numpy(leaf.value) for leaf in self._tree.leaves]
         ignored = [self.path(item) for item in _items(options.ignore)]
         self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
         self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
+        # The arrays that are not differentiated, as they are now. The others are in `point`.
+        self._held = {i: np.array(self._given(i)) for i in set(range(len(self._slots))) - set(self._active)}
         self._twin_model = self._match(options.twin)
         self._symmetric = self._choose_symmetric(options)
         self._latest: list[Array] = []
         self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
         self.inputs = Space([self._slots[i] for i in self._active], backend)
-        self.point = self.inputs.pack(tuple(self._values[i] for i in self._active))
+        self.point = self.inputs.pack(tuple(map(self._given, self._active)))
         if not self.inputs.size:
             raise UsageError(self._why_nothing())
         fence = None if options.domain is None else Fence(options.domain, self)
@@ -144,9 +146,8 @@ class Binding:
 
     def call_with_numpy(self, fn: Callable[..., Any], point: Vector) -> Any:
         """Call another function with the arguments at a point, with float64 NumPy arrays for the backend's."""
-        values = [np.array(value, slot.widened().dtype) for value, slot in zip(self._values, self._slots, strict=True)]
-        for i, view in zip(self._active, self.inputs.views(point), strict=True):
-            values[i] = view.copy()
+        arrays = self._held | dict(zip(self._active, self.inputs.views(point), strict=True))
+        values = [np.array(arrays[i], slot.widened().dtype) for i, slot in enumerate(self._slots)]
         if self._tree.in_place:
             raise UsageError("a reference that is a function cannot take a module; give its results as data")
         _, args, kwargs = self._split(self._tree.build(values))
@@ -156,7 +157,7 @@ class Binding:
         """Other arguments of the same structure, as a point."""
         options = replace(self._options, wrt=None, ignore=(), twin=None, symmetric=(), domain=None)
         other = Binding(self._fn, args, self.backend, options)
-        values = dict(zip((slot.path for slot in other._slots), other._values, strict=True))
+        values = {slot.path: other._given(i) for i, slot in enumerate(other._slots)}
         if any(
             np.shape(values.get(slot.path, ())) != slot.shape or slot.path not in values for slot in self.inputs.slots
         ):
@@ -193,7 +194,7 @@ class Binding:
         """An array that is not differentiated still requires a gradient if the caller's does."""
         given, leaves = dict(zip(self._active, arrays, strict=True)), []
         for i, slot in enumerate(slots):
-            leaf = given[i] if i in given else self.backend.from_numpy(self._values[i], slot.dtype, slot.like)
+            leaf = given[i] if i in given else self.backend.from_numpy(self._held[i], slot.dtype, slot.like)
             if i in self._symmetric:
                 mirrored = self.backend.xp.swapaxes(leaf, -1, -2)
                 leaf = (leaf + (self.backend.xp.conj(mirrored) if slot.is_complex else mirrored)) / 2
@@ -245,8 +246,9 @@ class Binding:
         values = np.asarray(leaf.value)
         return Slot(leaf.path, values.shape, values.dtype.name)
 
-    def _to_numpy(self, value: Any) -> Any:
-        return np.array(guarded(as_numpy, self.backend, value))
+    def _given(self, position: int) -> Any:
+        """The values of one of the caller's own arrays, whose memory they may share."""
+        return guarded(as_numpy, self.backend, self._tree.leaves[position].value)
 
     def _native(self, value: Any) -> Array:
         if self.backend.owns(value):
@@ -274,7 +276,7 @@ class Binding:
     def _choose_symmetric(self, options: Options) -> set[int]:
         paths = [self.path(item) for item in _items(options.symmetric or ())]
         chosen = _matching(self._tree.leaves, paths, "symmetric")
-        for slot, values in ((self._slots[i], self._values[i]) for i in chosen):
+        for slot, values in ((self._slots[i], self._given(i)) for i in chosen):
             if not slot.is_symmetric(values):
                 raise UsageError(f"symmetric= names {slot.path}, of shape {slot.shape}, which is no symmetric matrix")
         return chosen

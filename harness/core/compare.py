@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gradconform.core.lazy import entrywise
 from gradconform.core.results import Finding, Kind
-from gradconform.core.space import Mask, Space, Vector, finite, largest, random_weights
+from gradconform.core.space import Space
 from gradconform.core.tolerance import FLOAT32, Tolerance
+from gradconform.core.vectors import Mask, Vector, equal, finite, largest, median, random_weights
 
 NUDGES = 3  # inputs with other last digits, at which the effect of rounding is sampled
 # The size of a nudge in ulps, and how many times its effect two orders of evaluation may differ by. A 16-bit type
@@ -25,19 +27,26 @@ class Difference:
 
 def allowance(expected: Vector, space: Space, accuracy: float) -> Vector:
     """The error that each entry is allowed."""
-    allowed = np.abs(finite(expected))
-    for slot, span in zip(space.slots, space.spans, strict=True):
-        allowed[span] = Tolerance.of(slot.epsilon, accuracy).allowance(allowed[span], allowed[span].max(initial=0.0))
-    return allowed
+    parts = (
+        (Tolerance.of(slot.epsilon, accuracy), expected[span])
+        for slot, span in zip(space.slots, space.spans, strict=True)
+    )
+    return space.join([tolerance.allowance(np.abs(finite(part)), largest(part)) for tolerance, part in parts])
 
 
 def exceeding(observed: Vector, expected: Vector, allowed: Vector) -> Difference | None:
     """The entry that is furthest beyond what it is allowed, if any is. NaN equals NaN."""
-    excess = np.abs(observed - expected) - allowed
-    same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
-    excess = np.where(same | np.isinf(allowed), 0.0, np.where(np.isnan(excess), np.inf, excess))
-    worst = int(np.argmax(excess))
+    excess = entrywise(_excess, observed, expected, allowed)
+    worst = int(excess.argmax())
     return Difference(worst, float(observed[worst]), float(expected[worst])) if excess[worst] > 0 else None
+
+
+def _excess(observed: Vector, expected: Vector, allowed: Vector) -> Vector:
+    excess = np.abs(observed - expected) - allowed
+    if np.isfinite(excess).all():
+        return excess
+    same = (observed == expected) | (np.isnan(observed) & np.isnan(expected))
+    return np.where(same | np.isinf(allowed), 0.0, np.where(np.isnan(excess), np.inf, excess))
 
 
 def differ(
@@ -48,7 +57,7 @@ def differ(
     An array that lies wholly within the rounding of the largest one in both runs is what is left of terms that
     cancel, as the gradient of attention's key bias is. Another order of summation leaves something else there.
     """
-    if np.array_equal(observed, expected):
+    if equal(observed, expected):
         return None
     allowed, scale = allowance(expected, space, accuracy) + noise, largest(expected)
     for slot, span in zip(space.slots, space.spans, strict=True):
@@ -65,10 +74,13 @@ def sensitivity(
     ulps, margin = NUDGE if epsilon <= FLOAT32 else NUDGE_16_BITS
     results = [evaluate(point * (1 + ulps * epsilon * random_weights(rng, len(point)))) for _ in range(NUDGES)]
     value = evaluate(point)
-    noise, size = margin * finite(np.ptp([*results, value], axis=0)), np.abs(finite(value))
+    noise, size = (
+        margin * finite(entrywise(lambda *parts: np.ptp(parts, axis=0), *results, value)),
+        np.abs(finite(value)),
+    )
     for slot, span in zip(space.slots, space.spans, strict=True):
         # A few samples can agree by luck, so an entry also gets what is usual in its array.
-        noise[span] = np.maximum(noise[span], np.median(noise[span]) if slot.size else 0.0)
+        noise[span] = np.maximum(noise[span], median(noise[span]) if slot.size else 0.0)
         if slot.epsilon < epsilon:  # It has passed through a narrower type, whose rounding no nudge need change.
             noise[span] += Tolerance.of(epsilon, 0.0).allowance(size[span], largest(size[span]))
     return noise

@@ -8,7 +8,8 @@ import numpy as np
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.options import interval_ends
 from gradconform.core.protocols.backend import Arrays
-from gradconform.core.space import Mask, Space, Vector
+from gradconform.core.space import Space
+from gradconform.core.vectors import Mask, Vector
 
 PATHS_SHOWN = 12
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,11 +12,10 @@ from numpy.typing import NDArray
 
 from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal
+from gradconform.core.lazy import blocks, constant, entrywise, is_long, joined
 from gradconform.core.protocols.backend import Array, Arrays, Backend, as_numpy
 from gradconform.core.results import entry
-
-Vector = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+from gradconform.core.vectors import Vector, finite, zeros
 
 # The distance from 1 to the next number, for each type that is differentiated.
 EPSILON = {
@@ -27,8 +27,6 @@ EPSILON = {
     "complex32": 2.0**-10,
     "bfloat16": 2.0**-7,
 }
-# The bits of a float64 that hold its sign and fraction, and the exponent bits of the numbers from 1/2 to 1.
-SIGN_AND_FRACTION, EXPONENT_OF_ONE_HALF = np.uint64(0x800F_FFFF_FFFF_FFFF), np.uint64(0x3FE0_0000_0000_0000)
 
 
 class ShapeMismatch(Refusal):
@@ -48,11 +46,11 @@ class Slot:
     dtype: str
     like: Array = None  # an array whose device and layout the ones made for this slot share
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return self.dtype.startswith("complex")
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape) * (2 if self.is_complex else 1)
 
@@ -77,12 +75,25 @@ class Slot:
         rounding = self.epsilon * np.sqrt(values.shape[-1]) * np.abs(values).max()
         return bool((np.abs(values - values.swapaxes(-1, -2).conj()) <= rounding).all())
 
+    @property
+    def storage(self) -> type[np.floating[Any]]:
+        """The type in which a long vector holds this array's numbers exactly."""
+        return np.float64 if self.epsilon == EPSILON["float64"] else np.float32
+
     def widened(self) -> "Slot":
         return Slot(self.path, self.shape, "complex128" if self.is_complex else "float64", self.like)
 
     def view(self, part: Vector) -> NDArray[Any]:
-        """This slot's part of a vector, in the array's shape."""
+        """This slot's part of a vector, in the array's shape. A long vector's is a copy."""
+        part = np.asarray(part)
         return (part.view(np.complex128) if self.is_complex else part).reshape(self.shape)
+
+    def coordinates(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A flat copy of such an array, in float32 if that loses nothing. A real slot drops any imaginary part."""
+        if self.is_complex:
+            return np.array(values, np.complex128, order="C").reshape(-1).view(np.float64)
+        is_narrow = values.dtype in (np.float32, np.float16)
+        return np.array(values.real, np.float32 if is_narrow else np.float64, order="C").reshape(-1)
 
 
 @dataclass(frozen=True)
@@ -110,16 +121,22 @@ class Space:
 
     def pack(self, arrays: Arrays) -> Vector:
         """A copy of the arrays' values. The imaginary part of an array in a real slot is dropped."""
-        vector = np.empty(self.size)
         if len(arrays) != len(self.slots):
             raise Refusal(f"there are {len(arrays)} arrays in place of {len(self.slots)}")
-        for (slot, span), array in zip(self._parts, arrays, strict=True):
+        parts = []
+        for slot, array in zip(self.slots, arrays, strict=True):
             values = guarded(as_numpy, self.backend, array)
             if values.shape != slot.shape:
                 raise ShapeMismatch(slot, values.shape)
             # It is the user's array that fails to convert, if its entries are objects.
-            guarded(slot.view(vector[span]).__setitem__, ..., values if slot.is_complex else values.real)
-        return vector
+            parts.append(guarded(slot.coordinates, values))
+        return self.join(parts)
+
+    def join(self, parts: Sequence[Vector]) -> Vector:
+        """The vector with one part for each array. It may keep the parts, so nothing else may write to them."""
+        if is_long(self.size) or not parts:
+            return joined(parts)
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).astype(np.float64, copy=False)
 
     def widened(self) -> "Space":
         return Space([slot.widened() for slot in self.slots], self.backend)
@@ -129,16 +146,24 @@ class Space:
 
     def unpack(self, vector: Vector) -> Arrays:
         """New arrays of the backend's, holding the vector's values."""
-        make = self.backend.from_numpy
-        return tuple(guarded(make, slot.view(vector[span]), slot.dtype, slot.like) for slot, span in self._parts)
+        return tuple(self.array(slot, vector[span]) for slot, span in self._parts)
 
-    def rounded(self, vector: Vector) -> Vector:
-        """The nearest vector that the arrays' types can hold."""
-        return vector if self.epsilon == EPSILON["float64"] else self.pack(self.unpack(vector))
+    def array(self, slot: Slot, part: Vector) -> Array:
+        """A new array of the backend's, from one slot's part of a vector."""
+        if not is_long(slot.size) or slot.is_complex:
+            return guarded(self.backend.from_numpy, slot.view(part), slot.dtype, slot.like)
+        return guarded(self.backend.adopt, np.array(part, slot.storage).reshape(slot.shape), slot.dtype, slot.like)
+
+    def rounded(self, vector: Vector, *, unless_lost: bool = False) -> Vector:
+        """The nearest vector that the arrays' types can hold. `unless_lost` keeps what would overflow or vanish."""
+        if self.epsilon == EPSILON["float64"]:
+            return vector
+        rounding = _rounded_unless_lost if unless_lost else _rounded
+        return self.join([entrywise(partial(rounding, slot.epsilon), vector[span]) for slot, span in self._parts])
 
     def only(self, positions: Iterable[int], vector: Vector) -> Vector:
         """The vector with zeros outside these arrays."""
-        part = np.zeros(self.size)
+        part = zeros(self.size)
         for span in map(self.spans.__getitem__, positions):
             part[span] = vector[span]
         return part
@@ -155,38 +180,37 @@ class Space:
 
     def coordinates(self, path: str | None, index: tuple[int, ...] | None) -> NDArray[np.intp]:
         """Those of one entry, or with no index those of the array. There are none if no array has the path."""
-        mask = np.zeros(self.size)
-        for slot, view in zip(self.slots, self.views(mask), strict=True):
+        found = [np.zeros(0, np.intp)]
+        for slot, span in self._parts:
             if slot.path == path:
-                view[index or ...] = 1 + 1j if slot.is_complex else 1
-        return np.flatnonzero(mask)
+                places = np.arange(span.start, span.stop).reshape(*slot.shape, 2 if slot.is_complex else 1)
+                found.append(places[index or ...].ravel())
+        return np.concatenate(found)
 
     def typical(self, vector: Vector) -> Vector:
         """For each coordinate, the mean size of the finite entries of its array, or 1 if they are all zero."""
-        sizes = np.empty(self.size)
-        for span in self.spans:
-            part = np.abs(vector[span])
-            total = part.sum()
-            total = total if np.isfinite(total) else part[np.isfinite(part)].sum()
-            sizes[span] = total / part.size if 0 < total < np.inf else 1.0
-        return sizes
+        totals = (sum(np.abs(finite(block)).sum() for (block,) in blocks(vector[span])) for span in self.spans)
+        return self.by_array(
+            total / slot.size if 0 < total < np.inf else 1.0 for slot, total in zip(self.slots, totals, strict=True)
+        )
+
+    def by_array(self, numbers: Iterable[float]) -> Vector:
+        """The vector that has one number throughout each array."""
+        return self.join([constant(number, slot.size) for slot, number in zip(self.slots, numbers, strict=True)])
 
 
-def random_weights(rng: np.random.Generator, size: int) -> Vector:
-    """Random signs on sizes from 3/4 to 3/2: no weight is near zero, and no two are alike."""
-    bits = np.asarray(rng.bit_generator.random_raw(size))  # a third of the time of drawing floats and signs
-    bits &= SIGN_AND_FRACTION
-    bits |= EXPONENT_OF_ONE_HALF
-    weights = bits.view(np.float64)
-    weights *= 1.5
-    return weights
+def _rounded_unless_lost(epsilon: float, part: Vector) -> Vector:
+    rounded = _rounded(epsilon, part)
+    is_held = np.isfinite(rounded) & (rounded != 0)
+    return rounded if is_held.all() else np.where(is_held, rounded, part)
 
 
-def finite(vector: Vector) -> Vector:
-    """The vector with zeros in place of NaN and infinities."""
-    return vector if np.isfinite(vector).all() else np.nan_to_num(vector, posinf=0.0, neginf=0.0)
-
-
-def largest(vector: Vector) -> float:
-    """The largest finite absolute value, or 0."""
-    return float(np.abs(finite(vector)).max(initial=0.0))
+def _rounded(epsilon: float, part: Vector) -> NDArray[Any]:
+    if epsilon == EPSILON["float64"]:
+        return part.copy()
+    narrow = part.astype(np.float16 if epsilon == EPSILON["float16"] else np.float32)
+    if epsilon == EPSILON["bfloat16"]:  # It is the upper half of a float32. Ties go to the even number.
+        bits = narrow.view(np.uint32)
+        upper = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) & np.uint32(0xFFFF_0000)
+        narrow = np.where(np.isnan(narrow), narrow, upper.view(np.float32))
+    return narrow.astype(np.float64)

@@ -9,9 +9,11 @@ from gradconform.core.domain import Fence
 from gradconform.core.door import Counted, guarded
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Derivative
+from gradconform.core.lazy import blocks, constant
 from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode, Pullback
-from gradconform.core.space import Slot, Space, Vector
+from gradconform.core.space import Slot, Space
 from gradconform.core.tolerance import FLOOR_FLOAT64
+from gradconform.core.vectors import Vector
 
 
 def _nothing() -> None:
@@ -68,7 +70,7 @@ class Subject:
         try:
             return self.value(point)
         except Refusal:
-            return np.full(self.outputs.size, np.nan)
+            return constant(np.nan, self.outputs.size)
 
     def continued_value(self, point: Vector) -> Vector:
         """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference."""
@@ -91,7 +93,8 @@ class Subject:
         return self.forward(self.inputs.unpack(point))
 
     def gradient(self, point: Vector, cotangent: Vector) -> Vector:
-        return self.forward_at(point).pull(cotangent)
+        # The pass is dropped before the gradient is copied, which frees the inputs that it holds.
+        return self.inputs.pack(self.forward_at(point).pullback(self.outputs.unpack(cotangent)))
 
     def push(self, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         return guarded(self.backend.jvp, self.flat, self.inside(arrays), tangents)
@@ -101,8 +104,8 @@ class Subject:
 
     def assign(self, arrays: Arrays, point: Vector) -> None:
         """Overwrite input arrays in place, as an optimiser would."""
-        for array, values in zip(arrays, self.inputs.views(point), strict=True):
-            guarded(self.backend.assign, array, values)
+        for array, slot, span in zip(arrays, self.inputs.slots, self.inputs.spans, strict=True):
+            guarded(self.backend.assign, array, slot.view(point[span]))
 
     def prepared(self, arrays: Arrays) -> "Subject":
         """The function recorded or compiled at these inputs, or itself if the backend does neither."""
@@ -122,7 +125,7 @@ class Subject:
             return self, value
         quick = replace(self, flat=flat)
         again = quick.value_or_nan(point)  # NaN if it cannot be traced
-        is_same = np.allclose(again, value, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True)
+        is_same = all(np.allclose(*pair, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True) for pair in blocks(again, value))
         return (quick, again) if is_same else (self, value)
 
     def holding(self, positions: Collection[int], point: Vector) -> "Subject":
@@ -131,7 +134,8 @@ class Subject:
 
         def flat(*arrays: object) -> Arrays:
             given = dict(zip(free, arrays, strict=True))
-            return self.flat(*(given.get(i, held) for i, held in enumerate(self.inputs.unpack(point))))
+            held = {i: self.inputs.array(self.inputs.slots[i], point[self.inputs.spans[i]]) for i in positions}
+            return self.flat(*map((given | held).get, range(len(self.inputs.slots))))
 
         return replace(self, flat=flat, inputs=Space([self.inputs.slots[i] for i in free], self.backend), fence=None)
 

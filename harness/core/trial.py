@@ -15,6 +15,7 @@ from gradconform.core.compare import Difference, differ
 from gradconform.core.door import CallCounter, guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import REVERSE, Claim, Derivative, Halted
+from gradconform.core.lazy import cached
 from gradconform.core.options import DEFAULT_CHECKS, Options
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.sources.differences.line import natural_sizes
@@ -23,9 +24,10 @@ from gradconform.core.sources.examination import Examination
 from gradconform.core.sources.other_code import Evaluate, OtherCode, Pull
 from gradconform.core.sources.twin.forms import Twin
 from gradconform.core.sources.wide_form import WideForm, find_wide_form
-from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.space import Space
 from gradconform.core.state import seed_generators
 from gradconform.core.subject import Subject
+from gradconform.core.vectors import Vector, equal, random_weights, stays_finite
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # Relative moves to another input, each tried if the one before is refused.
 
@@ -250,7 +252,7 @@ class Trial:
         """Another input that the function accepts, and its value there."""
         for point in _nearby(self.subject.inputs, self.point, self.rng("neighbour")):
             value = self.subject.value_or_nan(point)
-            if np.isfinite(value)[np.isfinite(self.value)].all():
+            if stays_finite(value, self.value):
                 return point, value
         raise Refusal("the function has no finite value at any nearby input")
 
@@ -276,7 +278,7 @@ def _nearby(inputs: Space, point: Vector, rng: np.random.Generator) -> Iterator[
     move = random_weights(rng, len(point)) * natural_sizes(inputs, point)
     for distance in NEAR:
         for direction in (move, move * (point != 0)):
-            if not np.array_equal(other := inputs.rounded(point + distance * direction), point, equal_nan=True):
+            if not equal(other := cached(inputs.rounded(point + distance * direction)), point, equal_nan=True):
                 yield other
 
 

@@ -1,6 +1,7 @@
 """Derivatives under vmap agree with a loop."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,9 @@ from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
 from gradconform.core.sources.other_code import Pull
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import Space
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector
 
 FIELDS = {"observed_by": "under vmap", "expected_by": "in a loop", "advice": "Look at the batching rule."}
 
@@ -83,10 +85,9 @@ def _compare(trial: Trial, batched: Vector, again: Pull, point: Vector, factor: 
 
 
 def _stack(space: Space, vectors: list[Vector]) -> Arrays:
-    batches = zip(*map(space.views, vectors), strict=True)
-    make = space.backend.from_numpy
     return tuple(
-        guarded(make, np.stack(batch), slot.dtype, slot.like) for slot, batch in zip(space.slots, batches, strict=True)
+        space.array(replace(slot, shape=(len(vectors), *slot.shape)), np.concatenate([row[span] for row in vectors]))
+        for slot, span in zip(space.slots, space.spans, strict=True)
     )
 
 

@@ -15,9 +15,9 @@ from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refut
 from gradconform.core.results import Finding, Kind
 from gradconform.core.sources.differences.ladder import three_step_estimate
 from gradconform.core.sources.differences.line import Line, project
-from gradconform.core.space import Vector, random_weights
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 
 MOST_DIRECTIONS = 4  # in each array: every entry if it has no more, and otherwise random ones
 SHARE_OF_ORDER = 0.75  # of the declared rate: two finite step counts do not show all of it

@@ -17,8 +17,9 @@ from gradconform.core.sources.differences.moves import HANDFUL
 from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.sources.differences.source import Outcomes
 from gradconform.core.sources.differences.zero import large_moves
-from gradconform.core.space import Space, Vector, finite, random_weights
+from gradconform.core.space import Space
 from gradconform.core.tolerance import REQUIRED_RESOLUTION, rounding
+from gradconform.core.vectors import Vector, equal, finite, only, random_weights
 
 MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect roughly.
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.
@@ -56,8 +57,8 @@ def finding(fault: Fault, kind: Kind, message: str, advice: str = "") -> Finding
         message += f" The numbers are for the {entry.part} part of this entry."
     if not projection.is_single:
         message += " The numbers are for a random weighting of several entries."
-    errors = np.abs(fault.ladder.central[:, 0] - fault.observed) / abs(weight)
-    steps = fault.ladder.steps * np.abs(projection.direction).max()
+    errors = np.abs(fault.slopes - fault.observed) / abs(weight)
+    steps = fault.steps * np.abs(projection.direction).max()
     return Finding(
         kind=kind,
         message=message,
@@ -124,7 +125,7 @@ def _is_frozen(projection: Projection) -> bool:
     base, outputs = projection.base, projection.base.function.outputs
     span = outputs.spans[outputs.position(projection.outputs[0])]
     values = (base.truth.value_or_nan(base.point + move)[span] for _, move in large_moves(base, projection.array))
-    unchanged = [np.array_equal(value, base.value[span]) for value in values if np.isfinite(value).all()]
+    unchanged = [equal(value, base.value[span]) for value in values if np.isfinite(value).all()]
     return bool(unchanged) and all(unchanged)
 
 
@@ -140,7 +141,8 @@ def _cache_key_omits_entry(projection: Projection) -> bool:
 def _zeroed(projection: Projection, cotangent: Vector) -> str:
     """What is wholly without gradient, if anything is. One zero among an entry's many derivatives is not enough."""
     function, point = projection.base.function, projection.base.point
-    span, outputs, entries = function.inputs.spans[projection.array], function.outputs, projection.inputs
+    span, outputs = function.inputs.spans[projection.array], function.outputs
+    entries = np.flatnonzero(projection.direction)
     gradient = function.gradient(point, cotangent)
     if not gradient[span].any():
         return "The output moves with this argument, but no gradient reaches it."
@@ -163,10 +165,10 @@ def _is_misrouted(projection: Projection) -> bool:
     due = base.function.inputs.only([projection.array], finite(base.function.gradient(base.point, row)) * base.sizes)
 
     def is_ignored(coordinate: int) -> bool:
-        direction = np.zeros(len(due))
-        direction[coordinate] = base.sizes[coordinate]
+        direction = only(base.sizes, slice(coordinate, coordinate + 1))
         changes = (Line(base, row[None], direction)(step)[0] for step in (MODEST_MOVE, -LARGEST_STEP))
         return all(abs(change) <= rounding(base.epsilon) * abs(due[coordinate]) for change in changes)
 
-    suspects = np.argsort(-np.abs(due))[:HANDFUL].tolist()
+    span = base.function.inputs.spans[projection.array]
+    suspects = (span.start + np.argsort(-np.abs(due[span]))[:HANDFUL]).tolist()
     return any(is_ignored(i) for i in suspects if abs(due[i]) > REQUIRED_RESOLUTION * projection.error)

@@ -8,8 +8,9 @@ import numpy as np
 from gradconform.core.evidence import REVERSE, Claim, Evidence, Refuted
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
-from gradconform.core.space import EPSILON, ShapeMismatch, Space, Vector
+from gradconform.core.space import EPSILON, ShapeMismatch, Space
 from gradconform.core.trial import Call, Trial
+from gradconform.core.vectors import Vector, equal
 
 
 def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
@@ -29,7 +30,7 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
         message = f"Under reverse mode {mismatch}."
         return trial, refuted([Finding(kind="wrong-value", output=mismatch.slot.path, message=message)])
     findings = list(overwritten(inputs, arrays, trial.point, "The forward pass overwrites the caller's input."))
-    arrays_after_forward = inputs.pack(arrays)
+    arrays_after_forward = inputs.pack(arrays) if findings else trial.point
     gradients = forward.pullback(cotangents)
     findings += overwritten(inputs, arrays, arrays_after_forward, "The pullback overwrites the caller's input.")
     message = "The pullback overwrites its cotangent, which other rules may still need."
@@ -50,7 +51,7 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
 def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, prefix: str = "") -> Iterator[Finding]:
     """A finding if the arrays have ceased to hold `before`."""
     after = space.pack(arrays)
-    if np.array_equal(after, before):
+    if equal(after, before):
         return
     for coordinate in np.flatnonzero((after != before) & ~(np.isnan(after) & np.isnan(before)))[:1]:
         entry = space.entry(coordinate)

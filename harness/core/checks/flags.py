@@ -11,8 +11,8 @@ import numpy as np
 from gradconform.core.compare import gradient_finding
 from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding, Kind
-from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector
 
 NAMED = 3  # unmarked arrays, in the message
 FIELDS = {
@@ -32,11 +32,14 @@ def check(trial: Trial) -> list[Evidence]:
 
 def _findings(trial: Trial, unmarked: list[int]) -> Iterator[Finding]:
     subject, inputs = trial.subject, trial.subject.inputs
-    is_marked = inputs.only(unmarked, np.ones(inputs.size)) == 0
+    marked = [span for i, span in enumerate(inputs.spans) if i not in unmarked]
 
     def as_called(point: Vector, cotangent: Vector) -> Vector:
         gradient = trial.gradient_at(point, cotangent).copy()
-        gradient[is_marked] = subject.holding(unmarked, point).gradient(point[is_marked], cotangent)
+        function = subject.holding(unmarked, point)
+        found = function.gradient(np.concatenate([point[span] for span in marked]), cotangent)
+        for span, own in zip(marked, function.inputs.spans, strict=True):
+            gradient[span] = found[own]
         return gradient
 
     if difference := trial.other_gradients_differ(as_called, trial.gradient_at, trial.point):

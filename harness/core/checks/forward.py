@@ -13,9 +13,10 @@ from gradconform.core.evidence import FORWARD, Claim, Evidence, Refuted, attempt
 from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.line import natural_sizes
-from gradconform.core.space import ShapeMismatch, Vector, random_weights
+from gradconform.core.space import ShapeMismatch
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 
 REPEATS = 3  # Plain calls that must agree, in place of the repeat check, which needs reverse mode.
 

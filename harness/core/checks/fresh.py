@@ -6,9 +6,9 @@ from gradconform.core.compare import gradient_finding, value_finding
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector
 
 FAR = (0.5, -1.5)  # multiples of the input: smaller, and larger with the other sign, so as to take other branches
 ADVICE = "Look for a Python branch, a scalar read or a side effect that a recording misses, or for a cache."

@@ -11,10 +11,10 @@ from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, three_step_estimate
 from gradconform.core.sources.differences.line import BasePoint, Line
-from gradconform.core.space import Vector, largest
 from gradconform.core.subject import Pass
 from gradconform.core.tolerance import rounding
 from gradconform.core.trial import Call, Trial
+from gradconform.core.vectors import Vector, equal, finite, largest
 
 MOST_GROUPS = 4  # of arguments that are changed on their own
 TINY_MOVE = 2.0**-22  # within the tolerance of any `allclose`, and far above float64 rounding
@@ -86,21 +86,24 @@ def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
 
 
 def one_argument_changed(trial: Trial) -> Iterator[Finding]:
-    """Finds a cache whose key leaves an argument out. With a single array, its key may leave entries out."""
+    """Finds a cache whose key leaves an argument out. With a single array, its key may leave entries out.
+
+    The calls go back and forth between two inputs whose results are known. On each way they stop once, where only one
+    group of arrays is still to change.
+    """
     other, spans = trial.neighbour[0], [span for span in trial.subject.inputs.spans if span.stop > span.start]
     groups = [spans[i::MOST_GROUPS] for i in range(min(len(spans), MOST_GROUPS))]
     if len(spans) == 1:
         groups = [[slice(len(other) // 2, len(other) // 2 + 1)]] if len(other) > 1 else []
+    ends = [(other, call(trial, other)), (trial.point, trial.first)] if groups else []
     for group in groups:
-        mixed = trial.point.copy()
+        (start, _), (end, expected) = ends
+        mixed = end.copy()
         for span in group:
-            mixed[span] = other[span]
-        call(trial, trial.point)
-        after_first = call(trial, mixed)
-        call(trial, (trial.point + other) / 2)  # shares nothing with the mixed input
-        yield from compare(
-            trial, after_first, call(trial, mixed), trial.first, "when only a part of the input has changed"
-        )
+            mixed[span] = start[span]
+        earlier = call(trial, mixed)
+        yield from compare(trial, call(trial, end), expected, earlier, "when only a part of the input has changed")
+        ends.reverse()
 
 
 def tiny_move(trial: Trial) -> Iterator[Finding]:
@@ -125,9 +128,10 @@ def swapped_entries(trial: Trial) -> Iterator[Finding]:
     """Finds a cache keyed on a sum or a norm, which gives the same answer until a nudge changes the key."""
     function, swapped = trial.subject, trial.point.copy()
     for span in function.inputs.spans:
-        swapped[span][:2] = trial.point[span][:2][::-1]
+        pair = slice(span.start, min(span.start + 2, span.stop))
+        swapped[pair] = trial.point[pair][::-1]
     function.value(trial.point)
-    if np.array_equal(swapped, trial.point) or not np.array_equal(function.value_or_nan(swapped), trial.value):
+    if equal(swapped, trial.point) or not equal(function.value_or_nan(swapped), trial.value):
         return
     nudge = max(TINY_MOVE, TINY_ULPS * trial.subject.epsilon)
     above, below = (function.value(swapped * (1 + sign * nudge)) for sign in (1, -1))
@@ -149,7 +153,7 @@ def rounded_key(trial: Trial) -> Iterator[Finding]:
     if subject.inputs.epsilon > FLAT_MOVES[-1]:  # The input's own type loses these moves.
         return
     base = BasePoint(subject, subject, trial.point, trial.value, (), trial.rng("history"))
-    line = Line(base, trial.cotangent[None], base.typical * np.sign(np.nan_to_num(trial.first.gradient)))
+    line = Line(base, trial.cotangent[None], base.typical * np.sign(finite(trial.first.gradient)))
     flat = list(takewhile(lambda t: line(t)[0] == 0 or line(-t)[0] == 0, FLAT_MOVES))
     if not flat or not line.direction.any() or trial.options.surrogate:
         return

@@ -7,15 +7,13 @@ repeated with a stride of zero.
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
-
 from gradconform.core.compare import Difference, gradient_finding
 from gradconform.core.door import guarded
 from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.protocols.backend import Array, Arrays
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector, finite
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, equal, finite, zeros
 
 ADVICE = "Make the cotangent contiguous at the start of the rule, or pass all of its strides to the kernel."
 
@@ -38,9 +36,9 @@ def _findings(trial: Trial, name: str, lay_out: Callable[[Array], Array]) -> Ite
         return tuple(guarded(lay_out, array) for array in outputs.unpack(cotangent))
 
     values = outputs.pack(laid_out(trial.cotangent))
-    is_usual = np.array_equal(values, trial.cotangent)
+    is_usual = equal(values, trial.cotangent)
     # Equal weights can cancel the whole gradient, as after a softmax. The usual one is added to give it a scale.
-    scale = np.zeros(subject.inputs.size) if is_usual else finite(trial.first.gradient)
+    scale = zeros(subject.inputs.size) if is_usual else finite(trial.first.gradient)
 
     def observe(point: Vector, cotangent: Vector) -> Vector:
         return subject.inputs.pack(subject.forward_at(point).pullback(laid_out(cotangent))) + scale

@@ -19,12 +19,12 @@ from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import Evidence, until_refuted
 from gradconform.core.protocols.backend import Arrays, Backend, Node
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector
 from gradconform.core.state import seed_generators
 from gradconform.core.subject import Pass, Subject
 from gradconform.core.tolerance import FLOOR_FLOAT32
 from gradconform.core.tree import leaves_of
 from gradconform.core.trial import Call, Trial
+from gradconform.core.vectors import Vector
 
 LATER_CALLS, OPEN_PULLBACK = "outside state: later calls", "outside state: open pullback"
 STALE_ADVICE = "Pass the state as an argument, or clear the cache or recording that keeps it."

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.sources.differences.ladder import Ladder
+from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.space import Space
+from gradconform.core.vectors import Vector, random_weights, zeros
 
 FITS = 1e-3  # a repair must explain all but this share of the slope, along a fresh direction
 
@@ -18,11 +19,13 @@ def pattern(projection: Projection, cotangent: Vector) -> str:
     base, inputs = projection.base, projection.base.function.inputs
     position = projection.array
     span = inputs.spans[position]
-    direction = np.zeros(inputs.size)
+    direction = zeros(inputs.size)
     direction[span] = random_weights(base.rng, span.stop - span.start) * base.sizes[span]
-    estimate = Ladder(Line(base, cotangent[None], direction)).estimate().at(0)
-    gradient = base.function.gradient(base.point, cotangent)
-    error = abs(direction[span] @ gradient[span] - estimate.slope)
+    line, gradient = Line(base, cotangent[None], direction), base.function.gradient(base.point, cotangent)
+    observed, estimate = direction[span] @ gradient[span], three_step_estimate(line).at(0)
+    if not estimate.bound < FITS * min(abs(observed - estimate.slope), abs(estimate.slope)):
+        estimate = Ladder(line).estimate().at(0)
+    error = abs(observed - estimate.slope)
     for sentence, repaired in _repairs(projection, position, cotangent, direction, gradient[span]):
         left = abs(repaired - estimate.slope)
         if left <= estimate.bound + FITS * min(error, abs(estimate.slope)) and estimate.bound < 0.1 * error:

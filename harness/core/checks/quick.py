@@ -10,13 +10,11 @@ from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refut
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.ladder import RATIO, three_step_estimate, usual_step
 from gradconform.core.sources.differences.modes import slope
-from gradconform.core.sources.differences.projection import Projection, Verdict
+from gradconform.core.sources.differences.projection import CLEAR, Projection, Verdict
 from gradconform.core.sources.differences.source import Resolved
 from gradconform.core.sources.examination import Examination
 from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, REQUIRED_RESOLUTION
 from gradconform.core.trial import Trial
-
-CLEAR = 100  # Times the bounds of two independent sets of steps: an error that needs no ladder to be believed.
 
 
 def check(trial: Trial) -> list[Evidence]:
@@ -37,6 +35,7 @@ def check(trial: Trial) -> list[Evidence]:
 def _gross_error(trial: Trial, examination: Examination) -> Finding | None:
     base, mode, inputs = examination.base, examination.mode("reverse"), trial.subject.inputs
     move = examination.moves.first(tuple(base.arrays_in(base.sizes)))[0]
+    move.use_three_steps()
     line = move.line(base)
     (whole,) = Projection.along(line, mode, move.estimate)
     # Narrower types may lose that much to cancellation, which only the full examination can rule out.

@@ -11,9 +11,10 @@ from gradconform.core.results import Finding, Kind
 from gradconform.core.sources.differences.line import Matrix, project
 from gradconform.core.sources.differences.moves import HANDFUL
 from gradconform.core.sources.given import Given
-from gradconform.core.space import Space, Vector, largest
+from gradconform.core.space import Space
 from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, FLOAT64, Tolerance, rounding
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, largest
 
 GRADIENT, TANGENT = Claim("reference gradient"), Claim("reference tangent")
 BY = {"expected_by": "reference"}

@@ -9,10 +9,12 @@ import numpy as np
 from gradconform.core.compare import gradient_finding, value_finding
 from gradconform.core.errors import Refusal
 from gradconform.core.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
-from gradconform.core.space import Space, Vector, largest
+from gradconform.core.lazy import entrywise, stored
+from gradconform.core.space import Space
 from gradconform.core.state import random_state
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, largest, zeros
 
 REPEATS = 12  # independent draws come out in order once in 12!/2, or 240 million, runs
 COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39
@@ -82,15 +84,17 @@ def _allow_jitter(trial: Trial) -> bool:
         return False
     both = Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
     first = np.concatenate([trial.value, trial.first.gradient])
-    spread = np.zeros(both.size)
+    spread = zeros(both.size)
     for _ in range(REPEATS):
-        spread = np.maximum(spread, np.where(np.isfinite(first), np.abs(_value_and_gradient(trial) - first), 0.0))
+        change = np.where(np.isfinite(first), np.abs(_value_and_gradient(trial) - first), 0.0)
+        spread = stored(np.maximum(spread, change))
     most = Tolerance.of(trial.epsilon, trial.options.accuracy).required_resolution
     for span in both.spans:
         spread[span] = spread[span].max(initial=0.0)
         if not (spread[span] <= most * largest(first[span])).all():
             return False
-    trial.jitter.value, trial.jitter.gradient = np.split(JITTER_MARGIN * spread, [trial.subject.outputs.size])
+    spread, count = JITTER_MARGIN * spread, trial.subject.outputs.size
+    trial.jitter.value, trial.jitter.gradient = spread[:count], spread[count:]
     trial.jitter.is_measured = True
     return True
 
@@ -98,8 +102,9 @@ def _allow_jitter(trial: Trial) -> bool:
 def _is_orderly(call: Callable[[], Vector], latest: Vector, differs: Callable[[Vector, Vector], object]) -> bool:
     """Whether further results drift one way, settle or go round a short cycle, as random ones do not."""
     results = [latest, *(call() for _ in range(REPEATS))]
-    steps = np.diff(results, axis=0)
-    moving = steps[:, np.abs(np.nan_to_num(steps)).sum(axis=0).argmax()]
+    travel = entrywise(lambda *parts: np.abs(np.nan_to_num(np.diff(parts, axis=0))).sum(axis=0), *results)
+    most = int(travel.argmax())
+    moving = np.diff([result[most] for result in results])
     sizes = np.abs(moving)
     if (moving > 0).all() or (moving < 0).all() or (np.diff(sizes) < 0).all() or (np.diff(sizes) > 0).all():
         return True

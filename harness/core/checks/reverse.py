@@ -15,9 +15,9 @@ from gradconform.core.results import Finding
 from gradconform.core.sources.differences.fault_search import Doubt, Fault
 from gradconform.core.sources.differences.moves import relative_direction
 from gradconform.core.sources.differences.projection import Projection, Verdict
-from gradconform.core.space import Vector
 from gradconform.core.tolerance import FLOOR_16_BIT_ULPS
 from gradconform.core.trial import NEAR, Trial
+from gradconform.core.vectors import Vector
 
 WIDE_FORM = Claim("float64 reference")
 CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it that rounding cannot have caused.

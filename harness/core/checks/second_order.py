@@ -21,9 +21,9 @@ from gradconform.core.sources.differences.moves import balanced_cotangent, balan
 from gradconform.core.sources.differences.projection import Projection
 from gradconform.core.sources.examination import Examination
 from gradconform.core.sources.widened import Widened
-from gradconform.core.space import largest
 from gradconform.core.tolerance import FLOAT64, REQUIRED_RESOLUTION, rounding
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import largest
 
 MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # Each differentiation magnifies the error of a solver or of a float32 constant by up to this.
@@ -39,10 +39,18 @@ def check(trial: Trial) -> list[Evidence]:
         return [Unresolved(Claim("second-order"), "the first derivative is a surrogate's")]
     examination = cache(partial(_examination, trial))
 
+    @cache
+    def with_wide_form(backend: Backend, inner: Mode) -> Examination:
+        narrow, wide = examination(backend, inner), trial.examination.wide
+        return replace(narrow, wide=wide.derivative(backend, inner, narrow.point)) if wide else narrow
+
     def examine(pair: Derivative) -> Iterator[Evidence]:
         if pair.outer == "forward" and trial.forward_gap:
             raise Unsupported(trial.forward_gap)
-        of_first = examination(trial.subject.nesting_backend(pair, trial.point), pair.inner)
+        backend = trial.subject.nesting_backend(pair, trial.point)
+        if trial.examination.wide:  # Many models have no second derivative, and float64 is a costly way to find out.
+            examination(backend, pair.inner).try_out(pair.outer)
+        of_first = with_wide_form(backend, pair.inner)
         yield from evidence_of(pair, of_first.subject.inputs, of_first.examine(pair.outer), partial(_describe, pair))
 
     evidence: list[Evidence] = []
@@ -61,12 +69,11 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
     value = subject.value(point)
     if not np.isfinite(value).any():
         raise Refusal(f"the first derivative in {inner} mode is not finite")
-    wide = first.wide and first.wide.derivative(backend, inner, point)
     rng = trial.rng(f"over {inner}")
     return Examination(
         subject=subject,
         truth=subject,
-        wide=wide,
+        wide=None,
         point=point,
         value=value,
         cotangent=balanced_cotangent(subject.outputs, value, rng),

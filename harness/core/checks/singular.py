@@ -13,9 +13,9 @@ from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_
 from gradconform.core.sources.differences.line import BasePoint, Line
 from gradconform.core.sources.differences.modes import Reverse
 from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Vector, finite, random_weights
 from gradconform.core.tolerance import COARSEST_RESOLUTION
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, finite, only, random_weights
 
 MOST_ENTRIES = 4  # of one array that are examined, at a ladder each
 EDGE_ADVICE = "Look for 0 * inf on the way, as from log(0) or sqrt(0), and keep the argument out of that operation."
@@ -83,13 +83,16 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
     inputs, step = base.function.inputs, usual_step(base.epsilon)
     at_point = base.function.gradient(base.point, trial.cotangent)  # in the same precision as those beside it
 
-    def beside(direction: Vector) -> Vector:
-        return np.array([base.function.gradient(base.point + t * direction, trial.cotangent) for t in (step, -step)])
+    def beside(direction: Vector, places: slice) -> Vector:
+        points = (base.point + t * direction for t in (step, -step))
+        return np.array([np.array(base.function.gradient(point, trial.cotangent)[places]) for point in points])
 
-    around = beside(inputs.only([array], random_weights(base.rng, inputs.size) * base.sizes))
-    jumps = inputs.only([array], finite(np.abs(around.mean(axis=0) - at_point)))
+    span = inputs.spans[array]
+    around = beside(inputs.only([array], random_weights(base.rng, inputs.size) * base.sizes), span)
+    jumps = finite(np.abs(around.mean(axis=0) - at_point[span]))
     jumps[~(np.ptp(around, axis=0) < COARSEST_RESOLUTION * jumps)] = 0.0
-    for coordinate in np.argsort(-jumps * base.sizes)[: min(MOST_ENTRIES, np.count_nonzero(jumps))].tolist():
+    worst = np.argsort(-jumps * base.sizes[span])[: min(MOST_ENTRIES, np.count_nonzero(jumps))]
+    for coordinate in (span.start + worst).tolist():
         line, size = _along(trial, base, coordinate), base.sizes[coordinate]
         estimate = three_step_estimate(line).at(0)
         error = abs(estimate.slope - at_point[coordinate] * size)
@@ -98,7 +101,9 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
         if not (
             is_clear
             and is_shared
-            and (np.abs(beside(line.direction)[:, coordinate] * size - estimate.slope) < error / 4).all()
+            and (
+                np.abs(beside(line.direction, slice(coordinate, coordinate + 1)) * size - estimate.slope) < error / 4
+            ).all()
         ):
             continue
         if not tie(Projection.along(line, Reverse(base.function, base.point), three_step_estimate(line))[0]):
@@ -108,9 +113,7 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
 
 
 def _along(trial: Trial, base: BasePoint, coordinate: int) -> Line:
-    direction = np.zeros(len(base.point))
-    direction[coordinate] = base.sizes[coordinate]
-    return Line(base, trial.cotangent[None], direction)
+    return Line(base, trial.cotangent[None], only(base.sizes, slice(coordinate, coordinate + 1)))
 
 
 def _finding(trial: Trial, base: BasePoint, slope: _Slope, kind: Kind, message: str, advice: str) -> Finding:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.space import Vector, random_weights
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 
 MOVE = 2.0**-4  # As a share of the entries: large enough that a dependence of second order shows in any type.
 SMALL_MOVE = 2.0**-10  # It keeps nearly any matrix positive definite, and is beyond the usual tests for symmetry.
@@ -14,8 +14,8 @@ SMALL_MOVE = 2.0**-10  # It keeps nearly any matrix positive definite, and is be
 
 def symmetric_arrays(trial: Trial) -> list[int]:
     """The positions of the inputs that are symmetric, or Hermitian, at the point."""
-    views = trial.subject.inputs.views(trial.point)
-    return [i for i, slot in enumerate(trial.subject.inputs.slots) if slot.is_symmetric(views[i])]
+    parts = zip(trial.subject.inputs.slots, trial.subject.inputs.spans, strict=True)
+    return [i for i, (slot, span) in enumerate(parts) if slot.is_symmetric(slot.view(trial.point[span]))]
 
 
 def is_treated_as_symmetric(trial: Trial, array: int) -> bool:
@@ -24,9 +24,8 @@ def is_treated_as_symmetric(trial: Trial, array: int) -> bool:
     weights = inputs.only([array], random_weights(trial.rng("symmetry"), inputs.size) * inputs.typical(trial.point))
 
     def value_after(size: float, part: Callable[[Any], Any]) -> Vector:
-        move = size * weights
-        view = inputs.views(move)[array]
-        view[...] = part(np.triu(view, 1))
+        move, slot, span = size * weights, inputs.slots[array], inputs.spans[array]
+        move[span] = slot.coordinates(part(np.triu(slot.view(move[span]), 1)))
         return subject.value_or_nan(trial.point + move)
 
     def mirrored(upper: Any) -> Any:

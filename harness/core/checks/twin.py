@@ -28,9 +28,10 @@ from gradconform.core.sources.hidden_precision import hidden_epsilon
 from gradconform.core.sources.twin.comparison import Comparison, Outcomes
 from gradconform.core.sources.twin.errors import Mismatch
 from gradconform.core.sources.twin.forms import Forms
-from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.space import Space
 from gradconform.core.tolerance import FLOAT32, FLOAT64
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 
 RANDOM = "The function draws random numbers. Its twin must draw the same ones in the same order, or neither any."
 

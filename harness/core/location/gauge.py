@@ -7,9 +7,10 @@ from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_
 from gradconform.core.sources.differences.line import BasePoint, Line
 from gradconform.core.sources.differences.modes import Forward, Reverse
 from gradconform.core.sources.differences.projection import Projection, compare
-from gradconform.core.space import ShapeMismatch, Vector
+from gradconform.core.space import ShapeMismatch
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import Tolerance
+from gradconform.core.vectors import Vector
 
 
 def base_point(

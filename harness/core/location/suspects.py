@@ -17,9 +17,10 @@ from gradconform.core.sources.differences.explanations import weak_reference
 from gradconform.core.sources.differences.line import BasePoint
 from gradconform.core.sources.differences.moves import balanced_cotangent
 from gradconform.core.sources.differences.projection import Verdict
-from gradconform.core.space import ShapeMismatch, Slot, Space, Vector, random_weights
+from gradconform.core.space import ShapeMismatch, Slot, Space
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import Tolerance
+from gradconform.core.vectors import Vector, random_weights
 
 LARGE = 2.0**12  # times the usual cotangent: above any usual clipping threshold, and within float16
 

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.evidence import Derivative
+from gradconform.core.lazy import constant
 from gradconform.core.location.gauge import Gauge, base_point, differentiated
 from gradconform.core.results import Finding
 from gradconform.core.sources.differences.line import BasePoint
 from gradconform.core.sources.differences.moves import balanced_cotangent, relative_direction
 from gradconform.core.sources.differences.projection import Projection, Verdict
-from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
+from gradconform.core.vectors import Vector, equal, only, random_weights
 
 RESIDUE = 0.02  # the share of the discrepancy that a cure may leave, as an approximate solver does
 CLEAR = RESIDUE / 10  # a bound this narrow, beside the discrepancy, does not blur that share
@@ -112,15 +114,14 @@ def _sights(finding: Finding, base: BasePoint) -> Iterator[tuple[Vector, Vector]
     entry = _mask(inputs, finding.argument, finding.index)
     output = _mask(outputs, *_parse(finding.output, outputs))
     yield row * output, direction * entry
-    if not (output.all() and np.array_equal(entry, argument)):
+    if not (output.all() and equal(entry, argument)):
         yield row, direction * argument
 
 
 def _mask(space: Space, path: str | None, index: tuple[int, ...] | None) -> Vector:
     """Ones on an entry, or with no index on an array, or with no such array everywhere."""
-    mask = np.zeros(space.size)
-    mask[space.coordinates(path, index)] = 1.0
-    return mask if mask.any() else np.ones(space.size)
+    ones, places = constant(1.0, space.size), space.coordinates(path, index)
+    return only(ones, slice(places[0], places[-1] + 1)) if len(places) else ones
 
 
 def _parse(entry: str | None, space: Space) -> tuple[str | None, tuple[int, ...] | None]:

@@ -12,8 +12,9 @@ from gradconform.core.frames import CallSite, call_site
 from gradconform.core.location.budget import Budget
 from gradconform.core.protocols.backend import Array, Backend, Flat
 from gradconform.core.protocols.locator import Locator, Operation, Place
-from gradconform.core.space import EPSILON, Slot, Vector
+from gradconform.core.space import EPSILON, Slot
 from gradconform.core.subject import Subject
+from gradconform.core.vectors import Vector
 
 STEP_POWER = 0.4  # of epsilon: both the curvature and the rounding in a move stay far below the tolerance's floor
 STILL_ULPS = 8  # an entry that changes by less has only been rounded differently

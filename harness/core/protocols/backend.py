@@ -66,6 +66,10 @@ class Backend(ABC):
         zeros for an input that no gradient reaches.
         """
 
+    def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        """As `from_numpy`, for a large array in C order that nothing else uses, so the result may keep its memory."""
+        return self.from_numpy(values, dtype, like)
+
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         """The outputs and their tangents."""
         raise Unsupported(f"{self.name} has no forward mode")

@@ -22,9 +22,9 @@ from gradconform.core.sources.differences.moves import Group, Moves
 from gradconform.core.sources.differences.source import Differences, Outcomes, Resolved
 from gradconform.core.sources.precision import OwnPrecision
 from gradconform.core.sources.wide_form import WideForm
-from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64, Tolerance
+from gradconform.core.vectors import Vector, finite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +53,7 @@ class Examination:
         """The finest differences that there are."""
         if self.wide is None:
             return self._native_moves
-        function, truth = self.wide
-        base = self._base(function, truth, truth.value(self.point), FLOAT64)
+        base = self._base(self.wide.function, self.wide.truth, self.wide.value_at(self.point), FLOAT64)
         guide = self._own_gradient if self._wide_gradient is None else self._wide_gradient
         return Moves(base, self.subject, self.cotangent, guide, thorough=self.thorough)
 
@@ -67,6 +66,13 @@ class Examination:
     def mode(self, mode: Mode) -> Differentiator:
         """The derivative on trial."""
         return self._mode(mode, self.subject, self._own_gradient if mode == "reverse" else None)
+
+    def try_out(self, mode: Mode) -> None:
+        """Raises a Refusal if the derivative on trial does."""
+        if mode == "reverse":
+            self.subject.gradient(self.point, self.cotangent)
+        else:
+            self.subject.tangent(self.point, finite(self.point))
 
     def faults(self, mode: Mode) -> Outcomes:
         """The faults that a few calls find. Nothing is confirmed."""

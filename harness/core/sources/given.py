@@ -10,9 +10,10 @@ from gradconform.core.binding import OUTPUT, Binding
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.protocols.backend import as_numpy
 from gradconform.core.sources.differences.line import Matrix
-from gradconform.core.space import Space, Vector
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
 from gradconform.core.tree import leaves_of
+from gradconform.core.vectors import Vector
 
 
 class Given:

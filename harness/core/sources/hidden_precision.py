@@ -9,8 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gradconform.core.errors import Refusal
-from gradconform.core.space import Space, Vector, finite, random_weights
+from gradconform.core.space import Space
 from gradconform.core.tolerance import BFLOAT16, FLOAT32
+from gradconform.core.vectors import Vector, finite, random_weights
 
 TF32 = 2.0**-9  # It keeps ten bits. Some hardware cuts off the rest, which doubles the error of rounding to them.
 ROUGH = 0.5  # Of the error. The second difference of pure noise is 2.4 times it, and that of a mistake next to none.

@@ -11,10 +11,10 @@ from gradconform.core.sources.differences.fault_search import Fault, FaultSearch
 from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, Ladder, three_step_estimate, usual_step
 from gradconform.core.sources.differences.line import BasePoint, Line
 from gradconform.core.sources.differences.modes import Differentiator, Reverse
-from gradconform.core.sources.differences.projection import Projection, Verdict
+from gradconform.core.sources.differences.projection import Projection, Verdict, reach
 from gradconform.core.sources.rounding import Rounding
-from gradconform.core.space import Vector, finite, largest
 from gradconform.core.tolerance import FLOAT64
+from gradconform.core.vectors import Vector, finite, largest, norm
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Mismatch:
     def lost_precision(self, suspect: Projection, whole: Projection | None = None) -> Explanation | None:
         """For a mismatch of the caller's derivative, which may have been narrowed from a `whole` one."""
         if not np.isfinite(suspect.observed):
-            derivative = np.full(len(suspect.direction), suspect.estimate.slope / largest(suspect.direction))
-            fits = np.isfinite(suspect.mode.function.inputs.rounded(derivative)[suspect.inputs]).all()
+            derivative = np.where(suspect.direction == 0, 0.0, suspect.estimate.slope / largest(suspect.direction))
+            fits = np.isfinite(suspect.mode.function.inputs.rounded(derivative)).all()
             return None if fits and np.isfinite(self.native.value).all() else Explanation(Reason.PRECISION)
         is_material = self._is_material(suspect) or (whole is not None and self._is_material(whole))
         if not is_material or self._is_right_in_own_type(suspect):
@@ -48,17 +48,17 @@ class Mismatch:
 
     def _is_material(self, projection: Projection) -> bool:
         """Whether the error, over a move of the arrays by their own size, is beyond the error of the value itself."""
-        values, inputs = self.values, projection.inputs
+        values = self.values
         noise = values.epsilon * np.abs(finite(values.expected)) + values.entries.deviation
         for span in values.space.spans:  # One entry's error may be small by chance, so it is at least the usual one.
             error = np.abs(finite(values.error[span]))
             noise[span] += np.maximum(error, np.median(error) if error.size else 0.0)
-        sizes = np.maximum(self.base.sizes[inputs], self.base.typical[inputs])
+        sizes = np.maximum(self.base.sizes, self.base.typical)
         # A function that needs small steps, as one near saturation does, keeps its slope only over a short way.
         straight = float(projection.estimate.step) / usual_step(FLOAT64)
-        effect = projection.error * min(straight, float(np.min(sizes / np.abs(projection.direction[inputs]))))
+        effect = projection.error * min(straight, reach(projection.direction, sizes))
         moved = self.base.truth.value_or_nan(self.base.point + usual_step(FLOAT64) * projection.direction)
-        return bool(effect > ROUNDING_ULPS * np.linalg.norm((projection.row * noise)[moved != self.base.value]))
+        return bool(effect > ROUNDING_ULPS * norm(np.where(moved != self.base.value, projection.row * noise, 0.0)))
 
     def _is_right_in_own_type(self, suspect: Projection) -> bool:
         """Whether the caller's own values have a kink here, or the backend's slope and not the wide form's."""

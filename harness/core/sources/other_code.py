@@ -9,9 +9,10 @@ from gradconform.core.compare import NUDGES, Difference, differ, sensitivity, va
 from gradconform.core.sources.differences.explanations import nudged
 from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, is_tiny
 from gradconform.core.sources.hidden_precision import hidden_epsilon
-from gradconform.core.space import Space, Vector, largest
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
+from gradconform.core.vectors import Vector, largest
 
 Evaluate = Callable[[Vector], Vector]
 Pull = Callable[[Vector, Vector], Vector]  # takes a point and a cotangent

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gradconform.core.lazy import constant
 from gradconform.core.protocols.backend import Mode
 from gradconform.core.sources.differences import zero
 from gradconform.core.sources.differences.explanations import Explainer, Reason
@@ -17,9 +18,9 @@ from gradconform.core.sources.differences.source import Differences, Outcome, Ou
 from gradconform.core.sources.mismatch import Mismatch
 from gradconform.core.sources.rounding import Rounding, measure_rounding
 from gradconform.core.sources.widened import Widened
-from gradconform.core.space import Vector, finite
 from gradconform.core.tolerance import COARSEST_RESOLUTION, REQUIRED_RESOLUTION
 from gradconform.core.tolerance import rounding as rounding_share
+from gradconform.core.vectors import Vector, finite, largest, norm
 
 UNSATURATING = (2.0, 4.0, 16.0)  # Divisors of the input. One of them brings a saturated unit back to a steep slope.
 
@@ -37,12 +38,16 @@ class OwnPrecision:
         """Compare the caller's gradient of these arrays with the wide form's, which differences have confirmed."""
         assert self.moves.gradient is not None  # The wide form's, since its reverse mode has run.
         # NaN leaves out the arrays that are not confirmed in float64, and the entries that are infinite masks.
-        wide = np.where(self.base.function.inputs.only(resolved, self.base.sizes) == 0, np.nan, self.moves.gradient)
-        rounding = self._rounding("reverse", self.moves.cotangent, (reverse.gradient(self.moves.cotangent), wide))
-        outcomes: Outcomes = {}
-        inputs, biased = self.base.function.inputs, rounding.biased
+        inputs, outcomes = self.base.function.inputs, Outcomes()
+        wide = constant(np.nan, inputs.size)
+        for span in map(inputs.spans.__getitem__, resolved):
+            is_finite, part = np.isfinite(self.base.point[span]), self.moves.gradient[span]
+            wide[span] = part if is_finite.all() else np.where(is_finite, part, np.nan)
+        results = reverse.gradient(self.moves.cotangent), wide
+        rounding = self._rounding("reverse", self.moves.cotangent, results, REQUIRED_RESOLUTION)
+        biased = rounding.biased
         for array, wide_outcome in resolved.items():
-            is_suspect = biased[inputs.spans[array]].any() and rounding.resolution(array) > REQUIRED_RESOLUTION
+            is_suspect = rounding.resolution(array) > REQUIRED_RESOLUTION and biased[inputs.spans[array]].any()
             if is_suspect and not self._is_rounding("reverse", self.moves.cotangent, rounding, [array]):
                 along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
                 if fault := self.mismatch.fault(reverse, self.moves.cotangent, along_bias * self.base.sizes):
@@ -58,14 +63,15 @@ class OwnPrecision:
     def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding) -> Outcome:
         """The outcome for an array whose gradient differs from the wide form's by nothing that shows a fault."""
         span, required = self.base.function.inputs.spans[array], self.base.tolerances[array].required_resolution
-        is_finite, resolution = np.isfinite(rounding.error[span]).all(), rounding.resolution(array)
+        resolution = rounding.resolution(array)
+        is_finite = np.isfinite(resolution) or np.isfinite(rounding.error[span]).all()
         if wide.is_zero and is_finite:
             return wide
-        if resolution <= (max(COARSEST_RESOLUTION, required) if rounding.is_plausible(array) else required):
+        if resolution <= required or (resolution <= COARSEST_RESOLUTION and rounding.is_plausible(array)):
             return Resolved(max(resolution, wide.resolution))
         if self.accuracy and not rounding.biased[span].any():
             return Resolved(max(min(resolution, 1.0), wide.resolution))
-        size = float(np.linalg.norm(finite(rounding.expected[span]) * self.base.sizes[span]))
+        size = float(norm(finite(rounding.expected[span]) * self.base.sizes[span]))
         if self.moves.thorough and is_finite and zero.is_negligible(self.base, self.moves.cotangent, array, size):
             return Resolved(self.base.tolerances[array].floor, is_zero=True)
         return Doubt(Reason.PRECISION, resolution=resolution if np.isfinite(resolution) else None)
@@ -84,11 +90,11 @@ class OwnPrecision:
                 direction[inputs.spans[array]] *= max(weakest / effect, inputs.slots[array].underflow ** (1 / 4))
         direction = inputs.rounded(direction)
         results = self.base.function.tangent(self.base.point, direction), self.wide.tangent(self.base.point, direction)
-        rounding = self._rounding("forward", direction, results)
-        row = np.where(rounding.biased, np.sign(rounding.entries.mean) * np.abs(self.moves.cotangent), 0.0)
-        outputs = range(len(rounding.space.slots))
         # Each array has its share of the resolution.
         fine_enough = REQUIRED_RESOLUTION / (len(resolved) if self.moves.thorough else 1)
+        rounding = self._rounding("forward", direction, results, fine_enough)
+        row = np.where(rounding.biased, np.sign(rounding.entries.mean) * np.abs(self.moves.cotangent), 0.0)
+        outputs = range(len(rounding.space.slots))
         if all(rounding.resolution(output) <= fine_enough for output in outputs):
             return {}
         is_suspect = row.any() and not self._is_rounding("forward", direction, rounding, outputs)
@@ -113,17 +119,24 @@ class OwnPrecision:
         A saturated unit computes its small slope from numbers near 1, and keeps their rounding error.
         """
         wide, bias = self.wide.derivative(mode), np.where(rounding.biased, rounding.entries.mean, 0.0)
-        nearer = np.abs(
-            [finite(wide.value_or_nan(np.concatenate([self.base.point / by, seed]))) for by in UNSATURATING]
-        )
-        share, spans = rounding_share(rounding.epsilon), map(rounding.space.spans.__getitem__, arrays)
-        return all((np.abs(bias[span]) <= share * nearer[:, span].max(initial=0.0)).all() for span in spans)
+        share, spans = rounding_share(rounding.epsilon), [rounding.space.spans[array] for array in arrays]
 
-    def _rounding(self, mode: Mode, seed: Vector, results: tuple[Vector, Vector]) -> Rounding:
+        def sizes_at(divisor: float) -> list[float]:
+            nearer = wide.value_or_nan(np.concatenate([self.base.point / divisor, seed]))
+            return [largest(nearer[span]) for span in spans]
+
+        sizes = np.max(list(map(sizes_at, UNSATURATING)), axis=0)
+        return all((np.abs(bias[span]) <= share * size).all() for span, size in zip(spans, sizes, strict=True))
+
+    def _rounding(self, mode: Mode, seed: Vector, results: tuple[Vector, Vector], enough: float) -> Rounding:
+        """No samples are taken for an array whose error here shows a resolution that is `enough`."""
         narrow, wide = self.base.function.derivative(mode), self.wide.derivative(mode)
-        return measure_rounding(
-            narrow, wide, np.concatenate([self.base.point, seed]), results, self.accuracy, self.base.rng
-        )
+        point = np.concatenate([self.base.point, seed])
+
+        def is_settled(rounding: Rounding, array: int) -> bool:
+            return rounding.resolution(array) <= enough
+
+        return measure_rounding(narrow, wide, point, results, self.accuracy, self.base.rng, is_settled)
 
     @cached_property
     def mismatch(self) -> Mismatch:

@@ -4,17 +4,20 @@ At inputs near the given one, rounding errors come out afresh and a fault stays 
 over a few such inputs is the noise, and its mean is the bias.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from gradconform.core.compare import allowance
+from gradconform.core.lazy import blocks, cached, entrywise, stored
 from gradconform.core.sources.widened import Widened
-from gradconform.core.space import Mask, Space, Vector, finite, largest, random_weights
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, LONG_CHAIN_ULPS, Tolerance
+from gradconform.core.vectors import Mask, Vector, dot, finite, largest, norm, random_weights, stays_finite, zeros
 
 # Relative moves of the input, each tried if the one before changes the result too much. The first is two ulps of
 # bfloat16, and the last two of float32.
@@ -23,21 +26,24 @@ FEWEST_SAMPLES, MOST_SAMPLES = 4, 12  # More than the fewest are taken only whil
 DEVIATIONS = 2  # The bias allowed, in standard deviations of one sample. For the mean of 12, that is 7 of its own.
 
 
+@dataclass(frozen=True)
 class Samples:
     """The running mean and standard deviation of some errors."""
 
-    def __init__(self, first: Vector) -> None:
-        self.count, self.mean, self._squares = 1, first.copy(), np.zeros(len(first))
+    mean: Vector
+    deviation: Vector
+    count: int = 1
 
-    def add(self, error: Vector) -> None:
-        self.count += 1
-        change = np.where(np.isfinite(self.mean), finite(error - self.mean), 0.0)
-        self.mean += change / self.count
-        self._squares += change**2 * (1 - 1 / self.count)
+    @classmethod
+    def of(cls, first: Vector) -> "Samples":
+        return cls(first, zeros(len(first)))
 
-    @property
-    def deviation(self) -> Vector:
-        return np.sqrt(self._squares / max(self.count - 1, 1))
+    def plus(self, error: Vector, storage: type = float) -> "Samples":
+        """With one more sample. `storage` is the type in which long vectors are held."""
+        count = self.count + 1
+        change = finite(error - self.mean)  # An infinite mean stays so.
+        variance = self.deviation**2 * ((count - 2) / (count - 1)) + change**2 / count
+        return Samples(stored(self.mean + change / count, storage), stored(np.sqrt(variance), storage), count)
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,9 @@ class Rounding:
     floor: Vector  # what each entry is allowed before any noise
     factor_floor: Vector
     epsilon: float  # of the narrowest type in the computation
+    _resolutions: dict[int, float] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def allowed(self) -> Vector:
         return self.floor + DEVIATIONS * self.entries.deviation
 
@@ -61,7 +68,7 @@ class Rounding:
     def allowed_factors(self) -> Vector:
         return self.factor_floor + DEVIATIONS * self.factors.deviation
 
-    @property
+    @cached_property
     def biased(self) -> Mask:
         """The entries whose error is more than noise. In an array with a wrong factor, that is all of them."""
         biased = np.abs(self.entries.mean) > self.allowed
@@ -84,16 +91,24 @@ class Rounding:
 
     def resolution(self, array: int) -> float:
         """The smallest error that would stand out, as a share of the array: in one entry, or failing that in all."""
+        if array not in self._resolutions:
+            self._resolutions[array] = self._resolution(array)
+        return self._resolutions[array]
+
+    def _resolution(self, array: int) -> float:
         span = self.space.spans[array]
         expected, error = self.expected[span], self.error[span]
-        if not (size := largest(expected)) or not np.isfinite(error).all():
+        if not (size := largest(expected)) or not np.isfinite(worst := np.abs(error).max()):
             return np.inf
-        bias, factor = np.abs(self.entries.mean[span]), abs(self.factors.mean[array])
-        in_one = float(np.max([self.allowed[span], DEVIATIONS * bias, np.abs(error)]) / size)
+        bias = worst if self.entries.count == 1 else np.abs(self.entries.mean[span]).max()
+        in_one, factor = (
+            float(max(self.allowed[span].max(), DEVIATIONS * bias, worst) / size),
+            abs(self.factors.mean[array]),
+        )
         if in_one <= COARSEST_RESOLUTION:
             return in_one
         # One unit that rounds to the other side of a kink spoils a few entries, and leaves the array as a whole intact.
-        share = np.linalg.norm(error / size) / np.linalg.norm(finite(expected) / size)
+        share = norm(error / size) / norm(finite(expected) / size)
         return float(max(self.allowed_factors[array], DEVIATIONS * factor, share / DEVIATIONS))
 
 
@@ -104,23 +119,34 @@ def measure_rounding(
     results: tuple[Vector, Vector],
     accuracy: float,
     rng: np.random.Generator,
+    is_settled: Callable[[Rounding, int], bool] = lambda rounding, array: False,
 ) -> Rounding:
-    """`results` are the values of the two functions at the point. Where those agree, no further call is made."""
+    """`results` are the values of the two functions at the point.
+
+    Further calls are made only while there is a bias in some array that the point alone has not settled.
+    """
     space, (observed, expected) = narrow.outputs, results
-    error = _error(observed, expected)
+    error = cached(entrywise(_error, observed, expected))
     tolerances = [Tolerance.of(slot.epsilon, accuracy) for slot in space.slots]
-    floor = allowance(expected, space, accuracy) + accuracy * largest(expected)
-    for slot, span in zip(space.slots, space.spans, strict=True):
-        floor[span] += slot.underflow
+    least = accuracy and accuracy * largest(expected)
+    floor = allowance(expected, space, accuracy) + space.by_array(least + slot.underflow for slot in space.slots)
     factor_floor = np.array([tolerance.floor if not accuracy else np.inf for tolerance in tolerances])
-    samples = Samples(error), Samples(_factors(space, error, expected))
+    samples = Samples.of(error), Samples.of(_factors(space, error, expected))
     epsilon = max(narrow.epsilon, wide.replaced_epsilon, FLOAT32)
     rounding = Rounding(space, expected, error, *samples, floor, factor_floor, epsilon)
-    if rounding.biased.any():
-        for error, nearby in islice(_nearby_errors(narrow, wide, point, rounding, rng), MOST_SAMPLES - 1):
-            rounding.entries.add(error)
-            rounding.factors.add(_factors(space, error, nearby))
-            if rounding.entries.count >= FEWEST_SAMPLES and not rounding.biased.any():
+    spans = [span for i, span in enumerate(space.spans) if not is_settled(rounding, i)]
+
+    def has_bias() -> bool:
+        return any(rounding.biased[span].any() for span in spans)
+
+    if has_bias():
+        storage = np.result_type(*(slot.storage for slot in space.slots)).type
+        for error, factors in islice(_nearby_errors(narrow, wide, point, rounding, rng), MOST_SAMPLES - 1):
+            rounding = replace(
+                rounding, entries=rounding.entries.plus(error, storage), factors=rounding.factors.plus(factors)
+            )
+            del error  # It holds two results, which the next calls need the room of.
+            if rounding.entries.count >= FEWEST_SAMPLES and not has_bias():
                 break
     return rounding
 
@@ -128,7 +154,7 @@ def measure_rounding(
 def _nearby_errors(
     narrow: Subject, wide: Widened, point: Vector, first: Rounding, rng: np.random.Generator
 ) -> Iterator[tuple[Vector, Vector]]:
-    """The error and the float64 result at nearby inputs: as far off as leaves the result much the same."""
+    """The errors of the entries and of the factors at nearby inputs: as far off as leaves the result much the same."""
     biased, expected = first.biased, finite(first.expected)
     spans = [span for span in first.space.spans if biased[span].any()]
     nudges = [nudge for nudge in NUDGES if nudge >= first.epsilon]
@@ -136,12 +162,14 @@ def _nearby_errors(
         for taken in range(MOST_SAMPLES):
             moved = narrow.inputs.rounded(point * (1 + nudge * random_weights(rng, len(point))))
             nearby = wide.value_or_nan(moved)
-            if not np.isfinite(nearby)[np.isfinite(first.expected)].all():
+            if not stays_finite(nearby, first.expected):
                 break
             changes = (_change(finite(nearby[span]), expected[span], finite(first.error[span])) for span in spans)
-            if not taken and nudge != nudges[-1] and max(changes) > COARSEST_RESOLUTION:
+            if not taken and nudge != nudges[-1] and any(change > COARSEST_RESOLUTION for change in changes):
                 break
-            yield _error(narrow.value_or_nan(moved), nearby), nearby
+            error = entrywise(_error, narrow.value_or_nan(moved), nearby)
+            yield error, _factors(first.space, error, nearby)
+            del error, nearby
 
 
 def _change(nearby: Vector, expected: Vector, error: Vector) -> float:
@@ -151,13 +179,16 @@ def _change(nearby: Vector, expected: Vector, error: Vector) -> float:
 
 def _error(observed: Vector, expected: Vector) -> Vector:
     """Zero where float64 has no finite result to compare with, and infinite where only the caller's types have none."""
-    return np.where(np.isfinite(expected), np.where(np.isfinite(observed), observed - expected, np.inf), 0.0)
+    if np.isfinite(error := observed - expected).all():
+        return error
+    return np.where(np.isfinite(expected), np.where(np.isfinite(observed), error, np.inf), 0.0)
 
 
 def _factors(space: Space, error: Vector, expected: Vector) -> Vector:
     factors = np.zeros(len(space.spans))
     for i, span in enumerate(space.spans):
         if size := largest(expected[span]):
-            unit = finite(expected[span]) / size
-            factors[i] = np.einsum("i,i", finite(error[span]) / size, unit) / np.einsum("i,i", unit, unit)
+            pairs = blocks(finite(error[span]) / size, finite(expected[span]) / size)
+            along, length = np.sum([(dot(share, unit), dot(unit, unit)) for share, unit in pairs], axis=0)
+            factors[i] = along / length
     return factors

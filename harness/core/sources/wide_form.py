@@ -12,11 +12,11 @@ from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Backend, Mode, Widening
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.hidden_precision import hidden_epsilon
-from gradconform.core.sources.rounding import measure_rounding
+from gradconform.core.sources.rounding import Rounding, measure_rounding
 from gradconform.core.sources.widened import Widened
-from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
+from gradconform.core.vectors import Vector, equal
 
 OTHER_VALUES = "the function gives other values in float64"
 
@@ -26,15 +26,19 @@ class WideForm(NamedTuple):
 
     function: Widened  # gives the derivatives
     truth: Widened  # gives the values that are differenced: the same, or the surrogate
+    point: Vector
+    value: Vector  # of `truth` at that point
+
+    def value_at(self, point: Vector) -> Vector:
+        return self.value if point is self.point else self.truth.value(point)
 
     def derivative(self, backend: Backend, mode: Mode, point: Vector) -> "WideForm | None":
         """The float64 form of the first derivative, if that runs at this point."""
         try:
             derivative = self.function.on(backend).derivative(mode)
-            derivative.value(point)
+            return WideForm(derivative, derivative, point, derivative.value(point))
         except Refusal:
             return None
-        return WideForm(derivative, derivative)
 
 
 def find_wide_form(
@@ -67,9 +71,7 @@ def find_wide_form(
                 if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
                     raise Refusal(OTHER_VALUES)
             truth = widened(binding, surrogate, widening, options.surrogate) if surrogate else function
-            if surrogate:
-                truth.value(point)
-            return WideForm(function, truth)
+            return WideForm(function, truth, point, truth.value(point) if surrogate else wide_value)
         except Refusal as refusal:
             reasons.append(summarise(refusal))
     return reasons[0] if is_narrow else None
@@ -90,10 +92,10 @@ def _is_changed_by_widening(eager: Subject, wide: Widened, point: Vector, values
     """A narrow constant is promoted exactly, and changes no bit. A round input may survive a cast, so it is nudged."""
     if wide.replaced_epsilon == FLOAT64:
         return False
-    if not np.array_equal(*values):
+    if not equal(*values):
         return True
     nudged = point + np.sqrt(FLOAT64) * natural_sizes(eager.inputs, point)  # by less than float32 can hold
-    return not np.array_equal(eager.value_or_nan(nudged), wide.value_or_nan(nudged))
+    return not equal(eager.value_or_nan(nudged), wide.value_or_nan(nudged))
 
 
 def _with_hidden_precision(
@@ -119,8 +121,12 @@ def _gives_same_value(
     rng: np.random.Generator,
 ) -> bool:
     """Whether the two agree to within the caller's rounding. If not, float64 has taken another path."""
-    if not np.array_equal(np.isfinite(values[0]), np.isfinite(values[1])):
+    if not equal(np.isfinite(values[0]), np.isfinite(values[1])):
         return False
-    rounding = measure_rounding(subject, wide, point, values, accuracy, rng)
-    # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
-    return all(rounding.is_plausible(array, rounding.epsilon) for array in range(len(subject.outputs.slots)))
+
+    def is_close(rounding: Rounding, array: int) -> bool:
+        # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
+        return rounding.is_plausible(array, rounding.epsilon)
+
+    rounding = measure_rounding(subject, wide, point, values, accuracy, rng, is_close)
+    return all(is_close(rounding, array) for array in range(len(subject.outputs.slots)))

@@ -6,9 +6,10 @@ import numpy as np
 
 from gradconform.core.door import guarded
 from gradconform.core.protocols.backend import Backend, Mode, Widening
-from gradconform.core.space import EPSILON, Vector
+from gradconform.core.space import EPSILON
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64
+from gradconform.core.vectors import Vector, zeros
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class Widened(Subject):
     def derivative(self, mode: Mode) -> "Widened":
         if mode not in self._derivatives:
             source = self.source.derivative(mode)
-            point = np.pad(self.point, (0, source.inputs.size - len(self.point)))
+            point = np.concatenate([self.point, zeros(source.inputs.size - len(self.point))])
             derivative = Widened.of(source, self.widening, point)
             self._derivatives[mode] = replace(derivative, hidden_epsilon=self.hidden_epsilon)
         return self._derivatives[mode]

@@ -21,9 +21,10 @@ from gradconform.core.evidence import Derivative
 from gradconform.core.instructions import is_library
 from gradconform.core.protocols.backend import Backend, Mode
 from gradconform.core.results import Result
-from gradconform.core.space import Space, Vector, random_weights
+from gradconform.core.space import Space
 from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 from gradconform.run.loading import load_file, load_suite
 from gradconform.run.registry import load_backend
 

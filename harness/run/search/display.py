@@ -6,7 +6,8 @@ import numpy as np
 
 from gradconform.core.binding import Binding
 from gradconform.core.results import entry
-from gradconform.core.space import Slot, Vector
+from gradconform.core.space import Slot
+from gradconform.core.vectors import Vector
 from gradconform.run.search.simplify import changed
 
 MOST_ENTRIES = 36  # of an array that is shown whole

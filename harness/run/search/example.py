@@ -17,11 +17,11 @@ from gradconform.core.evidence import Claim, Evidence, Refuted, findings_of, ope
 from gradconform.core.options import Reference
 from gradconform.core.protocols.backend import Flat
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector
 from gradconform.core.steps import Step, gather, root_cause_first, steps_for
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import Tolerance
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector
 from gradconform.run.search.explorer import Outcome
 
 Recordings = dict[tuple[str, ...], Flat]  # by the types of the inputs

@@ -18,8 +18,8 @@ from gradconform.core.evidence import Refuted, findings_of
 from gradconform.core.location import locate
 from gradconform.core.options import STRATEGY_FORMS
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector
 from gradconform.run.search.display import show_arguments, show_point
 from gradconform.run.search.example import Recordings, examine, example, judge, moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore

@@ -13,9 +13,9 @@ from gradconform.core.domain import Domain
 from gradconform.core.errors import Refusal, summarise
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
-from gradconform.core.space import Vector, random_weights
 from gradconform.core.subject import Pass, Subject
 from gradconform.core.trial import Trial
+from gradconform.core.vectors import Vector, random_weights
 from gradconform.run.search.example import moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
 

@@ -15,8 +15,8 @@ from gradconform.core.sources.differences.ladder import CONSTANT_ULPS, Ladder, t
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.modes import Reverse, slope
 from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Vector, largest, random_weights
 from gradconform.core.tolerance import FLOAT64, rounding, target_resolution
+from gradconform.core.vectors import Vector, largest, random_weights
 
 # The widest relative bound that can refute a slope. One that diverges as slowly as log(step) never gets there.
 DECISIVE = 0.03

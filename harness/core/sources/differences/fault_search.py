@@ -10,8 +10,10 @@ from gradconform.core.sources.differences.explanations import EXPLAINERS, Explai
 from gradconform.core.sources.differences.ladder import RATIO, Ladder
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.projection import Indices, Projection, Verdict
-from gradconform.core.space import Entry, Vector, finite
+from gradconform.core.sources.differences.shortcut import plain_mismatch
+from gradconform.core.space import Entry
 from gradconform.core.tolerance import REQUIRED_RESOLUTION
+from gradconform.core.vectors import Vector, finite
 
 MOST_RECHECKS = 40  # Mismatches examined in full: two for each entry of a small array, and a few over.
 MOST_SPLITS = 8  # Of projections with a kink or a mismatch, in search of a fault in the rest.
@@ -22,7 +24,8 @@ MIN_ERROR_SHARE = 0.25  # Descend into a half only if it has this share of the e
 @dataclass(frozen=True)
 class Fault:
     projection: Projection
-    ladder: Ladder
+    steps: Vector  # multiples of the direction, from large to small
+    slopes: Vector  # the central difference at each
     observed: float  # the projection's slope as the caller's own types compute it
 
 
@@ -45,6 +48,18 @@ class FaultSearch:
         self.remarks: dict[int, Doubt] = {}  # why an array's bound was widened
         self._gradient, self._explainers = gradient, (*explainers, *EXPLAINERS)
         self._splits, self._rechecks = splits, MOST_RECHECKS
+
+    def take_shortcut(self, projection: Projection) -> bool:
+        """Record the fault if the mismatch is so plain that it needs no ladder. Returns whether its array has one."""
+        if self.faults.keys() & projection.base.arrays_in(projection.direction):
+            return True
+        found = plain_mismatch(projection)
+        if found and not any(
+            explainer(found.suspect) for explainer in self._explainers if explainer not in found.ruled_out
+        ):
+            self.faults[found.suspect.array] = Fault(found.suspect, found.steps, found.slopes, found.suspect.observed)
+            return True
+        return False
 
     def pursue(self, projection: Projection, *, needed: bool) -> float:
         """How far the backend's slope may be from the truth; infinite after a fault or a doubt.
@@ -74,7 +89,7 @@ class FaultSearch:
         (suspect,) = Projection.along(line, whole.mode, ladder.estimate(), whole.comparison.scale)
         explainer, explanation = self._explain(suspect)
         if explanation is None:
-            self.faults.setdefault(suspect.array, Fault(suspect, ladder, suspect.observed))
+            self.faults.setdefault(suspect.array, Fault(suspect, ladder.steps, ladder.central[:, 0], suspect.observed))
             return np.inf
         uncertainty = explanation.uncertainty / shrink
         if np.isfinite(uncertainty):
@@ -117,7 +132,7 @@ class FaultSearch:
             again = projection.with_estimate(Ladder(projection.line, RECHECK_STEP_FACTOR).estimate().at(0))
             if again.verdict is Verdict.AGREES:
                 return again.uncertainty
-        kinks = _kinks(projection) if len(projection.inputs) > 1 else projection.inputs
+        kinks = _kinks(projection) if len(projection.inputs) > 1 else np.array([projection.inputs[0]])
         if projection.is_single or not self._splits:
             return self._doubt(projection, _why_unclear(projection), kinks)
         self._splits -= 1
@@ -163,11 +178,11 @@ def _kinks(projection: Projection) -> Indices:
     try:
         ahead, behind = (base.function.gradient(base.point + sign * move, projection.row) for sign in (1, -1))
     except Refusal:
-        return projection.inputs[:0]
-    jumps = np.abs((ahead - behind) * projection.direction)[projection.inputs]
+        return np.zeros(0, np.intp)
+    jumps = np.where(projection.direction == 0, 0.0, np.abs((ahead - behind) * projection.direction))
     jumps[~np.isfinite(jumps)] = np.inf
-    chosen = np.flatnonzero((jumps > 0) & (jumps >= REQUIRED_RESOLUTION * jumps.max()))
-    return projection.inputs[chosen[np.argsort(-jumps[chosen], kind="stable")]]
+    is_chosen = (jumps > 0) & (jumps >= REQUIRED_RESOLUTION * jumps.max())
+    return np.flatnonzero(is_chosen)[np.argsort(-jumps[is_chosen], kind="stable")]
 
 
 def _entry(projection: Projection) -> Entry | None:

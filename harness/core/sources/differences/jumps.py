@@ -4,7 +4,7 @@ import numpy as np
 
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Vector, finite
+from gradconform.core.vectors import Vector, finite
 
 WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, as shares of the entry; none is round
 SAMPLES = 41  # in each interval: five times the coefficients of the polynomial that is fitted
@@ -21,7 +21,7 @@ ROUNDING_LEEWAY = JUMP_GAIN / WIDTHS[1]
 def across_jumps(projection: Projection) -> float | None:
     """The narrowest bound of such a fit that allows the backend's slope, or None if no fit allows it."""
     own, large_step, step = projection.own_size, projection.line.large_step, projection.estimate.step
-    widths = np.array([WIDTHS[0] * large_step, *WIDTHS * own]) if large_step > ZOOM * own else WIDTHS * own
+    widths = searched_widths(projection)
     # Where only steps larger than the entry saw anything, all that is narrower is rounding.
     least = WIDTHS[1] * (own if step <= own else large_step)
     usual = widths[(widths > step) | (widths >= least)]
@@ -36,6 +36,12 @@ def across_jumps(projection: Projection) -> float | None:
             return bound
         bounds += [bound] if bound is not None and width in usual else []
     return min(bounds, default=None)
+
+
+def searched_widths(projection: Projection) -> Vector:
+    """The intervals in which jumps are sought, widest first, as multiples of the direction."""
+    own, large_step = projection.own_size, projection.comparison.large_step
+    return np.array([WIDTHS[0] * large_step, *WIDTHS * own]) if large_step > ZOOM * own else WIDTHS * own
 
 
 def _fit(projection: Projection, width: float) -> float | None:

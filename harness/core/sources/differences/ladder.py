@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.space import Vector
 from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, REQUIRED_RESOLUTION, target_resolution
+from gradconform.core.vectors import Vector
 
 RATIO = 2.93  # Between steps. It is not a round number, so that rounding errors do not repeat from step to step.
 LARGEST_STEP = 0.65  # As a share of an entry. With the largest random weight, 3/2, it leaves the entry's sign alone.
@@ -89,11 +89,27 @@ def three_step_estimate(line: Sampler, step: float | None = None) -> Estimate:
     change = np.maximum(np.abs(ahead), np.abs(behind)).max(axis=0)
     rounding = ROUNDING_ULPS * epsilon * (line.magnitude + change + np.abs(slope))
     bound = WIDE_SAFETY * (np.abs(slope - fourth_order[1]) + np.abs(gap)) + rounding / steps[-1]
-    bound[~np.isfinite(bound)] = np.inf
-    flags = [np.zeros(slope.shape, bool) for _ in range(4)]
-    coarse = [np.full(slope.shape, np.nan) for _ in range(2)]
-    variation = change / steps[0]
-    return Estimate(slope, bound, variation, variation.copy(), np.full(slope.shape, steps[0]), *flags, *coarse)
+    return _from_one_window(slope, bound, change, steps[0])
+
+
+def three_point_estimate(line: Sampler) -> Estimate:
+    """From a central difference and one more value, which gives a one-sided slope of the same order.
+
+    The two slopes differ by half of any kink, and by the noise. Its bound is some hundred times that of three steps.
+    """
+    step = short_step(line.epsilon)
+    ahead, behind, nearer = line(step), line(-step), line(step / RATIO)
+    slope, one_sided = (ahead - behind) / (2 * step), _extrapolate(np.array([ahead, nearer * RATIO]) / step, 1)[0]
+    change = np.maximum(np.abs(ahead), np.abs(behind))
+    rounding = ROUNDING_ULPS * line.epsilon * (line.magnitude + change + np.abs(slope))
+    return _from_one_window(slope, WIDE_SAFETY * np.abs(slope - one_sided) + rounding * RATIO / step, change, step)
+
+
+def _from_one_window(slope: Vector, bound: Vector, change: Vector, step: float) -> Estimate:
+    never, unknown, variation = np.zeros(slope.shape, bool), np.full(slope.shape, np.nan), change / step
+    bound = np.where(np.isfinite(bound), bound, np.inf)
+    flags = never, never, never, never
+    return Estimate(slope, bound, variation, variation, np.full(slope.shape, step), *flags, unknown, unknown)
 
 
 class Ladder:

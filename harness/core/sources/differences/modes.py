@@ -3,8 +3,8 @@
 import numpy as np
 
 from gradconform.core.sources.differences.line import Matrix, contract
-from gradconform.core.space import Vector
 from gradconform.core.subject import Subject
+from gradconform.core.vectors import Vector, equal
 
 
 class Reverse:
@@ -18,7 +18,7 @@ class Reverse:
 
     def gradient(self, row: Vector) -> Vector:
         for pair in (self._known, self._latest):
-            if pair is not None and np.array_equal(row, pair[0]):
+            if pair is not None and (row is pair[0] or equal(row, pair[0])):
                 return pair[1]
         self._latest = row, self.function.gradient(self._point, row)
         return self._latest[1]

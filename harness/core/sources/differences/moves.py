@@ -1,15 +1,27 @@
 """Which parts of a Jacobian to difference: every entry of a small one, and a few random sums over a large one."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cached_property
-from typing import Literal
+from itertools import accumulate
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gradconform.core.sources.differences.ladder import Estimate, Ladder, short_step, three_step_estimate
-from gradconform.core.sources.differences.line import BasePoint, Line, Matrix, contract
-from gradconform.core.space import Space, Vector, finite, random_weights
+from gradconform.core.lazy import blocks, cached, entrywise
+from gradconform.core.sources.differences.ladder import (
+    Estimate,
+    Ladder,
+    short_step,
+    three_point_estimate,
+    three_step_estimate,
+)
+from gradconform.core.sources.differences.line import BasePoint, Line, Matrix, contract, stacked
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
+from gradconform.core.tolerance import rounding
+from gradconform.core.vectors import Vector, finite, largest, only, random_weights, zeros
 
 HANDFUL = 16  # Up to this many inputs or outputs are taken one by one.
 LIGHTEST = 2.0**-10  # The least weight of an output, so that one which is pure rounding noise cannot drown the rest.
@@ -25,12 +37,8 @@ def balanced_cotangent(space: Space, value: Vector, rng: np.random.Generator) ->
     if len(value) == 1:  # a power of two scales exactly, so the backend rounds as it does in the user's own `grad`
         return np.where(np.isfinite(value), rng.choice([-0.5, 0.5]), 0.0)
     sizes = space.typical(value)
-    least = sizes.min()
-    sizes += np.abs(value)
-    weights = np.maximum(2 * least / sizes, LIGHTEST)
-    weights *= random_weights(rng, len(value))
-    weights[~np.isfinite(value)] = 0.0
-    return space.rounded(weights)
+    weights = np.maximum(2 * sizes.min() / (sizes + np.abs(value)), LIGHTEST) * random_weights(rng, len(value))
+    return cached(space.rounded(np.where(np.isfinite(value), weights, 0.0)))
 
 
 def relative_direction(base: BasePoint) -> Vector:
@@ -40,31 +48,57 @@ def relative_direction(base: BasePoint) -> Vector:
 
 def balanced_direction(base: BasePoint) -> Vector:
     """Moves the entries of an array alike, and each array about as far as any other, however few entries it has."""
-    direction = random_weights(base.rng, len(base.point))
-    direction *= base.typical
-    spans = [span for span in base.function.inputs.spans if span.stop > span.start]
-    fewest = min(span.stop - span.start for span in spans)
-    for span in spans:
-        direction[span] *= np.sqrt(fewest / (span.stop - span.start))
-    direction[base.sizes == 0] = 0.0
-    return direction
+    inputs = base.function.inputs
+    fewest = min(slot.size for slot in inputs.slots if slot.size)
+    sizes = inputs.by_array(
+        base.typical[span.start] * np.sqrt(fewest / slot.size) if slot.size else 0.0
+        for slot, span in zip(inputs.slots, inputs.spans, strict=True)
+    )
+    return entrywise(_where_finite, random_weights(base.rng, len(base.point)) * sizes, base.point)
+
+
+def _where_finite(direction: Vector, point: Vector) -> Vector:
+    is_finite = np.isfinite(point)
+    return direction if is_finite.all() else np.where(is_finite, direction, 0.0)
+
+
+class Effort(IntEnum):
+    """How many values a move's estimate rests on."""
+
+    THREE_POINTS = 0
+    THREE_STEPS = 1
+    LADDER = 2
 
 
 class Move:
     """A direction, with the differences of some rows along it. The last row is the cotangent."""
 
-    def __init__(self, base: BasePoint, rows: Matrix, direction: Vector, kind: Kind) -> None:
-        self._base, self.rows, self.kind = base, rows, kind
-        spans = base.function.inputs.spans
+    def __init__(self, base: BasePoint, rows: Matrix, direction: Vector, kind: Kind, effort: Effort) -> None:
+        self._base, self.rows, self.kind, self.effort = base, rows, kind, effort
+        spans, line = base.function.inputs.spans, Line(base, rows, direction)
         self.parts = {i: direction[spans[i]].copy() for i in base.arrays_in(direction)}  # by array, without the others
-        self.estimate: Estimate = three_step_estimate(Line(base, rows, direction))
-        self.has_ladder = self._has_short_steps = False
+        self._known = line.magnitude, line.large_step
+        self._has_short_steps = False
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """Not taken until it is needed, since the derivative that it is for may refuse to run."""
+        line = self.line(self._base)
+        return three_point_estimate(line) if self.effort is Effort.THREE_POINTS else three_step_estimate(line)
+
+    @property
+    def has_ladder(self) -> bool:
+        return self.effort is Effort.LADDER
 
     def line(self, base: BasePoint) -> Line:
-        direction = np.zeros(len(base.point))
+        direction = zeros(len(base.point))
         for i, part in self.parts.items():
             direction[base.function.inputs.spans[i]] = part
-        return Line(base, self.rows, direction)
+        return Line(base, self.rows, direction, *self._known)
+
+    def use_three_steps(self) -> None:
+        if self.effort is Effort.THREE_POINTS:
+            self.estimate, self.effort = three_step_estimate(self.line(self._base)), Effort.THREE_STEPS
 
     def use_short_steps(self) -> None:
         """Three more steps cost a tenth of a ladder. Each row keeps whichever estimate has the narrower bound."""
@@ -76,7 +110,7 @@ class Move:
 
     def use_full_ladder(self) -> None:
         if not self.has_ladder:
-            self.estimate, self.has_ladder = Ladder(self.line(self._base)).estimate(), True
+            self.estimate, self.effort = Ladder(self.line(self._base)).estimate(), Effort.LADDER
 
 
 class Moves:
@@ -91,10 +125,11 @@ class Moves:
         self._first: dict[Group, list[Move]] = {}
         self._sums: dict[Group, Move] = {}
         self._aligned: dict[int, Move] = {}
+        self._terms: dict[tuple[Move, int], tuple[float, float]] = {}
 
     @cached_property
     def is_entrywise(self) -> bool:
-        return self.thorough and int(np.count_nonzero(self.base.sizes)) <= HANDFUL
+        return self.thorough and _is_handful(self.base.sizes)
 
     @property
     def has_kink(self) -> bool:
@@ -144,15 +179,15 @@ class Moves:
 
     def random_direction(self, group: Sequence[int]) -> Vector:
         """In proportion to each entry. Each array's terms have a positive sum that is not small by chance."""
-        base, direction = self.base, np.zeros(len(self.base.point))
+        base, direction = self.base, zeros(len(self.base.point))
         for i in group:
             span = self._inputs.spans[i]
             for _ in range(MOST_DRAWS):
-                direction[span] = random_weights(base.rng, span.stop - span.start) * base.sizes[span]
-                total, norm = self.own_terms(i, direction[span])
+                part = random_weights(base.rng, span.stop - span.start) * base.sizes[span]
+                total, norm = self.own_terms(i, part)
                 if not abs(total) < norm / 2:
                     break
-            direction[span] *= -1.0 if total < 0 else 1.0
+            direction[span] = -part if total < 0 else part
         return direction
 
     def own_terms(self, array: int, part: Vector) -> tuple[float, float]:
@@ -162,13 +197,27 @@ class Moves:
         total, norm = contract(part[None], self.gradient[self._inputs.spans[array]])
         return float(total[0]), float(norm[0])
 
+    def terms_of(self, move: Move, array: int) -> tuple[float, float]:
+        """The same for the array's part of a move."""
+        if (move, array) not in self._terms:
+            self._terms[move, array] = self.own_terms(array, move.parts[array])
+        return self._terms[move, array]
+
+    def hidden_by_rounding(self, move: Move) -> float:
+        """The error in a move's slope that the rounding of its largest term would excuse, in the caller's types."""
+        if self.gradient is None or not move.parts:
+            return 0.0
+        array = max(move.parts, key=lambda array: self.terms_of(move, array)[1])
+        share = rounding(min(self._inputs.slots[array].epsilon for array in move.parts))
+        return share * largest(move.parts[array] * self.gradient[self._inputs.spans[array]])
+
     @cached_property
     def _rows(self) -> Matrix:
-        outputs = np.flatnonzero(np.isfinite(self.base.value))
-        if not (self.thorough and len(outputs) <= HANDFUL):
+        if not (self.thorough and _is_handful(is_finite := np.isfinite(self.base.value))):
             return self.cotangent[None]
+        outputs = np.flatnonzero(is_finite)
         # Opposite to the cotangent and larger, to expose a rule that is not linear in it.
-        return np.vstack([_singles(-2 * np.sign(self.cotangent), outputs), self.cotangent])
+        return stacked([*_singles(-2 * np.sign(self.cotangent), outputs), self.cotangent])
 
     @cached_property
     def _entries(self) -> list[Move]:
@@ -177,12 +226,16 @@ class Moves:
         return [self._move(self._rows, direction, "entry") for direction in _singles(steps, np.flatnonzero(base.sizes))]
 
     def _move(self, rows: Matrix, direction: Vector, kind: Kind) -> Move:
-        rounded = self._inputs.rounded(direction)
-        is_held = np.isfinite(rounded) & (rounded != 0)  # It may overflow or underflow in 16 bits.
-        return Move(self.base, rows, np.where(is_held, rounded, direction), kind)
+        # Differences that are finer than the caller's types have digits to spare, so they start with fewer values.
+        has_spare_digits = self.base.epsilon < self._inputs.epsilon and self.gradient is not None
+        effort = Effort.THREE_POINTS if has_spare_digits else Effort.THREE_STEPS
+        return Move(self.base, rows, cached(self._inputs.rounded(direction, unless_lost=True)), kind, effort)
 
 
-def _singles(weights: Vector, coordinates: np.ndarray) -> Matrix:
-    matrix = np.zeros((len(coordinates), len(weights)))
-    matrix[np.arange(len(coordinates)), coordinates] = weights[coordinates]
-    return matrix
+def _is_handful(vector: NDArray[Any]) -> bool:
+    """Whether no more than a handful of entries are not zero."""
+    return all(count <= HANDFUL for count in accumulate(np.count_nonzero(block) for (block,) in blocks(vector)))
+
+
+def _singles(weights: Vector, coordinates: NDArray[np.intp]) -> list[Vector]:
+    return [only(weights, slice(i, i + 1)) for i in coordinates.tolist()]

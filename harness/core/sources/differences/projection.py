@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate
-from gradconform.core.sources.differences.line import BasePoint, Line, Matrix
+from gradconform.core.sources.differences.line import BasePoint, Line, Matrix, stacked
 from gradconform.core.sources.differences.modes import Differentiator
-from gradconform.core.space import Entry, Vector
+from gradconform.core.space import Entry
 from gradconform.core.tolerance import REQUIRED_RESOLUTION, Tolerance, rounding, target_resolution
+from gradconform.core.vectors import Support, Vector, is_single, only
 
 Indices = NDArray[np.intp]
+# An error of this many bounds needs no ladder to be believed: chance makes a bound that much too narrow about once in
+# a thousand times, and no verdict rests on one such estimate.
+CLEAR = 100
 
 
 class Verdict(IntEnum):
@@ -62,6 +66,12 @@ class Comparison:
         coarse = np.fmax(estimate.coarse_bound + allowance, np.abs(self.observed - estimate.coarse_slope))
         return np.where(self.verdict == Verdict.UNCLEAR, np.inf, np.where(self._on_coarse, np.fmin(fine, coarse), fine))
 
+    @cached_property
+    def differs_clearly(self) -> Any:
+        """Whether the slope and the error are both far beyond the bound, and finite."""
+        least = np.minimum(self.error, np.abs(self.estimate.slope))
+        return (self.verdict == Verdict.DIFFERS) & (CLEAR * self.estimate.bound < least) & np.isfinite(self.observed)
+
     def is_sharp(self, scale: Any = 0.0) -> Any:
         """Whether it agrees within a bound that is not worth improving, beside its own slopes or this larger one."""
         estimate = self.estimate
@@ -96,10 +106,11 @@ class Comparison:
 
 def compare(line: Line, estimate: Estimate, observed: Any, terms: Any, scale: Any = 0.0) -> Comparison:
     """For every row of the line."""
-    is_single = (np.count_nonzero(line.rows, axis=1) == 1) & (np.count_nonzero(line.direction) == 1)
+    moves_one = is_single(line.direction)
+    has_floor = np.array([moves_one and is_single(row) for row in line.rows])
     tolerance, scale = line.base.tolerance(line.direction), scale + np.zeros(len(line.rows))
     return Comparison(
-        estimate, observed, terms, scale, line.magnitude, line.large_step, line.epsilon, tolerance, is_single
+        estimate, observed, terms, scale, line.magnitude, line.large_step, line.epsilon, tolerance, has_floor
     )
 
 
@@ -126,18 +137,19 @@ class Projection:
 
     @classmethod
     def measure(cls, base: BasePoint, mode: Differentiator, row: Vector, direction: Vector) -> "Projection":
-        """From three steps if those agree sharply, and otherwise from the whole ladder."""
+        """From three steps if those agree sharply or differ clearly, and otherwise from the whole ladder."""
         line = Line(base, row[None], direction)
         (quick,) = cls.along(line, mode, three_step_estimate(line))
-        return quick if quick.comparison.is_sharp() else quick.with_estimate(Ladder(line).estimate().at(0))
+        is_enough = quick.comparison.is_sharp() or quick.comparison.differs_clearly
+        return quick if is_enough else quick.with_estimate(Ladder(line).estimate().at(0))
 
     @cached_property
-    def inputs(self) -> Indices:
-        return np.flatnonzero(self.direction)
+    def inputs(self) -> Support:
+        return Support(self.direction)
 
     @cached_property
-    def outputs(self) -> Indices:
-        return np.flatnonzero(self.row)
+    def outputs(self) -> Support:
+        return Support(self.row)
 
     @property
     def is_single(self) -> bool:
@@ -176,10 +188,10 @@ class Projection:
     def line(self) -> Line:
         return Line(self.base, self.row[None], self.direction)
 
-    @property
+    @cached_property
     def own_size(self) -> float:
         """The multiple of the direction that moves some entry by its own size, and none by more."""
-        return float(np.min(self.base.sizes[self.inputs] / np.abs(self.direction[self.inputs])))
+        return reach(self.direction, self.base.sizes)
 
     @property
     def input_entry(self) -> Entry:
@@ -201,15 +213,13 @@ class Projection:
 
     def split_inputs(self, first: Indices | None = None, *, quick: bool = False) -> list["Projection"]:
         """Two projections that share out this one's inputs: `first` and the rest, or by default two halves."""
-        parts = _share(self.direction, self.inputs[: len(self.inputs) // 2] if first is None else first)
+        parts = self.inputs.halves() if first is None else [part := only(self.direction, first), self.direction - part]
         return [self.remeasure(self.row[None], part, quick=quick)[0] for part in parts]
 
     def split_outputs(self, *, quick: bool = False) -> list["Projection"]:
-        return self.remeasure(_share(self.row, self.outputs[: len(self.outputs) // 2]), self.direction, quick=quick)
+        return self.remeasure(stacked(self.outputs.halves()), self.direction, quick=quick)
 
 
-def _share(vector: Vector, first: Indices) -> Matrix:
-    parts = np.zeros((2, len(vector)))
-    parts[0, first] = vector[first]
-    np.subtract(vector, parts[0], out=parts[1])
-    return parts
+def reach(direction: Vector, sizes: Vector) -> float:
+    """The multiple of a direction that moves some entry by its size in `sizes`, and none by more."""
+    return float(np.where(direction == 0, np.inf, sizes / np.abs(direction)).min())

@@ -4,7 +4,7 @@ One random move of all the arrays resolves each of them only to its bound over t
 leaves coarse are moved again without the others, so the cost grows with the range of scales, not the count of arrays.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +16,12 @@ from gradconform.core.sources.differences.fault_search import Doubt, Fault, Faul
 from gradconform.core.sources.differences.fit import fitted_slopes
 from gradconform.core.sources.differences.jumps import ROUNDING_LEEWAY
 from gradconform.core.sources.differences.ladder import OFFSET_ULPS, is_tiny
-from gradconform.core.sources.differences.line import BasePoint, contract
+from gradconform.core.sources.differences.line import BasePoint, contract, stacked
 from gradconform.core.sources.differences.modes import Differentiator, slope
-from gradconform.core.sources.differences.moves import Group, Move, Moves
-from gradconform.core.sources.differences.projection import Projection, Verdict, compare
-from gradconform.core.space import largest
+from gradconform.core.sources.differences.moves import Effort, Group, Move, Moves
+from gradconform.core.sources.differences.projection import Comparison, Projection, Verdict, compare
 from gradconform.core.tolerance import FLOAT64, FLOOR_FLOAT32, REQUIRED_RESOLUTION, target_resolution
+from gradconform.core.vectors import Vector, largest
 
 MOST_OBJECTIONS = 4  # Arrays with a fault, or with a doubt, after which the search ends. More are nearly always echoes.
 
@@ -46,11 +46,12 @@ class Differences:
         self._moves, self._base, self._mode = moves, base, mode
         self._search = FaultSearch(moves.gradient, explainers)
         self._most_faults = MOST_OBJECTIONS if moves.thorough else 1
-        self._uncertainties: dict[tuple[Move, bool], float] = {}  # of the cotangent's slope, before and with a ladder
+        self._uncertainties: dict[tuple[Move, Effort], float] = {}  # of the cotangent's slope
         self._output_scale = 0.0  # its largest slope, to which `accuracy` is relative
         self._best: dict[int, float] = {}  # the finest resolution so far
         self._enough: set[int] = set()  # the arrays for which that will do
         self._zeros: set[int] = set()
+        self._takes_shortcuts = True
 
     def faults(self, arrays: Group) -> Outcomes:
         """Only what the first moves find."""
@@ -106,6 +107,9 @@ class Differences:
         left = self._read([move], group)
         if left == group and self._search.faults:
             return  # The verdict is settled, so the rest is not worth a ladder.
+        if left == group and move.effort is Effort.THREE_POINTS:
+            move.use_three_steps()
+            left = self._read([move], group)
         if left == group and not self._moves.thorough:
             left = self._without_zeros(move, group)
         if left == group:
@@ -121,14 +125,14 @@ class Differences:
             self._settle_alone(move, group[0])
 
     def _settle_alone(self, move: Move, array: int) -> None:
-        base, moves, uncertainty = self._base, self._moves, self._uncertainties[move, True]
+        base, moves, uncertainty = self._base, self._moves, self._uncertainties[move, Effort.LADDER]
         if aligned := moves.aligned(array):
             aligned.use_full_ladder()
             if self._read([aligned], (array,)) and array not in self._enough and moves.thorough:
                 self._fit(aligned, array)
         if array in self._enough or array in self._search.faults or moves.gradient is None or not moves.thorough:
             return
-        size = uncertainty + moves.own_terms(array, move.parts[array])[1]
+        size = uncertainty + moves.terms_of(move, array)[1]
         if zero.is_negligible(base, moves.cotangent, array, size) or (
             np.isfinite(size) and zero.is_unused(base, moves.cotangent, moves.gradient, array)
         ):
@@ -137,12 +141,12 @@ class Differences:
     def _fit(self, move: Move, array: int) -> None:
         """Narrow the uncertainty of a slope that agrees with its ladder, where the values' rounding sets the bound."""
         line = move.line(self._base)
-        if not np.isfinite(self._uncertainties[move, True]):
+        if not np.isfinite(self._uncertainties[move, Effort.LADDER]):
             return
         observed = slope(self._mode, line.rows[-1], line.direction)
         for fitted, bound in fitted_slopes(line):
-            if abs(observed - fitted) <= bound < self._uncertainties[move, True]:
-                self._uncertainties[move, True] = bound
+            if abs(observed - fitted) <= bound < self._uncertainties[move, Effort.LADDER]:
+                self._uncertainties[move, Effort.LADDER] = bound
                 self._read([move], (array,))
             if array in self._enough:
                 # A larger error might have agreed with another of the fits, up to this much.
@@ -157,7 +161,7 @@ class Differences:
         smallest = min(base.typical[base.function.inputs.spans[array].start] for array in group)
         if is_tiny(smallest, base.epsilon) and not (len(group) == 1 and move.has_ladder):
             return group  # Only a ladder of that array alone goes beyond its size, where a slope could show.
-        per_unit = self._uncertainties[move, move.has_ladder] / min(smallest, 1.0)
+        per_unit = self._uncertainties[move, move.effort] / min(smallest, 1.0)
         is_sure = per_unit <= REQUIRED_RESOLUTION * max(move.line(base).magnitude[-1], 1.0)
         if not (is_sure and all(zero.is_residue(base, moves.cotangent, moves.gradient, array) for array in group)):
             return group
@@ -166,7 +170,7 @@ class Differences:
 
     def _read(self, moves: list[Move], group: Group) -> Group:
         """Compare the mode with these moves. Returns the arrays that have no objection and could be resolved finer."""
-        self._compare([move for move in moves if (move, move.has_ladder) not in self._uncertainties])
+        self._compare([move for move in moves if (move, move.effort) not in self._uncertainties])
         base, left = self._base, []
         for array in group:
             if array in self._search.faults or array in self._search.doubts:
@@ -184,7 +188,7 @@ class Differences:
 
     def _measurements(self, moves: list[Move], array: int) -> list[tuple[float, float, float]]:
         """For one array: each uncertainty, the array's own part of that slope, and what `accuracy` accepts in it."""
-        mine = [(move, self._uncertainties[move, move.has_ladder]) for move in moves if array in move.parts]
+        mine = [(move, self._uncertainties[move, move.effort]) for move in moves if array in move.parts]
         accuracy, gradient = self._base.tolerances[array].accuracy, self._moves.gradient
         if moves[0].kind == "entry":
             steps = np.array([largest(move.parts[array]) for move, _ in mine])
@@ -194,7 +198,7 @@ class Differences:
             return [(uncertainty, own, accuracy * (own if gradient is None else largest(gradient)))]
         found = []
         for move, uncertainty in mine:
-            total, norm = self._moves.own_terms(array, move.parts[array])
+            total, norm = self._moves.terms_of(move, array)
             own = abs(move.estimate.slope[-1] if gradient is None else total)
             own = float(own if move.kind == "aligned" else np.fmin(own, norm))
             if np.isfinite(own) and np.isfinite(uncertainty):
@@ -206,7 +210,7 @@ class Differences:
         if not moves:
             return
         lines = [move.line(self._base) for move in moves]
-        observed, terms = self._mode.slopes(moves[0].rows, np.array([line.direction for line in lines]))
+        observed, terms = self._mode.slopes(moves[0].rows, stacked([line.direction for line in lines]))
 
         def comparisons() -> tuple[list[Any], Any]:
             slopes = np.array([_sure_slope(move) for move in moves])
@@ -217,27 +221,53 @@ class Differences:
             largest_slope[-1] = max(largest_slope[-1], self._output_scale)
             return rows, largest_slope
 
+        def places(chosen: Callable[[Comparison], Any]) -> list[tuple[Projection, Move, bool]]:
+            found = [
+                (Projection.of_row(line, self._mode, row, k), move, k == len(line.rows) - 1)
+                for move, line, row in zip(moves, lines, rows, strict=True)
+                for k in np.flatnonzero(chosen(row)).tolist()
+            ]
+            return sorted(found, key=lambda place: _priority(place[0]))
+
         rows, largest_slope = comparisons()
-        for refine in (Move.use_short_steps, Move.use_full_ladder):
-            blurred = [move for move, row in zip(moves, rows, strict=True) if not row.is_sharp(largest_slope).all()]
-            if not blurred:
+        for refine in (Move.use_three_steps, Move.use_short_steps, Move.use_full_ladder):
+            if not (blurred := self._blurred(moves, rows, largest_slope)):
                 break
+            if refine is not Move.use_three_steps and self._takes_shortcuts:
+                self._take_shortcuts(place[0] for place in places(lambda row: row.differs_clearly))
+                blurred = self._blurred(moves, rows, largest_slope)
             for move in blurred:
                 refine(move)
             rows, largest_slope = comparisons()
         self._output_scale = float(largest_slope[-1])
-        open_places = []
-        for move, line, row in zip(moves, lines, rows, strict=True):
-            self._uncertainties[move, move.has_ladder] = float(row.uncertainty[-1])
-            for k in np.flatnonzero(row.verdict != Verdict.AGREES).tolist():
-                open_places.append((Projection.of_row(line, self._mode, row, k), move, k == len(line.rows) - 1))
-        for projection, move, is_last in sorted(open_places, key=lambda place: _priority(place[0])):
+        for move, row in zip(moves, rows, strict=True):
+            self._uncertainties[move, move.effort] = float(row.uncertainty[-1])
+        for projection, move, is_last in places(lambda row: row.verdict != Verdict.AGREES):
             has_enough = len(self._search.faults) >= self._most_faults
             uncertainty = (
                 np.inf if has_enough else self._search.pursue(projection, needed=move.kind in ("entry", "random"))
             )
             if is_last:
-                self._uncertainties[move, move.has_ladder] = uncertainty
+                self._uncertainties[move, move.effort] = uncertainty
+
+    def _blurred(self, moves: list[Move], rows: list[Comparison], largest_slope: Vector) -> list[Move]:
+        """The moves that need more steps. A move of an array whose fault is known needs none."""
+        if len(self._search.faults) >= self._most_faults:
+            return []
+        rough = [move for move in moves if move.effort is Effort.THREE_POINTS]
+        excused = max(map(self._moves.hidden_by_rounding, rough), default=0.0)
+        return [
+            move
+            for move, row in zip(moves, rows, strict=True)
+            if not self._search.faults.keys() & move.parts
+            and (not row.is_sharp(largest_slope).all() or (move in rough and move.estimate.bound[-1] > excused))
+        ]
+
+    def _take_shortcuts(self, projections: Iterable[Projection]) -> None:
+        """A function that has one mismatch which is not plain will have more, so the first ends the attempts."""
+        for projection in projections:
+            if self._takes_shortcuts and len(self._search.faults) < self._most_faults:
+                self._takes_shortcuts = self._search.take_shortcut(projection)
 
 
 def _sure_slope(move: Move) -> Any:

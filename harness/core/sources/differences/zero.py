@@ -8,8 +8,8 @@ import numpy as np
 from gradconform.core.sources.differences.explanations import NUDGES, nudged
 from gradconform.core.sources.differences.ladder import CONSTANT_ULPS
 from gradconform.core.sources.differences.line import BasePoint, Line, contract
-from gradconform.core.space import Vector, largest, random_weights
 from gradconform.core.tolerance import FLOAT32, FLOAT64, REQUIRED_RESOLUTION
+from gradconform.core.vectors import Vector, largest, random_weights
 
 LARGE_MOVES = (0.5, -0.5, 4.0, -4.0, 100.0, -100.0)  # In sizes of the array: enough to leave a saturated region.
 # A slope below this share of the array's slope over large moves counts as zero. It is a few ulps of float32, which is

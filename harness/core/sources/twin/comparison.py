@@ -9,8 +9,8 @@ import numpy as np
 from gradconform.core.sources.differences.line import natural_sizes
 from gradconform.core.sources.twin.errors import ONE_ROUNDING, Agreement, Errors, Mismatch
 from gradconform.core.sources.twin.forms import Forms
-from gradconform.core.space import Vector, largest, random_weights
 from gradconform.core.tolerance import FLOAT64, FLOOR_FLOAT32, FLOOR_FLOAT64
+from gradconform.core.vectors import Vector, largest, random_weights, stays_finite
 
 NEARBY_INPUTS = 8  # They cut the noise in a mean error to a third.
 NUDGE_ULPS = 2  # The least move that changes every entry, and with it every rounding.
@@ -61,7 +61,7 @@ class Comparison:
         space, scale, arrays = self.forms.kernel.outputs, largest(self.expected), {}
         for i, (slot, span) in enumerate(zip(space.slots, space.spans, strict=True)):
             if slot.size:
-                observed, expected = self.observed[span], self.expected[span]
+                observed, expected = np.asarray(self.observed[span]), np.asarray(self.expected[span])
                 arrays[i] = Errors(slot, observed, expected, self.working_epsilon, self.accuracy, scale)
         return arrays
 
@@ -78,7 +78,7 @@ class Comparison:
         point[len(point) - forms.seed_size :] *= gain
         point = inputs.rounded(point)
         expected, observed = forms.wide.value_or_nan(point), forms.kernel.value_or_nan(point)
-        if not np.isfinite(expected + observed)[np.isfinite(self.expected + self.observed)].all():
+        if not stays_finite(expected + observed, self.expected + self.observed):
             point, expected, gain = self.point, self.expected, 1.0  # The nudge has left the function's domain.
         else:
             self._add(Errors.add_kernel, arrays, observed, expected, gain)
@@ -93,7 +93,7 @@ class Comparison:
     def _add(self, add: Adder, arrays: Iterable[int], result: Vector, expected: Vector, gain: float = 1.0) -> None:
         for i in arrays:
             span = self.forms.kernel.outputs.spans[i]
-            add(self._arrays[i], (result[span] - expected[span]) / gain)
+            add(self._arrays[i], np.asarray((result[span] - expected[span]) / gain))
 
     def _rounded_again(self, point: Vector, sizes: Vector) -> Vector:
         """The float64 result with each input rounded once more, and each array scaled as by a rounded constant."""

@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from gradconform.core.sources.twin.regions import Grid, sums
-from gradconform.core.space import Slot, Vector, finite, largest
+from gradconform.core.space import Slot
 from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64
+from gradconform.core.vectors import Vector, finite, largest
 
 # The root mean square of one rounding, as a share of epsilon times the number: 1/sqrt(12) of a spacing that is on
 # average 0.73 of that product.

@@ -14,9 +14,10 @@ from gradconform.core.sources.differences.line import natural_sizes, project
 from gradconform.core.sources.examination import Examination
 from gradconform.core.sources.wide_form import widened
 from gradconform.core.sources.widened import Widened
-from gradconform.core.space import Space, Vector, finite, random_weights
+from gradconform.core.space import Space
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT64, REQUIRED_RESOLUTION
+from gradconform.core.vectors import Vector, finite, norm, random_weights
 
 STEP = FLOAT64 ** (2 / 5)  # Between the best step for a smooth function, and one too short to cross a kink.
 AGREEMENT = REQUIRED_RESOLUTION / 100  # A random projection hides an error of the required size once in a hundred.
@@ -58,7 +59,7 @@ class Twin:
         """Whether one central difference, in which every array counts alike, agrees with the twin's gradient."""
         inputs = self.truth.inputs
         direction = random_weights(rng, inputs.size) * natural_sizes(inputs, point)
-        norms = np.array([np.linalg.norm(finite(gradient[span]) * direction[span]) for span in inputs.spans])
+        norms = np.array([norm(finite(gradient[span]) * direction[span]) for span in inputs.spans])
         if not norms.any():
             return False
         # An array whose gradient is zero, or next to it, is moved furthest, so that a lost gradient shows.
