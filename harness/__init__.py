@@ -1,4 +1,7 @@
-"""gradconform says whether a gradient is right, and names the fault when it is not."""
+"""gradconform tells you whether a gradient is right, and names the fault when it is not.
+
+Start with `print(gradconform.check(fn, *args))`. In a test, call `gradconform.assert_gradients(fn, *args)`.
+"""
 
 from gradconform.api import assert_gradients, check, check_step
 from gradconform.core.case import case

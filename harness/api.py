@@ -22,46 +22,66 @@ from gradconform.run.runner import run_case
 
 
 def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | None = None, **options: Any) -> Result:
-    """Check the derivatives of `fn(*args)`.
+    """Check the derivatives of `fn(*args)`, and return the verdict.
 
-    Every floating or complex array in `args` is differentiated, however nested, and so are the parameters of `fn`
-    if it is a model or wraps one. Python floats are differentiated only when there is no such array.
+    Every floating-point or complex array in `args` is differentiated, however deeply it is nested. So are the
+    parameters of `fn`, if it is a model or uses one. Python floats are differentiated only if there is no such array.
+    The function is called many times: at `args`, at nearby inputs, and in float64.
+
+    Several options name arrays by their paths. A path is written as in Python, such as `x`, `params["w"]` or
+    `output[1]`, and it covers everything under it.
 
     Args:
-        fn: The function or model.
-        *args: Its arguments.
-        seed: Fixes every random choice of the check.
-        backend: A backend's name. The default follows from the arrays; NumPy arrays mean autograd.
-        **options: Any of the following.
+        fn: The function or model to check.
+        *args: Its positional arguments.
+        seed: The seed for every random choice that the check makes.
+        backend: The name of a backend, such as `"jax-jit"`. By default it is inferred from the arrays, and NumPy
+            arrays mean autograd.
+        **options: Any of the keyword arguments below.
 
-            wrt: The arguments to differentiate, by position or by path, such as `'params["w"]'`.
-            ignore: Paths of arguments whose gradient is stopped on purpose, and of auxiliary outputs, such
-                as `"output[1]"`.
-            kwargs: The function's keyword arguments. Floating arrays among them are differentiated too.
-            symmetric: The matrices to check along symmetric moves only. By default they are found, and `[]` means none.
-            gradient: A hand-written gradient with respect to the first argument, as a NumPy function of the same
-                arguments; or True if `fn` returns `(value, gradient)`.
-            jacobian: The same for a Jacobian, which may be dense, sparse or a `LinearOperator`.
-            hessian: The same for a Hessian, beside `gradient`.
-            hessp: `hessp(x, vector, *rest)`, the product of the Hessian with a vector, beside `gradient`.
-            budget: The most calls of `fn` to make. If they run out, the result is the best one so far.
-            progress: Whether to show the count of calls. By default a slow check does, in a terminal or a notebook.
-            surrogate: The function whose derivative `fn` is meant to have, as for a straight-through estimator.
-            twin: A plain implementation of the same function, or a plain model with the same parameter names. It is
-                run in float64 as the truth, and the allowance for rounding is measured.
-            accuracy: The relative error that an approximate rule is allowed.
-            reference: A `Reference` with independent answers, or just a NumPy function that gives the value.
-            checks: The names of the checks to run; "default" stands for the usual ones. Reverse mode always runs.
-            all_modes: Also check the two second derivatives whose inner mode is forward.
-            examples: How many other inputs, and how many call sequences, to search for a fault.
-            domain: Where `fn` may be called: an open interval `(low, high)`, a dict of intervals by path, or a
-                predicate of the arguments as NumPy arrays. The default is wherever the function is finite.
-            strategy: A Hypothesis strategy for the tuple of arguments, or a function that returns one.
-            sizes: Arguments by size, such as `{64: (x,), 128: (y,)}`, to compare the derivative's cost at.
-            order: With `sizes`, the rate at which a continuous adjoint's error is to fall.
+    Keyword Args:
+        wrt (int | str | list): The arguments to differentiate, by position or by path. The default is all of them.
+        kwargs (dict): Keyword arguments for `fn`. Floating-point arrays among them are differentiated too.
+        ignore (str | list): The paths of arguments and outputs that have no gradient on purpose.
+        surrogate (Callable): The function whose derivative `fn` is meant to have, if that is not `fn` itself. For a
+            straight-through estimator it is the identity.
+        accuracy (float): The relative error to accept from a rule that is only approximate. The default is 0.
+        twin (Callable): A plain implementation of `fn`, or a plain model with the same parameter names. It is run in
+            float64 to get the right answer, and the tolerance for rounding is measured.
+        reference (Reference | Callable): Independent answers to compare with, or a NumPy function that gives the
+            right value.
+        symmetric (str | list): The paths of matrices that may only change symmetrically. By default they are
+            detected, and `[]` turns the detection off.
+        gradient (Callable | bool): A NumPy function that takes the same arguments as `fn`, and returns the gradient
+            with respect to the first. Pass True if `fn` itself returns `(value, gradient)`.
+        jacobian (Callable): Like `gradient`, but it returns the Jacobian as an array, a SciPy sparse matrix or a
+            `LinearOperator`.
+        hessian (Callable): Like `jacobian`, but it returns the Hessian. It needs `gradient` too.
+        hessp (Callable): `hessp(x, vector, *rest)` returns a Hessian-vector product. It needs `gradient` too.
+        checks (str | list): The checks to run besides reverse mode. The default ones are `"value"`, `"history"`,
+            `"layouts"`, `"forward"`, `"second-order"` and `"batched"`, and `"default"` stands for all of those.
+            The others are `"memory-leak"`, `"cost-blowup"` and `"host-read"`.
+        all_modes (bool): Whether to check the reverse-over-forward and forward-over-forward second derivatives too.
+        budget (int): The largest number of calls of `fn` to make. If they run out, you get the best result so far.
+        progress (bool): Whether to show a count of the calls. By default a slow check shows one in a terminal or a
+            notebook.
+        domain (tuple | dict | Callable): The inputs at which `fn` may be called. Give an open interval `(low, high)`,
+            a dict of intervals by path, or a function that takes the arguments as NumPy arrays and returns whether
+            they are allowed.
+        examples (int): The number of other inputs, and of call sequences, to search for a fault. The default is 0.
+        strategy (SearchStrategy | Callable): A Hypothesis strategy that generates the tuple of arguments for that
+            search, or a function that returns one.
+        sizes (dict): The arguments at several problem sizes, such as `{64: (x,), 128: (y,)}`. The check then tests
+            whether the cost of the gradient grows faster than that of the function.
+        order (float): The order of convergence of a gradient that is exact only in the limit, such as a continuous
+            adjoint. The keys of `sizes` are then numbers of time steps.
+
+    Returns:
+        The result, which is true only if it is a pass. Print it for an explanation. If `fn` raises an exception,
+            the result has the status `"error"`.
 
     Raises:
-        UsageError: The request makes no sense. An exception in `fn` is not raised, but is an `error` result.
+        UsageError: An option is invalid, or there is nothing to differentiate.
     """
     if isinstance(fn, Case):
         raise UsageError(f"{fn.id} is a case: run it with `gradconform run` or pytest, or pass check() its function")
@@ -84,22 +104,25 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
 
 
 def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 0, **options: Any) -> Result:
-    """Check the `.grad` that a torch training step leaves on the model's parameters.
+    """Run a torch training step, and check the `.grad` that it leaves on the model's parameters.
 
-    The step starts from empty `.grad`. The parameters, buffers, gradients, optimisers, schedulers and loss scalers
-    are as before afterwards. Under `DistributedDataParallel`, every rank makes this call with its own data, the loss
-    is the mean over the ranks, and every rank gets the same result.
+    The step is called many times, each time with empty `.grad` fields. Parameters, buffers, gradients, optimisers,
+    schedulers and loss scalers are restored afterwards. Under `DistributedDataParallel`, call this on every rank with
+    that rank's data. The loss is then the mean over the ranks, and every rank gets the same result.
 
     Args:
         step: `step(model, *args)` runs its own backward passes and returns its loss, as a tensor or a float.
         model: A `torch.nn.Module`.
         *args: The step's other arguments. They are not differentiated.
-        seed: Fixes every random choice of the check.
-        **options: As for `check`. `twin(model, *args)` and `surrogate(model, *args)` return a loss, and do not call
-            `backward()`. Without either, the truth is the derivative of the loss that the step returns.
+        seed: The seed for every random choice that the check makes.
+        **options: The options of `check`. Here `twin` and `surrogate` take `(model, *args)`, return a loss, and do not
+            call `backward()`. Without either, the gradient is compared with that of the loss that the step returns.
+
+    Returns:
+        The result, which is true only if it is a pass.
 
     Raises:
-        UsageError: The request makes no sense, or the step returns no loss or leaves no gradient.
+        UsageError: An option is invalid, or the step returns no loss or leaves no gradient.
     """
     if not callable(step):
         raise UsageError(f"the first argument must be the training step, not {type(step).__name__}")
@@ -119,7 +142,14 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
 
 
 def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:
-    """As `check`, but raise AssertionError, with the findings or the reason, unless the status is "pass"."""
+    """Check the derivatives of `fn(*args)`, and raise an exception unless they pass.
+
+    It takes the same arguments as `check`.
+
+    Raises:
+        AssertionError: The status is not `"pass"`, which includes `"inconclusive"`. The message explains the result.
+        UsageError: An option is invalid, or there is nothing to differentiate.
+    """
     __tracebackhide__ = True
     result = check(fn, *args, **options)
     if not result:

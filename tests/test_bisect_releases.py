@@ -60,7 +60,7 @@ def test_an_exception_at_one_end_is_a_diagnosis_but_a_failed_import_is_not(world
     assert outcome.boundary == ("1.1", "1.3")
     assert outcome.saved["skipped"] == ["1.2"]
     assert outcome.saved["change"] == "other"
-    assert "the exception gives way to wrong-gradient" in outcome.out
+    assert "the exception is replaced by wrong-gradient" in outcome.out
 
 
 def test_a_crash_is_a_diagnosis_unless_it_comes_on_import(world):
@@ -246,8 +246,8 @@ def test_one_case_of_several_must_be_chosen(world):
     [
         ((WRONG, WRONG), "have the same diagnosis, fail (wrong-gradient)"),
         ((RAISES, RAISES), "TypeError: not yet"),
-        ((None, WRONG), "the old end, toy 1.0, has no diagnosis: does not install"),
-        ((RIGHT, UNIMPORTABLE), "the new end, toy 1.1, has no diagnosis"),
+        ((None, WRONG), "the old end, toy 1.0, cannot be judged: does not install"),
+        ((RIGHT, UNIMPORTABLE), "the new end, toy 1.1, cannot be judged"),
     ],
     ids=["both wrong", "both raise", "no install", "no import"],
 )
@@ -267,7 +267,7 @@ def test_ends_that_cannot_be_told_apart_are_refused(world, sources, message):
         ("--package toy --old 1.0 --new 1.0.5", "no release 1.0.5; nearest: 1.0 and 1.1"),
         ("--package toy --old 1.0 --new main", "pass --repo"),
         ("--package toy==1 --old 1.0 --new 1.1", "--package takes a name"),
-        ("--package toy --old 1.0 --new 1.1 --build make", "--build goes with --repo"),
+        ("--package toy --old 1.0 --new 1.1 --build make", "--build works only with --repo"),
         ("--package toy --old 1.0 --new 1.1 --backend abacus", "unknown backend"),
         ("--package toy --old 1.0 --new 1.1 --python ./no-python", "no environment can be made"),
         ("--package toy --old 1.0 --new 1.1 --json case.py", "would overwrite"),

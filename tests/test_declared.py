@@ -109,7 +109,7 @@ def test_a_case_that_takes_a_fixture_is_sent_to_pytest():
         ("xfail(run=False, reason='crashes')", "Skipped: m/f: crashes", False),
         ("skipif(False, reason='old')", "", True),
         ("gradconform", "", True),
-        ("usefixtures('x64')", "Ignored on m/f, since only pytest can honour it: the mark usefixtures", True),
+        ("usefixtures('x64')", "Ignored on m/f, since it works only under pytest: the mark usefixtures", True),
     ],
 )
 @pytest.mark.parametrize("place", ["@{}\n@gradconform.case()", "pytestmark = {}\n@gradconform.case()"])

@@ -37,6 +37,21 @@ jobs:
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - run: tox -e ${{ matrix.environments }}
 
+  docs:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install tox
+      - run: tox -e docs
+      - uses: actions/upload-artifact@v7
+        with:
+          name: manual
+          path: site
+
   framework:
     runs-on: ubuntu-latest
     timeout-minutes: 90

@@ -102,7 +102,7 @@ class Bisection:
         self._progress.tested(probe, side.value)
         if verdict.decided:
             return verdict
-        lines = [f"the {side.value} end, {self._history.label(version)}, has no diagnosis: {verdict.reason}"]
+        lines = [f"the {side.value} end, {self._history.label(version)}, cannot be judged: {verdict.reason}"]
         if verdict.status == "untestable":
             lines += [f"  {line}" for line in verdict.detail.splitlines()]
         if any(word in verdict.reason for word in ("install", "import", "loaded")):

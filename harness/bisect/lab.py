@@ -115,7 +115,7 @@ class Lab:
         try:
             done = run(command, child_environment(PATH=environment.activated["PATH"]), timeout=self._setup.timeout)
         except subprocess.TimeoutExpired:
-            raise Untestable(f"no verdict within {self._setup.timeout:g} s; --timeout allows more") from None
+            raise Untestable(f"no verdict within {self._setup.timeout:g} s; raise --timeout to wait longer") from None
         if done.code in STOPPED:
             raise Untestable(f"the process was stopped by {signal.Signals(-done.code).name}")
         if not reply_file.exists():

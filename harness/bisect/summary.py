@@ -66,14 +66,14 @@ def _boundary_lines(answer: Answer) -> list[str]:
     old, new = history.label(boundary.last_old), history.label(boundary.first_new)
     verb = "goes away" if answer.fault.faulty_side is Side.OLD else "appears"
     if answer.verdict(boundary.last_old).raises and (kinds := answer.verdict(boundary.first_new).kinds):
-        verb = f"gives way to {kinds[0]}"
+        verb = f"is replaced by {kinds[0]}"
     where = f"at {new}" if boundary.exact else f"somewhere in the range after {old}, up to {new}"
     lines = [f"{answer.verdict(history.old).case}: {answer.fault.name} {verb} {where}"]
     for role, version in (("last old ", boundary.last_old), ("first new", boundary.first_new)):
         lines.append(f"  {role}  {history.title(version)}: {answer.verdict(version).diagnosis}")
     if not boundary.exact:
         unjudged = boundary.candidates[:-1]
-        lines.append("Because of skips, the change may also be in:")
+        lines.append("Some versions could not be judged, so the change may also be in:")
         lines += [f"  {history.title(version)}" for version in unjudged[:LISTED_CANDIDATES]]
         if len(unjudged) > LISTED_CANDIDATES:
             lines.append(f"  and {len(unjudged) - LISTED_CANDIDATES} more")
@@ -115,7 +115,7 @@ def _caveats(answer: Answer) -> list[str]:
 
 
 def _change(answer: Answer) -> str:
-    """An exception that gives way to a finding is no fix, nor the reverse a regression: it may have hidden that."""
+    """An exception that is replaced by a finding is no fix, nor the reverse a regression: it may have hidden that."""
     old, new = answer.verdict(answer.boundary.last_old), answer.verdict(answer.boundary.first_new)
     if (old.raises and new.status != "pass") or (new.raises and old.status != "pass"):
         return "other"

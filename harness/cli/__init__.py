@@ -45,7 +45,12 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gradconform", description=f"Check gradients on {', '.join(PROFILES)}.")
+    parser = argparse.ArgumentParser(
+        prog="gradconform",
+        description=f"Check whether gradients are right. The built-in frameworks are {', '.join(PROFILES)}.",
+        epilog="A case is a check that you declare in a Python file with @gradconform.case(). "
+        "Run `gradconform COMMAND --help` for the options of a command.",
+    )
     parser.add_argument("--version", action="version", version=f"gradconform {metadata.version('gradconform')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:

@@ -34,41 +34,54 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "bisect",
         help="find the release or commit at which a case or a pytest test changes",
-        description="Find the release or commit at which a case or a pytest test breaks, or is fixed.",
+        description="Find the release or commit at which a case or a pytest test broke, or was fixed. "
+        "Each version is tested in a temporary environment.",
         epilog="example: gradconform bisect case.py --backend jax --package jax --old 0.4.18 --new 0.10.2",
     )
     add = parser.add_argument
-    add("path", metavar="PATH", help="a file or folder of cases, a built-in case or suite, or a pytest FILE::TEST")
-    add("-k", dest="expression", metavar="EXPR", help="choose one case, where PATH has several")
-    add("--backend", metavar="NAME", help="the backend to run the case on; a pytest test needs none")
+    add(
+        "path",
+        metavar="PATH",
+        help="a file or folder of cases, a built-in case or suite, or a pytest test as FILE::TEST",
+    )
+    add("-k", dest="expression", metavar="EXPR", help="choose the case to follow, if PATH has several")
+    add("--backend", metavar="NAME", help="run the case on this backend. A pytest test needs none.")
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--package", metavar="NAME", help="search this package's releases")
     subject.add_argument("--repo", type=Path, metavar="DIR", help="search this git repository's commits")
     add("--old", metavar="A", help="the earlier release or commit")
-    add("--new", metavar="B", help="the later one")
-    add("--good", metavar="A", help="with --bad, in place of --old and --new: the end that works")
-    add("--bad", metavar="B", help="the end that does not, which may be the earlier one")
+    add("--new", metavar="B", help="the later release or commit")
+    add("--good", metavar="A", help="a version that works. Use --good and --bad instead of --old and --new.")
+    add("--bad", metavar="B", help="a version that fails. It may be earlier than the good one.")
     add(
         "--with",
         dest="requirements",
         action="append",
         default=[],
         metavar="REQUIREMENT",
-        help="what else the case or test needs; repeatable",
+        help="also install this package in each environment. Can be repeated.",
     )
-    add("--build", metavar="COMMAND", help="with --repo, run this shell command in each checkout, and do not install")
-    add("--python", metavar="VERSION", help="the environments' Python, by version or path (default: this one)")
-    add("--seed", type=number("seed"), default=0, metavar="N", help="the seed of every check (default: 0)")
+    add(
+        "--build",
+        metavar="COMMAND",
+        help="with --repo, run this shell command in each checkout instead of installing it",
+    )
+    add(
+        "--python",
+        metavar="VERSION",
+        help="test with this Python, given as a version or a path (default: the current one)",
+    )
+    add("--seed", type=number("seed"), default=0, metavar="N", help="seed every random choice with N (default: 0)")
     add(
         "--timeout",
         type=number("timeout"),
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help="skip a version after this (600)",
+        help=f"skip a version whose check takes longer than this (default: {DEFAULT_TIMEOUT:g})",
     )
-    add("--cache-dir", type=Path, metavar="DIR", help="where verdicts and environments go (default: the user's cache)")
-    add("--fresh", action="store_true", help="test every version again, whatever is cached")
-    add("--json", type=Path, metavar="FILE", help="save the answer and every probe")
+    add("--cache-dir", type=Path, metavar="DIR", help="keep results and environments here (default: your cache folder)")
+    add("--fresh", action="store_true", help="ignore cached results, and test every version again")
+    add("--json", type=Path, metavar="FILE", help="save the answer, and the result for each version tested")
     parser.set_defaults(handler=handle)
 
 
@@ -81,7 +94,7 @@ def handle(args: argparse.Namespace) -> int:
         with _termination_as_interrupt():
             answer = _search(args)
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes from the verdicts so far.", file=sys.stderr)
+        print("Interrupted. Run the same command again, and the search resumes.", file=sys.stderr)
         raise
     print("\n" + printable(describe(answer)))
     if args.json:
@@ -144,7 +157,7 @@ def _validate(args: argparse.Namespace) -> None:
         if not args.backend:
             raise UsageError("a case needs --backend NAME; for a pytest test, give FILE::TEST")
     if args.build is not None and args.repo is None:
-        raise UsageError("--build goes with --repo; releases are installed from the index")
+        raise UsageError("--build works only with --repo, since releases are installed from the package index")
     if args.json and args.json.suffix.lower() == ".py":
         raise UsageError(f"--json would overwrite the Python file {args.json}")
     if args.json:

@@ -18,13 +18,19 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "diff",
         help="compare two saved runs",
-        description="List regressions, fixes and changed versions, and the bisect command to run next.",
-        epilog="Exit codes: 0, no regression; 1, a regression or part of a run; 2, wrong usage, or nothing in common.",
+        description="Compare two files that `run --json` saved. List the regressions, the fixes and the package "
+        "versions that changed, and suggest a `bisect` command to find the cause.",
+        epilog="The exit code is 0 if there is no regression, 1 if there is one or the new run is incomplete, "
+        "and 2 if the usage is wrong or the runs have no result in common.",
     )
-    parser.add_argument("old", type=Path, metavar="OLD.json")
-    parser.add_argument("new", type=Path, metavar="NEW.json")
+    parser.add_argument("old", type=Path, metavar="OLD.json", help="the earlier run")
+    parser.add_argument("new", type=Path, metavar="NEW.json", help="the later run")
     parser.add_argument("--partial", action="store_true", help="accept a new run that was cut short, or lacks a shard")
-    parser.add_argument("--faults-only", action="store_true", help="accept a lost verdict, or a different error")
+    parser.add_argument(
+        "--faults-only",
+        action="store_true",
+        help="accept a pass that became inconclusive or unsupported, and an error that changed its type",
+    )
     parser.set_defaults(handler=diff)
 
 

@@ -19,8 +19,8 @@ def add_parser(subparsers: Any) -> None:
     """Register the command."""
     parser = subparsers.add_parser(
         "list",
-        help="show cases, suites and backends",
-        description="Show the cases that `run` would take, the suites and the backends.",
+        help="show the available cases, suites and backends",
+        description="Show the cases that `run` would check, and list the built-in suites and the backends.",
     )
     add_case_options(parser)
     parser.set_defaults(handler=list_cases)

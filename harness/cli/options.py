@@ -25,16 +25,20 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         dest="suites",
         action="append",
         metavar="NAME",
-        help=f"a built-in suite: {', '.join(suite_names())}; repeatable (default without a PATH: {DEFAULT_SUITE})",
+        help=f"include a built-in suite: {', '.join(suite_names())}. Can be repeated. "
+        f"(default: {DEFAULT_SUITE}, if there is no PATH)",
     )
     group.add_argument(
         "--backend",
         dest="backends",
         action="append",
         metavar="NAME",
-        help=f"repeatable (default: those of {', '.join(DEFAULTS)} that are installed, and the modes that cases need)",
+        help="use this framework or mode, as named by `gradconform list`. Can be repeated. "
+        f"(default: those of {', '.join(DEFAULTS)} that are installed, and any modes that the cases need)",
     )
-    group.add_argument("-k", dest="expression", metavar="EXPR", help='parts of case ids, as in "tape and not stale"')
+    group.add_argument(
+        "-k", dest="expression", metavar="EXPR", help='keep only the cases whose ids match, as in "tape and not stale"'
+    )
 
 
 def number(name: str) -> Callable[[str], Any]:

@@ -24,11 +24,11 @@ class Format:
 
 
 FORMATS = {
-    "json": Format("the run file, which `report` and `diff` read", lambda runs: runfile.render(runs[0])),
-    "html": Format("one self-contained page", webpage.render, ("pandas", "jinja2")),
-    "junit": Format("JUnit XML", junit.render),
-    "markdown": Format("Markdown for a CI job summary", markdown.render, ("pandas",)),
-    "csv": Format("one row for each result", spreadsheet.render, ("pandas",)),
+    "json": Format("save the results for `report` and `diff` to read", lambda runs: runfile.render(runs[0])),
+    "html": Format("write a report as a single web page", webpage.render, ("pandas", "jinja2")),
+    "junit": Format("write the results as JUnit XML", junit.render),
+    "markdown": Format("write a Markdown summary for a CI job", markdown.render, ("pandas",)),
+    "csv": Format("write a table with one row for each result", spreadsheet.render, ("pandas",)),
 }
 
 
@@ -48,7 +48,7 @@ def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path]) -> Non
         require(f"--{name}", *FORMATS[name].needs)
         check_writable(path)
         if path.suffix.lower() == ".py":  # as when the FILE is forgotten before a PATH
-            raise UsageError(f"--{name} {path} names a Python file, and no report is written to one")
+            raise UsageError(f"--{name} {path} names a Python file, which a report must not overwrite")
         if path.resolve() in taken and not path.is_char_device():
             raise UsageError(f"--{name} {path} would overwrite {taken[path.resolve()]}")
         taken[path.resolve()] = f"the file for --{name}"

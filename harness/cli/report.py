@@ -19,10 +19,11 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "report",
         help="make reports from saved runs",
-        description="Make reports from run files. Shards are merged, and runs of different versions set side by side.",
-        epilog="The exit code is that of a single run with all these results, or 1 if they are only part of a run.",
+        description="Make reports from the files that `run --json` saves. The shards of one run are merged, "
+        "and runs of different versions are shown side by side.",
+        epilog="The exit code is the one that `run` would give for these results. It is 1 if a run is incomplete.",
     )
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN.json")
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN.json", help="a file that `run --json` saved")
     parser.add_argument("--partial", action="store_true", help="accept a run that was cut short, or lacks a shard")
     add_output_options(parser)
     parser.set_defaults(handler=report)

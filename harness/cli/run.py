@@ -32,31 +32,59 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "run",
         help="check cases on each backend",
-        description="Check cases on each backend. Defaults come from [tool.gradconform] in pyproject.toml.",
-        epilog="Exit codes: 0, all as expected; 1, something is not; 2, wrong usage, or nothing was checked.",
+        description="Check the gradients of each case on each backend. A case is a function that is decorated with "
+        "@gradconform.case(). Options can be given defaults under [tool.gradconform] in pyproject.toml.",
+        epilog="The exit code is 0 if every result is as expected, 1 if one is not, "
+        "and 2 if the usage is wrong or nothing was checked.",
     )
     add_case_options(parser)
     option = parser.add_argument_group("checking").add_argument
-    option("--seed", type=number("seed"), metavar="N", help="for every random choice (default: 0)")
-    option("--examples", type=number("examples"), metavar="N", help="also search N other inputs and call sequences")
-    option("--check", action="append", choices=CHECK_NAMES, metavar="NAME", help="add a check, such as host-read")
-    option("--after-import", action="append", metavar="MODULE", help="compare runs with and without this import")
-    option = parser.add_argument_group("running").add_argument
-    option("--jobs", type=number("jobs"), metavar="N", help="worker processes (default: one for each core)")
+    option("--seed", type=number("seed"), metavar="N", help="seed every random choice with N (default: 0)")
+    option("--examples", type=number("examples"), metavar="N", help="also try N other inputs and N call sequences")
     option(
-        "--timeout", type=number("timeout"), metavar="SECONDS", help=f"for each result (default: {DEFAULT_TIMEOUT:g})"
+        "--check",
+        action="append",
+        choices=CHECK_NAMES,
+        metavar="NAME",
+        help="add a check that is off by default, such as host-read. Can be repeated.",
     )
-    option("--shard", type=_shard, metavar="I/N", help="run only part I of N, counted from 1")
+    option(
+        "--after-import",
+        action="append",
+        metavar="MODULE",
+        help="test whether importing this module changes any derivative. Can be repeated.",
+    )
+    option = parser.add_argument_group("running").add_argument
+    option("--jobs", type=number("jobs"), metavar="N", help="use N worker processes (default: one for each core)")
+    option(
+        "--timeout",
+        type=number("timeout"),
+        metavar="SECONDS",
+        help=f"limit the time for one case on one backend (default: {DEFAULT_TIMEOUT:g}, or more with --examples)",
+    )
+    option(
+        "--shard", type=_shard, metavar="I/N", help="split the run into N parts, and run only part I, counted from 1"
+    )
     option("-x", "--exitfirst", action="store_true", help="stop at the first unexpected result")
     option("--resume", action="store_true", help="keep the results in the --json file, and run the rest")
-    option("--last-failed", action="store_true", help="run only what was unexpected in the --json file")
+    option("--last-failed", action="store_true", help="rerun only the unexpected results in the --json file")
     option = parser.add_argument_group("exit code").add_argument
-    option("--expect", type=Path, metavar="FILE", help="a TOML file of known failures")
-    option("--update-expect", action="store_true", help="write or update that file so that this run is as expected")
-    option("--strict", action=argparse.BooleanOptionalAction, help="also fail if inconclusive, or on a fault seen once")
-    option("--git-bisect", action="store_true", help="exit 0 for good, 1 for bad and 125 for untestable")
+    option("--expect", type=Path, metavar="FILE", help="accept the known failures that this TOML file lists")
+    option("--update-expect", action="store_true", help="record this run's failures in the --expect file")
+    option(
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        help="also fail on an inconclusive result, and on a failure that does not recur in a fresh process",
+    )
+    option(
+        "--git-bisect",
+        action="store_true",
+        help="use the exit codes of `git bisect run`: 0 for good, 1 for bad and 125 to skip the commit",
+    )
     option = add_output_options(parser).add_argument
-    option("--reproducers", type=Path, metavar="DIR", help="a standalone script for each finding in `ops` and `wild`")
+    option(
+        "--reproducers", type=Path, metavar="DIR", help="write a standalone script for each failure of a built-in case"
+    )
     parser.set_defaults(handler=run)
 
 

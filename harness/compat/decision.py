@@ -13,7 +13,7 @@ from gradconform.core.options import Options
 from gradconform.core.results import Result
 
 HOW_TO_ALLOW = (
-    "The original checker passes this, since the error is within its tolerance or outside what it looks at.\n"
+    "The original checker passes this, because the error is within its tolerance or is in something that it skips.\n"
     "To allow a relative error, put the call inside `with gradconform.compat.allowing(accuracy=...)`. Under\n"
     "--gradconform-upgrade, the test's id can also go into the file of known failures."
 )
@@ -63,7 +63,11 @@ _accuracy = ContextVar("accuracy", default=0.0)
 
 @contextmanager
 def allowing(*, accuracy: float) -> Iterator[None]:
-    """Allow the checks inside this block a relative error, as `accuracy=` does in `check`."""
+    """Accept a relative error in the `gradcheck` and `check_grads` calls inside a `with` block.
+
+    Args:
+        accuracy: The relative error to accept, as for `accuracy=` in `gradconform.check`.
+    """
     token = _accuracy.set(Options(accuracy=accuracy).accuracy)
     try:
         yield
@@ -106,7 +110,7 @@ def _with_objection(result: Result, objection: Exception | None) -> Result:
     """A pass does not stand against one of the original's tests that gradconform does not make."""
     if not (result and objection):
         return result
-    reason = f"The numbers are confirmed, but the original checker raised {summarise(objection)}"
+    reason = f"The derivatives are right, but the original checker raised {summarise(objection)}"
     return replace(result, status="inconclusive", reason=reason)
 
 

@@ -18,7 +18,11 @@ MISMATCH = ("Derivative (VJP) check", "Value mismatch")
 def check_grads(
     fun: Callable[..., Any], argnum: int | Sequence[int] = 0, modes: Sequence[str] = ("fwd", "rev"), order: int = 2
 ) -> Callable[..., None]:
-    """As autograd's `check_grads`: the function that this returns takes the arguments, and raises AssertionError."""
+    """A replacement for `autograd.test_util.check_grads` that takes the same arguments.
+
+    Returns:
+        A function to call with the arguments of `fun`. It raises `AssertionError` if the check fails.
+    """
     original = CHECK_GRADS.load()(fun, argnum, modes=modes, order=order)
 
     def check(*args: Any, **kwargs: Any) -> None:

@@ -21,7 +21,13 @@ def check_grads(
     rtol: Any = None,
     eps: float | None = None,
 ) -> None:
-    """As jax's `check_grads`, which raises AssertionError. The tolerances count only where the original decides."""
+    """A replacement for `jax.test_util.check_grads` that takes the same arguments.
+
+    `atol`, `rtol` and `eps` matter only if gradconform cannot decide, in which case jax's own checker does.
+
+    Raises:
+        AssertionError: The check fails.
+    """
     __tracebackhide__ = True
     import jax
 

@@ -41,7 +41,16 @@ def gradcheck(
     fast_mode: bool = False,
     masked: bool | None = None,
 ) -> bool:
-    """As torch's `gradcheck`. The step size and the tolerances count only where the original decides."""
+    """A replacement for `torch.autograd.gradcheck` that takes the same arguments.
+
+    `eps`, `atol` and `rtol` matter only if gradconform cannot decide, in which case torch's own checker does.
+
+    Returns:
+        Whether the check passes.
+
+    Raises:
+        GradcheckError: The check fails, and `raise_exception` is true.
+    """
     given = dict(locals())
     __tracebackhide__ = True
     modes = ["rev"] * check_backward_ad + ["fwd"] * check_forward_ad
@@ -67,7 +76,11 @@ def gradgradcheck(
     fast_mode: bool = False,
     masked: bool = False,
 ) -> bool:
-    """As torch's `gradgradcheck`, which checks the derivatives of the gradient and not the gradient itself."""
+    """A replacement for `torch.autograd.gradgradcheck` that takes the same arguments.
+
+    Like the original, it checks the derivatives of the gradient and not the gradient itself. It decides, returns and
+    raises in the same way as `gradcheck`.
+    """
     given = dict(locals())
     __tracebackhide__ = True
     modes = ["rev"] * check_rev_over_rev + ["fwd"] * check_fwd_over_rev
@@ -98,7 +111,7 @@ def _decide(checker: Checker, given: dict[str, Any], ask: Callable[[], Question]
         except Refusal as refusal:
             return Question(backend="torch", fn=run, args=(), modes=(), obstacle=f"A call raised {summarise(refusal)}")
         if given["nondet_tol"] and not _is_repeatable(without_numbers):
-            return replace(question, obstacle="The backward pass is not deterministic, as nondet_tol allows.")
+            return replace(question, obstacle="The backward pass is not deterministic, and nondet_tol allows that.")
         return question
 
     try:
@@ -147,7 +160,7 @@ def _question(func: Function, inputs: tuple[Any, ...], modes: list[str]) -> Ques
         args=args,
         modes=modes,
         checks=("value", "layouts"),
-        obstacle="The function takes an input from elsewhere than its arguments." if is_reached else "",
+        obstacle="The function gets one of its inputs from outside its arguments." if is_reached else "",
     )
 
 

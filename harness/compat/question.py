@@ -34,7 +34,7 @@ class Question:
         """It passes only if all that is asked is confirmed, and fails only for a fault in what is asked."""
         modes = [MODES[mode] for mode in self.modes if mode in MODES]
         if self.obstacle or not modes:
-            return self._undecided(self.obstacle or "No mode that gradconform has was asked for.")
+            return self._undecided(self.obstacle or "The call asks for no mode that gradconform can check.")
         pairs = tuple(Derivative(outer, inner) for inner in modes for outer in modes if self.order > 1)
         options = Options(
             checks=(*self.checks, *["forward"] * ("forward" in modes), *["second-order"] * bool(pairs)),
@@ -50,7 +50,9 @@ class Question:
             if result and pairs and "reverse" not in modes:
                 result = self._run(options, seed)  # Second order is checked only after reverse mode.
                 if result.findings and result.findings[0].kind != "wrong-second-order":
-                    return self._undecided("A fault in reverse mode, which was not asked for, hides the second order.")
+                    return self._undecided(
+                        "The second order cannot be checked, because the reverse-mode gradient is wrong."
+                    )
         except UsageError as error:
             return self._undecided(str(error))
         if result.status == "error":

@@ -94,24 +94,34 @@ def case(
     first_at: tuple[Any, ...] | None = None,
     **options: Any,
 ) -> Any:
-    """Declare a case: `@case()` on a function that takes `xp` and returns `(function, arguments)`.
+    """Declare a check that `gradconform run` and pytest can run on every backend.
 
-    The builder is called afresh for every trial. NumPy arguments become the backend's arrays. It may return
-    a third item: a function of no arguments that changes outside state, such as an optimiser's step.
+    Put `@case()` on a function, called the builder, that returns `(function, arguments)`. The builder may take `xp`,
+    which is the backend's array module. NumPy arguments are converted to the backend's arrays. The builder is called
+    again whenever a clean copy is needed, so create any state inside it.
+
+    The builder may also return a third item: a function of no arguments that changes some outside state, such as an
+    optimiser's `step`. Later calls must then reflect the change.
 
     Args:
-        build: The builder, when the decorator is used without parentheses.
-        backends: The backends that native code is written for. The default is any.
+        build: The builder, if the decorator is used without parentheses.
+        backends: The backends that the case is written for. Naming a framework allows its modes too. By default the
+            case runs on any backend.
         source: The URL that the problem comes from.
-        must_find: The kind of a fault planted on purpose. The case is as expected only if that is found first.
+        must_find: The kind of a fault that is planted on purpose. The case is then as expected only if its first
+            finding has this kind.
         first_at: Other arguments, at which the function is recorded, compiled and called before it is checked.
-        **options: As for `check`, and the following.
+        **options: The keyword arguments of `check`, except `seed` and `backend`. Those below are new or different.
 
-            sizes: Problem sizes, smallest first. The builder then takes `(xp, size)`. The numbers are checked at the
-                first, and the growth of the derivative's cost between the last two.
-            order: The gradient is exact only in the limit, as a continuous adjoint's is. The sizes are then step
-                counts, and its error must fall as `size ** -order`.
-            after_import: Modules whose import must not change the derivatives.
+    Keyword Args:
+        sizes (tuple): Problem sizes, each at least twice the one before. The builder then takes `(xp, size)`. The
+            gradient is checked at the first size, and the growth of its cost is measured between the last two.
+        order (float): The order of convergence of a gradient that is exact only in the limit, such as a continuous
+            adjoint. The sizes are then numbers of time steps, and the error must fall like `size ** -order`.
+        after_import (str | list): Modules whose import must not change the derivatives.
+
+    Raises:
+        UsageError: An option is invalid.
     """
     parsed = Options.parse(options)
     if must_find is not None and must_find not in KINDS:

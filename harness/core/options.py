@@ -25,16 +25,18 @@ Selection = int | str | Iterable[int | str]
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    """Answers obtained independently of the function under test.
+    """Answers that were computed independently of the function, to pass as `reference=`.
 
-    Each is data for the given arguments, or a function that takes the arguments as NumPy arrays and returns it.
+    Every field is optional. Each is either data for the given arguments, or a function that takes the arguments as
+    float64 NumPy arrays and returns the data. Use NaN for an entry that you do not know.
 
     Attributes:
         value: The output, nested as the function nests it.
-        gradient: The pullback of `cotangent`: one array for each differentiated array, in the arguments' order.
-        cotangent: What `gradient` is the pullback of, nested like the output. The default is all ones.
+        gradient: The vector-Jacobian product with `cotangent`, as one array for each differentiated array, in the
+            order of the arguments. Complex gradients follow torch's convention.
+        cotangent: The vector of that product, nested like the output. The default is all ones.
         jacobian: A matrix with a row for each output entry and a column for each differentiated entry. A complex
-            entry takes two, real part first. NaN marks an entry as unknown.
+            entry takes two rows or columns, with the real part first.
     """
 
     value: Any = None

@@ -39,54 +39,98 @@ DIGITS = 8  # significant digits that are printed: enough to show the smallest d
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault, with the numbers that show it."""
+    """One fault, with the numbers that show it. A field that does not apply is None or empty.
+
+    Attributes:
+        kind: The kind of fault, such as `"wrong-gradient"`.
+        message: What is wrong.
+        argument: The path of the array concerned, such as `params["w"]`.
+        index: The entry of that array.
+        output: The entry of the output, such as `output[1][0, 2]`.
+        observed: The number that is wrong.
+        expected: The number that it should be.
+        bound: The error bound of `expected`.
+        observed_by: Where `observed` came from, such as `"reverse mode"`.
+        expected_by: Where `expected` came from, such as `"finite differences"`.
+        evidence: Further numbers, keyed by where they came from.
+        curve: Pairs of a step size and the distance between `observed` and the central difference at that step size.
+        location: The source line that causes the fault, as `"file.py:LINE"`.
+        code: The text of that line.
+        operation: The operation or custom rule at fault.
+        advice: What to look for or do.
+        region: The part of the array that differs from the twin's, such as `"rows 64 to 69"`.
+        multiple: The error in that region, as a multiple of the expected rounding error.
+        shape: The shape of that array.
+        error_map: The same multiple for each block of the array. Columns follow the last axis, and rows follow all
+            the others.
+    """
 
     kind: Kind
     message: str
-    argument: str | None = None  # a path such as params["w"]
-    index: tuple[int, ...] | None = None  # the entry of that argument
-    output: str | None = None  # the output entry concerned, such as output[1][0, 2]
+    argument: str | None = None
+    index: tuple[int, ...] | None = None
+    output: str | None = None
     observed: float | None = None
     expected: float | None = None
-    bound: float | None = None  # the error bound of `expected`
-    observed_by: str = "observed"  # where each number came from, such as "reverse mode"
+    bound: float | None = None
+    observed_by: str = "observed"
     expected_by: str = "expected"
-    evidence: Mapping[str, float] = field(default_factory=dict)  # further numbers, by source
-    curve: tuple[tuple[float, float], ...] = ()  # (step, distance of the central difference from `observed`)
-    location: str | None = None  # "file.py:LINE"
-    code: str | None = None  # the text of that line
-    operation: str | None = None  # the operation or custom rule at fault
+    evidence: Mapping[str, float] = field(default_factory=dict)
+    curve: tuple[tuple[float, float], ...] = ()
+    location: str | None = None
+    code: str | None = None
+    operation: str | None = None
     advice: str = ""
-    region: str | None = None  # where in the array it differs from the twin's, such as "rows 64 to 69"
-    multiple: float | None = None  # the error in that region, as a multiple of the expected rounding
-    shape: tuple[int, ...] | None = None  # of that array
-    # The same multiple over the whole array, in blocks. Columns follow the last axis, and rows all the others.
+    region: str | None = None
+    multiple: float | None = None
+    shape: tuple[int, ...] | None = None
     error_map: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The verdict on one function under one backend."""
+    """The verdict on one function under one backend. It is true only if it is a pass, and printing it explains it.
+
+    Attributes:
+        status: One of `"pass"`, `"fail"`, `"inconclusive"`, `"unsupported"` and `"error"`.
+        findings: The faults that were found, with the root cause first.
+        reason: Why the status is inconclusive, unsupported or error.
+        traceback: The traceback of an error, without gradconform's own frames.
+        checked: The checks that reached a verdict.
+        not_checked: The checks that did not, each with its reason.
+        case: The id of the case. It is empty for a call of `check`.
+        backend: The name of the backend.
+        version: The framework and its release, such as `"torch 2.13.0"`.
+        seed: The seed of the check.
+        seconds: The time that the check took.
+        role: Whose fault a finding would be. It is `"user"` except for built-in cases and planted faults.
+        must_find: The kind of finding that the case is written to produce.
+        source: The URL that the case comes from.
+        replay: A command that gives this result again, if it is that of a case.
+        resolution: For each array's path, the smallest error that would have been reported, as a fraction of that
+            array's gradient.
+        calls: How many times the function was called, with or without differentiation.
+        notes: Remarks that limit the verdict, such as that a gradient is all zero at this input.
+    """
 
     status: Status
     findings: tuple[Finding, ...] = ()
-    reason: str = ""  # why the status is inconclusive, unsupported or error
+    reason: str = ""
     traceback: str = ""
-    checked: tuple[str, ...] = ()  # the probes that ran to a verdict
-    not_checked: Mapping[str, str] = field(default_factory=dict)  # the other probes, each with its reason
+    checked: tuple[str, ...] = ()
+    not_checked: Mapping[str, str] = field(default_factory=dict)
     case: str = ""
     backend: str = ""
-    version: str = ""  # the backend's framework, such as "torch 2.13.0"
+    version: str = ""
     seed: int = 0
     seconds: float = field(default=0.0, compare=False)
     role: Role = "user"
-    must_find: Kind | None = None  # the kind that the case is written to produce
-    source: str | None = None  # the URL that the case comes from
-    replay: str = ""  # a command that gives this result again
-    # By array: the smallest error, as a share of that array's gradient, that would have been reported.
+    must_find: Kind | None = None
+    source: str | None = None
+    replay: str = ""
     resolution: Mapping[str, float] = field(default_factory=dict)
-    calls: int = field(default=0, compare=False)  # of the function, with or without differentiation
-    notes: tuple[str, ...] = ()  # what limits the meaning of the verdict, such as a gradient that is all zero
+    calls: int = field(default=0, compare=False)
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.status == "pass"

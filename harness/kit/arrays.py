@@ -45,7 +45,7 @@ def assignment(backend: Backend) -> None:
 def ordinary_errors(backend: Backend) -> None:
     for kind in (ValueError, TypeError, RuntimeError, NotImplementedError):
         error = kind("a mistake in the user's code")
-        require(not backend.is_gap(error), f"is_gap() must not take every {kind.__name__} for a gap in the framework")
+        require(not backend.is_gap(error), f"is_gap() must not take every {kind.__name__} for a missing feature")
 
 
 def random_state(backend: Backend) -> None:

@@ -14,18 +14,18 @@ STAGES = (arrays.PROBES, (*derivatives.PROBES, *portable.PROBES))
 
 
 def self_test(backend: str | Backend, model: Any = None) -> dict[str, str]:
-    """Check that an adapter keeps the backend protocol, on problems with known answers.
+    """Test whether a backend follows the protocol, by running it on small problems with known answers.
 
     Args:
         backend: A registered name, an import string (`module:Class`) or an instance.
-        model: One of the framework's own models, with weights, on which to try `expand`.
+        model: A model of the framework that has weights. If you give one, `expand` is tested on it.
 
     Returns:
-        The optional features that the adapter lacks, each with its reason.
+        The optional features that the backend lacks, each with its reason.
 
     Raises:
-        AssertionError: The adapter breaks the protocol. The message lists each fault.
-        UsageError: The adapter cannot be loaded.
+        AssertionError: The backend breaks the protocol. The message lists each fault.
+        UsageError: The backend cannot be loaded.
     """
     __tracebackhide__ = True
     adapter = load_backend(backend) if isinstance(backend, str) else backend
@@ -61,7 +61,7 @@ def _run(probe: Probe, adapter: Backend, lacking: dict[str, str]) -> str:
         if not (isinstance(error, Unsupported) or adapter.is_gap(error)):
             return f"raised {summarise(error)}" + " (raise Unsupported for a missing feature)" * probe.optional
         if not probe.optional:
-            return f"every backend needs this, but: {summarise(error)}"
+            return f"this feature is required, but it is reported as unsupported: {summarise(error)}"
         if probe.is_feature:
             lacking[probe.name] = summarise(error)
     return ""

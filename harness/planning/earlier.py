@@ -67,5 +67,5 @@ def _change(earlier: Run, now: Run) -> str:
     if then.commit != now.environment.commit:
         return "the commit differs"
     if not then.sources and any(record.path for record in earlier.records):
-        return "the file does not say which code it checked"
+        return "the run file does not record which code was checked"
     return next((f"{path} has changed" for path, own in digests(then.sources).items() if own != then.sources[path]), "")

@@ -139,7 +139,9 @@ def require_backends(backends: Sequence[str]) -> None:
     for name in backends:
         require(name)
     if not backends and not default_backends():
-        raise UsageError(f"none of {', '.join(FRAMEWORKS)} is installed; for the smallest: pip install {NUMPY_BACKEND}")
+        raise UsageError(
+            f"none of {', '.join(FRAMEWORKS)} is installed; the smallest is installed by: pip install {NUMPY_BACKEND}"
+        )
 
 
 def matching(cases: Sequence[Listing], expression: str | None) -> list[Listing]:
@@ -177,7 +179,7 @@ def mark_warnings(cases: Sequence[Listing]) -> list[str]:
     """A line on each case that a mark skips, and on each mark that only pytest can honour."""
     skips = [f"Skipped: {case.id}: {case.marked.skip}" for case in cases if case.marked.skip]
     ignored = [(case.id, mark) for case in cases if not case.marked.skip for mark in case.marked.ignored]
-    return skips + [f"Ignored on {name}, since only pytest can honour it: the mark {mark}" for name, mark in ignored]
+    return skips + [f"Ignored on {name}, since it works only under pytest: the mark {mark}" for name, mark in ignored]
 
 
 def idle_warnings(cases: Iterable[Listing], backends: Sequence[str]) -> list[str]:

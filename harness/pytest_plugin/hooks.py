@@ -28,15 +28,35 @@ DECLARED = pytest.StashKey[dict[tuple[str, ...], list[Declared]]]()  # by each s
 def pytest_addoption(parser: pytest.Parser) -> None:
     """Add the options, which mirror those of `gradconform run`."""
     option = parser.getgroup("gradconform").addoption
-    option("--gradconform-backend", action="append", metavar="NAME", help="run cases on this backend; repeatable")
-    option("--gradconform-suite", action="append", metavar="NAME", help="collect this built-in suite too; repeatable")
-    option("--gradconform-seed", type=int, metavar="N", help="the seed of every case")
-    option("--gradconform-examples", type=int, metavar="N", help="also search N other inputs of every case")
-    option("--gradconform-expect", metavar="FILE", help="a TOML file of known failures")
-    option("--gradconform-strict", action="store_true", default=None, help="fail an inconclusive case")
-    option("--gradconform-json", metavar="FILE", help="write the run file that `gradconform report` reads")
-    option("--gradconform-upgrade", action="store_true", help="let gradconform decide gradcheck and check_grads calls")
-    option("--gradconform-upgrade-report-only", action="store_true", help="the same, but change no test's outcome")
+    option("--gradconform-backend", action="append", metavar="NAME", help="run cases on this backend. Can be repeated.")
+    option(
+        "--gradconform-suite", action="append", metavar="NAME", help="collect this built-in suite too. Can be repeated."
+    )
+    option("--gradconform-seed", type=int, metavar="N", help="seed every random choice with N (default: 0)")
+    option(
+        "--gradconform-examples",
+        type=int,
+        metavar="N",
+        help="also try N other inputs and N call sequences for every case",
+    )
+    option("--gradconform-expect", metavar="FILE", help="accept the known failures that this TOML file lists")
+    option(
+        "--gradconform-strict",
+        action="store_true",
+        default=None,
+        help="fail an inconclusive case instead of skipping it",
+    )
+    option("--gradconform-json", metavar="FILE", help="save the results for `gradconform report` to read")
+    option(
+        "--gradconform-upgrade",
+        action="store_true",
+        help="let gradconform decide whether the tests' gradcheck and check_grads calls pass",
+    )
+    option(
+        "--gradconform-upgrade-report-only",
+        action="store_true",
+        help="report gradconform's verdict on those calls, but let the original checkers decide",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

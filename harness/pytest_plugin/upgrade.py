@@ -113,7 +113,7 @@ class Summary:
         counts = ", ".join(f"{words.count(word):,} {word}" for word in COUNTED)
         terminalreporter.write_line(f"{len(words):,} check{'s' * (len(words) != 1)}: {counts}")
         if "undecided" in words:
-            terminalreporter.write_line("The original checker decided the undecided ones. -v lists them.")
+            terminalreporter.write_line("The undecided checks were left to the original checker. Add -v to list them.")
         checks = sorted(self._checks)
         lists = {
             "Faults that the original checker passes": [

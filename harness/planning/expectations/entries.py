@@ -121,7 +121,7 @@ def _entry(table: dict[str, Any], place: str) -> Entry:
     if unknown := [kind for kind in kinds if kind not in DIAGNOSES]:
         raise UsageError(f"{place}: unknown kind {unknown[0]!r}; the kinds are {', '.join(DIAGNOSES)}")
     if "error" in table and "error" not in kinds:
-        raise UsageError(f'{place}: error says which error is expected, so it needs kind = "error"')
+        raise UsageError(f'{place}: the key error names the expected error, so the entry needs kind = "error"')
     errors = toml_files.strings(table["error"], "error", place) if "error" in table else ()
     return Entry(
         cases=Patterns(toml_files.strings(table["case"], "case", place)),

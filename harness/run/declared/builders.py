@@ -71,7 +71,7 @@ def bind(
         refusal = f"{name} reads `{declared.rebound}`, which its loop has changed since it was declared: {advice}"
         return replace(case, build=Bound(case.build, refusal=refusal))
     if missing := [key for key in parameters.supplied if key not in values]:
-        refusal = f"{name} takes the fixture `{missing[0]}`, which only pytest can give it: run it with pytest"
+        refusal = f"{name} takes the fixture `{missing[0]}`, which only pytest can supply: run it with pytest"
         return replace(case, build=Bound(case.build, refusal=refusal))
     if not (parameters.supplied or declared.is_method):
         return case
