@@ -140,7 +140,7 @@ def require_backends(backends: Sequence[str]) -> None:
         require(name)
     if not backends and not default_backends():
         raise UsageError(
-            f"none of {', '.join(FRAMEWORKS)} is installed; the smallest is installed by: pip install {NUMPY_BACKEND}"
+            f"none of {', '.join(FRAMEWORKS)} is installed; to get the smallest, run: pip install {NUMPY_BACKEND}"
         )
 
 
