@@ -97,7 +97,7 @@ def test_a_loop_that_would_check_its_last_case_twice_is_refused():
 
 def test_a_case_that_takes_a_fixture_is_sent_to_pytest():
     (case,) = load("@gradconform.case()\ndef needy(xp, tmp_path): ...")
-    with pytest.raises(UsageError, match="fixture `tmp_path`, which only pytest can give"):
+    with pytest.raises(UsageError, match="fixture `tmp_path`, which only pytest can supply"):
         case(np)
 
 
