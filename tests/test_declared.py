@@ -97,7 +97,7 @@ def test_a_loop_that_would_check_its_last_case_twice_is_refused():
 
 def test_a_case_that_takes_a_fixture_is_sent_to_pytest():
     (case,) = load("@gradconform.case()\ndef needy(xp, tmp_path): ...")
-    with pytest.raises(UsageError, match="fixture `tmp_path`, which only pytest can give"):
+    with pytest.raises(UsageError, match="fixture `tmp_path`, which only pytest can supply"):
         case(np)
 
 
@@ -109,7 +109,7 @@ def test_a_case_that_takes_a_fixture_is_sent_to_pytest():
         ("xfail(run=False, reason='crashes')", "Skipped: m/f: crashes", False),
         ("skipif(False, reason='old')", "", True),
         ("gradconform", "", True),
-        ("usefixtures('x64')", "Ignored on m/f, since only pytest can honour it: the mark usefixtures", True),
+        ("usefixtures('x64')", "Ignored on m/f, since it works only under pytest: the mark usefixtures", True),
     ],
 )
 @pytest.mark.parametrize("place", ["@{}\n@gradconform.case()", "pytestmark = {}\n@gradconform.case()"])
