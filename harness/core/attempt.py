@@ -42,6 +42,11 @@ class Attempt:
                 print(f"\nInterrupted. The result so far:\n{self._cut_short('It was interrupted.')}", file=sys.stderr)
             raise
 
+    @property
+    def entries(self) -> int:
+        """Of the inputs and outputs, or 0 if the function did not run."""
+        return self._trial.entries if self._trial else 0
+
     def changes(self, result: Result) -> dict[str, Any]:
         """The options to try again with, if the result shows that the function was asked the wrong question."""
         if result.status in ("error", "unsupported") and self._has_opened_wrappers:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradconform.core import footprint
 from gradconform.core.domain import Fence
 from gradconform.core.door import CallCounter, Counted, guarded
 from gradconform.core.errors import Refusal, UsageError
@@ -58,13 +59,14 @@ class Binding:
         ignored = [self.path(item) for item in _items(options.ignore)]
         self._ignored_outputs = [path for path in ignored if _within(path, OUTPUT) and OUTPUT not in self._names]
         self._active = self._choose(options, [path for path in ignored if path not in self._ignored_outputs])
-        # The arrays that are not differentiated, as they are now. The others are in `point`.
-        self._held = {i: np.array(self._given(i)) for i in set(range(len(self._slots))) - set(self._active)}
+        self.inputs = Space([self._slots[i] for i in self._active], backend)
+        held = sorted(set(range(len(self._slots))) - set(self._active))
+        footprint.require(footprint.bytes_needed(self.inputs.slots, [self._slots[i] for i in held]))
+        self._held = {i: np.array(self._given(i)) for i in held}  # The other arrays' values are in `point`.
         self._twin_model = self._match(options.twin)
         self._symmetric = self._choose_symmetric(options)
         self._latest: list[Array] = []
         self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
-        self.inputs = Space([self._slots[i] for i in self._active], backend)
         self.point = self.inputs.pack(tuple(map(self._given, self._active)))
         if not self.inputs.size:
             raise UsageError(self._why_nothing())

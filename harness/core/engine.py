@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from gradconform.core import footprint
 from gradconform.core.attempt import Attempt
 from gradconform.core.case import Case
 from gradconform.core.door import CallCounter
@@ -31,7 +32,9 @@ def settle(case: Case, backend: Backend, seed: int = 0, counter: CallCounter | N
         with trial_context(case, backend) as cleanup:
             attempt = Attempt(case, backend, int(seed), counter)
             result = attempt.judge(cleanup)
-        changes = attempt.changes(result)
+        changes, entries = attempt.changes(result), attempt.entries
+        del attempt, cleanup
+        footprint.reclaim(entries)
     return case, replace(
         result,
         case=case.id,

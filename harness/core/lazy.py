@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-BLOCK = 2**14  # Entries at a time: 128 KiB of float64, so that a few of them fit in a core's own cache.
+BLOCK = 2**16  # Entries at a time: enough to hide the cost of starting an operation, and few enough to stay in cache.
 LONG = 2**17  # A vector with more entries is lazy. Up to here, a few plain arrays still fit in the shared cache.
 MOST_CACHED = 2**22  # Entries: the dozen vectors that a check reads again and again then take at most 400 MB.
 
@@ -146,9 +146,7 @@ def is_long(size: int) -> bool:
 
 
 def constant(value: float, size: int) -> Values:
-    if not is_long(size):
-        return np.full(size, value, float)
-    return computed(lambda start, stop: np.full(stop - start, value, float), size)
+    return _copied(value, size, float)
 
 
 def computed(read: Read, size: int, dtype: Any = float) -> Values:
@@ -212,9 +210,10 @@ def _run_of(vector: Any) -> _Run:
 
 
 def _copied(value: Any, size: int, dtype: Any) -> Values:
-    if np.ndim(value):
-        return np.array(np.broadcast_to(value, size), dtype)
-    return computed(lambda start, stop: np.full(stop - start, value, dtype), size, dtype)
+    if not is_long(size) or np.ndim(value):
+        return np.full(size, value, dtype)
+    block = np.full(BLOCK, value, dtype)  # No read is longer.
+    return computed(lambda start, stop: block[: stop - start], size, dtype)
 
 
 def _joined(stretches: Sequence[tuple[_Run, int, int]], dtype: Any) -> Values:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal
-from gradconform.core.lazy import blocks, constant, entrywise, is_long, joined
+from gradconform.core.lazy import blocks, constant, entrywise, is_long, joined, stored
 from gradconform.core.protocols.backend import Array, Arrays, Backend, as_numpy
 from gradconform.core.results import entry
 from gradconform.core.vectors import Vector, finite, zeros
@@ -88,12 +88,13 @@ class Slot:
         part = np.asarray(part)
         return (part.view(np.complex128) if self.is_complex else part).reshape(self.shape)
 
-    def coordinates(self, values: NDArray[Any]) -> NDArray[Any]:
+    def coordinates(self, values: NDArray[Any], may_share: bool = False) -> NDArray[Any]:
         """A flat copy of such an array, in float32 if that loses nothing. A real slot drops any imaginary part."""
+        convert = np.asarray if may_share else np.array
         if self.is_complex:
-            return np.array(values, np.complex128, order="C").reshape(-1).view(np.float64)
-        is_narrow = values.dtype in (np.float32, np.float16)
-        return np.array(values.real, np.float32 if is_narrow else np.float64, order="C").reshape(-1)
+            return convert(values, np.complex128, order="C").reshape(-1).view(np.float64)
+        is_narrow = values.dtype.kind == "f" and values.itemsize <= 4
+        return convert(values.real, np.float32 if is_narrow else np.float64, order="C").reshape(-1)
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,12 @@ class Space:
         self.epsilon = max((EPSILON[slot.dtype] for slot in slots if slot.size), default=EPSILON["float64"])
         self._parts = tuple(zip(self.slots, self.spans, strict=True))
 
-    def pack(self, arrays: Arrays) -> Vector:
-        """A copy of the arrays' values. The imaginary part of an array in a real slot is dropped."""
+    def pack(self, arrays: Arrays, *, may_share: bool = False) -> Vector:
+        """A copy of the arrays' values. The imaginary part of an array in a real slot is dropped.
+
+        With `may_share` a long vector is not copied, so it must be read before the user's code runs again.
+        """
+        may_share = may_share and is_long(self.size)
         if len(arrays) != len(self.slots):
             raise Refusal(f"there are {len(arrays)} arrays in place of {len(self.slots)}")
         parts = []
@@ -129,7 +134,7 @@ class Space:
             if values.shape != slot.shape:
                 raise ShapeMismatch(slot, values.shape)
             # It is the user's array that fails to convert, if its entries are objects.
-            parts.append(guarded(slot.coordinates, values))
+            parts.append(guarded(slot.coordinates, values, may_share))
         return self.join(parts)
 
     def join(self, parts: Sequence[Vector]) -> Vector:
@@ -160,6 +165,14 @@ class Space:
             return vector
         rounding = _rounded_unless_lost if unless_lost else _rounded
         return self.join([entrywise(partial(rounding, slot.epsilon), vector[span]) for slot, span in self._parts])
+
+    def stored(self, vector: Vector) -> Vector:
+        """For a vector that the arrays' types can hold, and that is read often: a long one is computed once."""
+        return (
+            self.join([stored(vector[span], slot.storage) for slot, span in self._parts])
+            if is_long(self.size)
+            else vector
+        )
 
     def only(self, positions: Iterable[int], vector: Vector) -> Vector:
         """The vector with zeros outside these arrays."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gradconform.core import footprint
 from gradconform.core.checks import (
     batched,
     convergence,
@@ -28,12 +29,19 @@ from gradconform.core.trial import Trial
 
 Check = Callable[[Trial], Iterable[Evidence]]
 
+# A second derivative has eight more vectors in float64: the first derivative and its weights, and the inputs, the graph
+# and the results of a call that has both. A batch of two has its inputs and gradients twice, and one set to compare.
+SECOND_ORDER_BYTES, BATCHED_BYTES = 8 * 8, 5 * 8
+
 
 class Step(NamedTuple):
     check: Check
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
     needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
     transforms: bool = False  # it puts the function under something other than plain reverse mode
+    extra_bytes: int = (
+        0  # that it needs for each entry of the inputs and outputs, beyond what the first derivative does
+    )
 
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
@@ -51,9 +59,9 @@ DERIVATIVE_STEPS = (
     Step(flags.check),
     Step(layouts.check, "layouts"),
     Step(forward.check, "forward", transforms=True),
-    Step(second_order.check, "second-order", needs_gradient=True, transforms=True),
+    Step(second_order.check, "second-order", needs_gradient=True, transforms=True, extra_bytes=SECOND_ORDER_BYTES),
     Step(nearby.check, "history"),
-    Step(batched.check, "batched", transforms=True),
+    Step(batched.check, "batched", transforms=True, extra_bytes=BATCHED_BYTES),
     Step(unchecked.check),
 )
 BY_TWIN: dict[Check, Check] = {
@@ -90,8 +98,12 @@ def gather(trial: Trial, steps: Iterable[Step], evidence: list[Evidence] | None 
             evidence.append(Unresolved(Claim(str(step.group)), "the first derivative is not confirmed"))
         elif step.transforms and trial.transform_gap:
             evidence.append(Unresolved(Claim(str(step.group)), trial.transform_gap))
+        elif shortage := footprint.shortage(step.extra_bytes * trial.entries):
+            evidence.append(Unresolved(Claim(str(step.group)), f"it {shortage}"))
         else:
             evidence += root_cause_first(repeat.rule_out_chance(trial, step.check))
+            if step.transforms:
+                footprint.reclaim(trial.entries)
     return evidence
 
 

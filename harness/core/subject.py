@@ -32,8 +32,8 @@ class Pass:
     def value(self) -> Vector:
         return self.subject.outputs.pack(self.outputs)
 
-    def pull(self, cotangent: Vector) -> Vector:
-        return self.subject.inputs.pack(self.pullback(self.subject.outputs.unpack(cotangent)))
+    def pull(self, cotangent: Vector, *, may_share: bool = False) -> Vector:
+        return self.subject.inputs.pack(self.pullback(self.subject.outputs.unpack(cotangent)), may_share=may_share)
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,24 @@ class Subject:
             self.fence.require(arrays)
         return arrays
 
-    def value(self, point: Vector) -> Vector:
-        return self.outputs.pack(self.evaluate(self.inputs.unpack(point)))
+    def value(self, point: Vector, *, may_share: bool = False) -> Vector:
+        """`may_share` is as in `Space.pack`."""
+        return self.outputs.pack(self.evaluate(self.inputs.unpack(point)), may_share=may_share)
 
-    def value_or_nan(self, point: Vector) -> Vector:
+    def value_or_nan(self, point: Vector, *, may_share: bool = False) -> Vector:
         """The value at a point that we chose, and that the function is entitled to refuse."""
         try:
-            return self.value(point)
+            return self.value(point, may_share=may_share)
         except Refusal:
             return constant(np.nan, self.outputs.size)
 
     def continued_value(self, point: Vector) -> Vector:
-        """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference."""
+        """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference.
+
+        The result must be read before the next call.
+        """
         if not (self.fence and (past := self.fence.overshoot(point)).any()):
-            return self.value_or_nan(point)
+            return self.value_or_nan(point, may_share=True)
         edge, near, far = (self.value_or_nan(self.fence.onto_edge(point) - steps * past) for steps in range(3))
         return 3 * (edge - near) + far
 

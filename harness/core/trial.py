@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradconform.core import footprint
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
 from gradconform.core.compare import Difference, differ
 from gradconform.core.door import CallCounter, guarded
 from gradconform.core.errors import Refusal, UsageError, summarise
 from gradconform.core.evidence import REVERSE, Claim, Derivative, Halted
-from gradconform.core.lazy import cached
 from gradconform.core.options import DEFAULT_CHECKS, Options
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.sources.differences.line import natural_sizes
@@ -61,7 +61,7 @@ class Trial:
     subject: Subject  # as the backend runs it, which may be recorded or compiled
     value: Vector
     cotangent: Vector
-    primed_at: Vector | None  # another input, at which the function's very first call and pullback were made
+    is_primed: bool  # the function's very first call and pullback were made at another input
     first_pass: Call | None = None
     jitter: Jitter = field(default_factory=Jitter)
 
@@ -81,11 +81,14 @@ class Trial:
         """Build the case, unless its `binding` is given, and make the plain call. Either may raise a Refusal."""
         binding = binding or bind(case, backend, seed, cleanup, counter)
         primes = is_first_use and not case.rebuilds and "history" in case.checks
-        primed_at = _prime(binding, _stream(seed, "first call")) if primes else None
+        is_primed = primes and _prime(binding, _stream(seed, "first call"))
         first_point = binding.point if case.first_at is None else binding.point_of(case.first_at)
         eager, eager_value = binding.function(first_point)
         if not eager.outputs.size:
             raise UsageError("nothing to differentiate: every floating output is empty")
+        if is_first_use:  # Only now is the size of the outputs known. A copy of them and of the inputs is made already.
+            slots = [*eager.inputs.slots, *eager.outputs.slots]
+            footprint.require(footprint.bytes_needed(slots) - footprint.bytes_of(slots))
         subject = prepare(eager) if prepare else eager.prepared(eager.inputs.unpack(first_point))
         value = eager_value if subject is eager and case.first_at is None else subject.value(binding.point)
         return cls(
@@ -100,7 +103,7 @@ class Trial:
             subject=subject,
             value=value,
             cotangent=balanced_cotangent(subject.outputs, value, _stream(seed, "cotangent")),
-            primed_at=primed_at,
+            is_primed=is_primed,
         )
 
     @property
@@ -116,6 +119,15 @@ class Trial:
         """The first reverse pass, for the checks that come after it."""
         assert self.first_pass is not None
         return self.first_pass
+
+    @property
+    def primed_at(self) -> Vector | None:
+        """That input. It is drawn again, since it is seldom needed and may be large."""
+        return next(_nearby(self.binding.inputs, self.point, self.rng("first call"))) if self.is_primed else None
+
+    @property
+    def entries(self) -> int:
+        return self.subject.inputs.size + self.subject.outputs.size
 
     def gradient_at(self, point: Vector, cotangent: Vector) -> Vector:
         """The subject's gradient, without another call if that of the first pass is asked for."""
@@ -251,6 +263,7 @@ class Trial:
     def neighbour(self) -> tuple[Vector, Vector]:
         """Another input that the function accepts, and its value there."""
         for point in _nearby(self.subject.inputs, self.point, self.rng("neighbour")):
+            point = self.subject.inputs.stored(point)
             value = self.subject.value_or_nan(point)
             if stays_finite(value, self.value):
                 return point, value
@@ -278,22 +291,22 @@ def _nearby(inputs: Space, point: Vector, rng: np.random.Generator) -> Iterator[
     move = random_weights(rng, len(point)) * natural_sizes(inputs, point)
     for distance in NEAR:
         for direction in (move, move * (point != 0)):
-            if not equal(other := cached(inputs.rounded(point + distance * direction)), point, equal_nan=True):
+            if not equal(other := inputs.rounded(point + distance * direction), point, equal_nan=True):
                 yield other
 
 
-def _prime(binding: Binding, rng: np.random.Generator) -> Vector | None:
-    """Make the first call and pullback at an input of our choosing.
+def _prime(binding: Binding, rng: np.random.Generator) -> bool:
+    """Make the first call and pullback at an input of our choosing. Returns whether they ran.
 
     After its first call, a rule that keeps something from that call looks just like a wrong rule that keeps nothing.
     Only the first is right at whichever input it met first. A case needs none of this, since it can be built afresh.
     """
     with suppress(Refusal):
-        for point in _nearby(binding.inputs, binding.point, rng):
+        for point in map(binding.inputs.stored, _nearby(binding.inputs, binding.point, rng)):
             subject, value = binding.function(point)
             if value.size and np.isfinite(value).any():
-                subject.gradient(point, balanced_cotangent(subject.outputs, value, rng))
+                subject.forward_at(point).pull(balanced_cotangent(subject.outputs, value, rng), may_share=True)
                 subject.value(binding.point)  # Whatever lags by one call has now caught up.
-                return point
+                return True
             break
-    return None
+    return False

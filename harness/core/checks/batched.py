@@ -95,4 +95,5 @@ def _unstack(space: Space, arrays: Arrays) -> list[Vector]:
     batches = [guarded(space.backend.to_numpy, array) for array in arrays]
     if any(batch.shape[:1] != (2,) for batch in batches):
         raise Refusal("a result under vmap lacks the batch axis")
-    return [space.pack(parts) for parts in zip(*batches, strict=True)]
+    # No function can keep a batched array to write to later.
+    return [space.pack(parts, may_share=True) for parts in zip(*batches, strict=True)]

@@ -50,7 +50,7 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
 
 def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, prefix: str = "") -> Iterator[Finding]:
     """A finding if the arrays have ceased to hold `before`."""
-    after = space.pack(arrays)
+    after = space.pack(arrays, may_share=True)
     if equal(after, before):
         return
     for coordinate in np.flatnonzero((after != before) & ~(np.isnan(after) & np.isnan(before)))[:1]:

@@ -35,6 +35,12 @@ def call(trial: Trial, point: Vector) -> Call:
     return finish(trial, trial.subject.forward_at(point))
 
 
+def glance(trial: Trial, point: Vector) -> Call:
+    """A call whose results are of use only until the next, and so need not be copied."""
+    forward = trial.subject.forward_at(point)
+    return Call(forward.value, forward.pull(trial.cotangent, may_share=True))
+
+
 def finish(trial: Trial, forward: Pass) -> Call:
     return Call(forward.value, forward.pull(trial.cotangent))
 
@@ -59,14 +65,15 @@ def _spoiled(trial: Trial, gradient: Vector, message: str) -> Iterator[Finding]:
 
 
 def there_and_back(trial: Trial) -> Iterator[Finding]:
-    other = call(trial, trial.neighbour[0])
-    yield from compare(trial, call(trial, trial.point), trial.first, other, "after a call at another input")
+    other = glance(trial, trial.neighbour[0])
+    yield from compare(trial, glance(trial, trial.point), trial.first, other, "after a call at another input")
 
 
 def reused_pullback(trial: Trial) -> Iterator[Finding]:
     forward = trial.subject.forward_at(trial.point)
-    forward.pull(-0.5 * trial.cotangent[::-1])
-    yield from _spoiled(trial, forward.pull(trial.cotangent), "A pullback gives a wrong gradient at its second use.")
+    forward.pull(-0.5 * trial.cotangent[::-1], may_share=True)
+    again = forward.pull(trial.cotangent, may_share=True)
+    yield from _spoiled(trial, again, "A pullback gives a wrong gradient at its second use.")
 
 
 def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
@@ -76,9 +83,10 @@ def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
     second = function.forward_at(trial.neighbour[0])
     gradients = first.pullback(function.outputs.unpack(trial.cotangent))
     message = "A pullback gives a wrong gradient once another forward pass has run."
-    yield from _spoiled(trial, function.inputs.pack(gradients), message)
-    second.pull(trial.cotangent)
-    yield from _spoiled(trial, function.inputs.pack(gradients), "A later call overwrites a gradient already returned.")
+    read = partial(function.inputs.pack, gradients, may_share=True)
+    yield from _spoiled(trial, read(), message)
+    second.pull(trial.cotangent, may_share=True)
+    yield from _spoiled(trial, read(), "A later call overwrites a gradient already returned.")
     if difference := trial.values_differ(first.value, trial.first.value):
         fields = {"observed_by": "read later", "expected_by": "when returned", "advice": ADVICE}
         message = "A later call or pullback overwrites a value already returned."
@@ -101,8 +109,8 @@ def one_argument_changed(trial: Trial) -> Iterator[Finding]:
         mixed = end.copy()
         for span in group:
             mixed[span] = start[span]
-        earlier = call(trial, mixed)
-        yield from compare(trial, call(trial, end), expected, earlier, "when only a part of the input has changed")
+        earlier = glance(trial, mixed)
+        yield from compare(trial, glance(trial, end), expected, earlier, "when only a part of the input has changed")
         ends.reverse()
 
 

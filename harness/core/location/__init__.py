@@ -50,7 +50,7 @@ def locate(trial: Trial, evidence: list[Evidence]) -> list[Evidence]:
 def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Budget) -> Call | None:
     """Raises the Refusal of the last attempt, which is in the caller's own types."""
     for wide in _precisions(trial):
-        budget.check()
+        budget.check(entries=trial.subject.inputs.size)
         # The function may refuse float64, or any of the ways in which it is run here.
         with suppress(Refusal) if wide else nullcontext(), trial.backend.float64() if wide else nullcontext():
             if not (locator := guarded(trial.backend.locator)):

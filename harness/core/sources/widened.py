@@ -33,9 +33,9 @@ class Widened(Subject):
         """That of the coarsest arithmetic that has been widened inside the function."""
         return max([self.hidden_epsilon, *map(EPSILON.__getitem__, self.widening.types if self.widening else ())])
 
-    def value(self, point: Vector) -> Vector:
+    def value(self, point: Vector, *, may_share: bool = False) -> Vector:
         with self.backend.float64():
-            return super().value(point)
+            return super().value(point, may_share=may_share)
 
     def gradient(self, point: Vector, cotangent: Vector) -> Vector:
         return self.derivative("reverse").value(np.concatenate([point, cotangent]))

@@ -51,9 +51,9 @@ class _Recorded(Line):
 def plain_mismatch(whole: Projection) -> PlainMismatch | None:
     """For a projection that differs clearly."""
     base, mode = whole.base, whole.mode
-    if base.epsilon > FLOAT64 or not (narrowed := _narrowed(whole)):
+    if base.epsilon > FLOAT64:
         return None
-    row, direction = narrowed
+    row, direction = _narrowed(whole)
     line = _Recorded(base, row, direction * min(reach(direction, base.sizes), 1.0))
     # These share no step with the estimates that raised the suspicion.
     usual, short = (step(base.epsilon) / np.sqrt(RATIO) for step in (usual_step, short_step))
@@ -72,28 +72,27 @@ def plain_mismatch(whole: Projection) -> PlainMismatch | None:
     return PlainMismatch(suspect, steps, slopes, (tie, staircase) if is_smooth else (tie,))
 
 
-def _narrowed(whole: Projection) -> tuple[Vector, Vector] | None:
-    """The row and the direction of one entry that carries the mismatch, by halving the inputs and then the outputs."""
+def _narrowed(whole: Projection) -> tuple[Vector, Vector]:
+    """The row and the direction of the entry that seems to carry the mismatch, by halving the inputs and the outputs.
+
+    One central difference steers each halving. It has no bound, so whatever it arrives at must be measured again.
+    """
     row, direction, error = whole.row, whole.direction, whole.observed - float(whole.estimate.slope)
 
-    def error_of(row: Vector, direction: Vector) -> tuple[float, float]:
-        estimate = three_point_estimate(Line(whole.base, row[None], direction)).at(0)
-        return slope(whole.mode, row, direction) - float(estimate.slope), float(estimate.bound)
+    def error_of(row: Vector, direction: Vector) -> float:
+        line, step = Line(whole.base, row[None], direction), short_step(whole.base.epsilon)
+        return slope(whole.mode, row, direction) - float(line(step)[0] - line(-step)[0]) / (2 * step)
 
-    def halve(vector: Vector, measure: Callable[[Vector], tuple[float, float]]) -> Vector | None:
+    def halve(vector: Vector, measure: Callable[[Vector], float]) -> Vector:
         nonlocal error
         while len(support := Support(vector)) > 1:
             first, second = support.halves()
-            in_first, bound = measure(first)  # The second half has the rest.
+            in_first = measure(first)  # The second half has the rest.
             vector, error = (first, in_first) if abs(in_first) >= abs(error - in_first) else (second, error - in_first)
-            if not abs(error) > bound:
-                return None
         return vector
 
-    if (one_input := halve(direction, lambda part: error_of(row, part))) is None:
-        return None
-    one_output = halve(row, lambda part: error_of(part, one_input))
-    return None if one_output is None else (one_output, one_input)
+    one_input = halve(direction, lambda part: error_of(row, part))
+    return halve(row, lambda part: error_of(part, one_input)), one_input
 
 
 def _persists(suspect: Projection) -> bool:
