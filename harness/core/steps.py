@@ -39,9 +39,7 @@ class Step(NamedTuple):
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
     needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
     transforms: bool = False  # it puts the function under something other than plain reverse mode
-    extra_bytes: int = (
-        0  # that it needs for each entry of the inputs and outputs, beyond what the first derivative does
-    )
+    extra_bytes: int = 0  # the further memory that it needs for each entry of the inputs and outputs
 
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.

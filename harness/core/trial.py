@@ -253,9 +253,9 @@ class Trial:
             rng=self.rng("differences"),
         )
 
-    def examination_at(self, point: Vector) -> Examination:
-        """A lighter one, at another input."""
-        value = self.truth[0].value(point)
+    def examination_at(self, point: Vector, value: Vector | None = None) -> Examination:
+        """A lighter one, at another input. `value` is the truth's there, if that is known."""
+        value = self.truth[0].value(point) if value is None else value
         cotangent = np.where(np.isfinite(value), self.cotangent, 0.0)
         return replace(self.examination, point=point, value=value, cotangent=cotangent, gradient=None, thorough=False)
 

@@ -26,10 +26,10 @@ def check(trial: Trial) -> list[Evidence]:
 
 
 def _findings(trial: Trial) -> Iterator[Finding]:
-    other = trial.neighbour[0]
+    other, value = trial.neighbour
     # A fault on one side only may lie outside the function's domain, as below a probability of 0.
     opposite = trial.subject.inputs.rounded(np.where(other == trial.point, other, 2 * trial.point - other))
-    if (fault := _fault_at(trial, other)) and _is_steady(fault, trial.point) and _fault_at(trial, opposite):
+    if (fault := _fault_at(trial, other, value)) and _is_steady(fault, trial.point) and _fault_at(trial, opposite):
         coordinate = fault.projection.inputs[0]
         place = f"{fault.projection.input_entry} is {other[coordinate]:.8g} and not {trial.point[coordinate]:.8g}"
         message = f"The gradient is wrong on either side of the given input. The numbers are for where {place}."
@@ -44,7 +44,7 @@ def _is_steady(fault: Fault, start: Vector) -> bool:
     return abs(projection.observed - 2 * near + far) <= MIN_ERROR_SHARE * projection.error
 
 
-def _fault_at(trial: Trial, point: Vector) -> Fault | None:
-    there = trial.examination_at(point)
+def _fault_at(trial: Trial, point: Vector, value: Vector | None = None) -> Fault | None:
+    there = trial.examination_at(point, value)
     faults = there.faults("reverse").values() if there.cotangent.any() else ()
     return next((fault for fault in faults if isinstance(fault, Fault) and np.isfinite(fault.observed)), None)

@@ -63,10 +63,10 @@ def check(trial: Trial) -> list[Evidence]:
 
 def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
     first = trial.examination
-    seed = trial.cotangent if inner == "reverse" else balanced_direction(first.base)
+    seed = trial.cotangent if inner == "reverse" else trial.subject.inputs.rounded(balanced_direction(first.base))
     subject = trial.subject.on(backend).derivative(inner)
-    point = subject.inputs.rounded(np.concatenate([trial.point, seed]))
-    value = subject.value(point)
+    point = np.concatenate([trial.point, seed])
+    value = trial.first.gradient if inner == "reverse" and backend is trial.backend else subject.value(point)
     if not np.isfinite(value).any():
         raise Refusal(f"the first derivative in {inner} mode is not finite")
     rng = trial.rng(f"over {inner}")

@@ -14,9 +14,8 @@ from gradconform.core.sources.differences.explanations import Explainer, stairca
 from gradconform.core.sources.differences.jumps import searched_widths
 from gradconform.core.sources.differences.ladder import (
     RATIO,
-    Estimate,
+    WIDE_SAFETY,
     short_step,
-    three_point_estimate,
     three_step_estimate,
     usual_step,
 )
@@ -56,17 +55,21 @@ def plain_mismatch(whole: Projection) -> PlainMismatch | None:
     row, direction = _narrowed(whole)
     line = _Recorded(base, row, direction * min(reach(direction, base.sizes), 1.0))
     # These share no step with the estimates that raised the suspicion.
-    usual, short = (step(base.epsilon) / np.sqrt(RATIO) for step in (usual_step, short_step))
+    usual, shortest = (step(base.epsilon) / np.sqrt(RATIO) for step in (usual_step, short_step))
     (suspect,) = Projection.along(line, mode, three_step_estimate(line, usual), whole.comparison.scale)
     if not (suspect.comparison.differs_clearly and suspect.verdict_with_floor is Verdict.DIFFERS):
         return None
 
-    def is_same(other: Estimate) -> bool:
-        return bool(CLEAR * (other.bound + abs(other.slope - suspect.estimate.slope)) < suspect.error)
+    def disagreement(step: float) -> float:
+        """With the slope at the usual step, as a share of the error."""
+        other = three_step_estimate(line, step).at(0)
+        return float(other.bound + abs(other.slope - suspect.estimate.slope)) / suspect.error
 
-    if not (is_same(three_step_estimate(line, short).at(0)) and _persists(suspect)):
+    # Rounding grows as the step shrinks, and a ladder too learns nothing from steps at which it nears the error.
+    short = max(shortest, usual * WIDE_SAFETY * float(suspect.estimate.bound) / (SAME * suspect.error))
+    if not (disagreement(short) < SAME and _persists(suspect)):
         return None
-    is_smooth = is_same(three_step_estimate(line, searched_widths(suspect)[0]).at(0))
+    is_smooth = CLEAR * disagreement(searched_widths(suspect)[0]) < 1
     steps = np.array(sorted((t for t in line.changes if t > 0), reverse=True))
     slopes = np.array([(line.changes[t] - line.changes[-t]) / (2 * t) for t in steps])
     return PlainMismatch(suspect, steps, slopes, (tie, staircase) if is_smooth else (tie,))
@@ -99,7 +102,7 @@ def _persists(suspect: Projection) -> bool:
     base, row, direction = suspect.base, suspect.row, suspect.direction
     move = usual_step(base.epsilon) * random_weights(base.rng, len(base.point)) * base.sizes
     there = base.moved(suspect.mode.function.inputs.rounded(base.point + move))
-    estimate = three_point_estimate(Line(there, row[None], direction)).at(0)
+    estimate = three_step_estimate(Line(there, row[None], direction)).at(0)
     if not estimate.bound < SAME * suspect.error:  # The function may have no value there.
         return False
     error = slope(suspect.mode.at(there.point), row, direction) - estimate.slope

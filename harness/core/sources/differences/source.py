@@ -233,7 +233,7 @@ class Differences:
         for refine in (Move.use_three_steps, Move.use_short_steps, Move.use_full_ladder):
             if not (blurred := self._blurred(moves, rows, largest_slope)):
                 break
-            if refine is not Move.use_three_steps and self._takes_shortcuts:
+            if self._takes_shortcuts:
                 self._take_shortcuts(place[0] for place in places(lambda row: row.differs_clearly))
                 blurred = self._blurred(moves, rows, largest_slope)
             for move in blurred:
