@@ -1,5 +1,6 @@
 """Running torch's operations in float64, whatever types the code asks for. Private API: `TorchDispatchMode`."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
@@ -37,7 +38,8 @@ class TorchWidening:
         drawn_in = next((x.dtype for x in xs if x.dtype in WIDER and not x.dtype.is_complex), torch.float64)
 
         def flat(*arrays: Array) -> Arrays:
-            with _SameTypesMode(self.types), _Float64Mode(self.types, self._constants, drawn_in):
+            mode = _UncompiledFloat64Mode if "torch._dynamo" in sys.modules else _Float64Mode
+            with _SameTypesMode(self.types), mode(self.types, self._constants, drawn_in):
                 return fn(*arrays)
 
         return flat
@@ -69,6 +71,11 @@ class _Float64Mode(TorchDispatchMode):
         super().__init__()
         self._types, self._constants, self._drawn_in = types, constants, drawn_in
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch would import its compiler, which takes a second or more, only to keep that out of this class."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # A copy would lose the writes that are made through a view, or by other processes.
@@ -97,10 +104,20 @@ class _Float64Mode(TorchDispatchMode):
         drawn = func(first.to(self._drawn_in) if first.dtype == torch.float64 else first, *rest, **kwargs)
         if isinstance(drawn, tuple):  # A fused dropout gives its result and its mask.
             probability, is_training = rest
-            return first * drawn[1] / (1 - probability) if is_training and probability < 1 else first * drawn[1], drawn[
-                1
-            ]
+            kept = first * drawn[1]
+            return (kept / (1 - probability) if is_training and probability < 1 else kept), drawn[1]
         return first.copy_(drawn) if _written_arguments(func) else _widen(drawn, self._types)
+
+
+class _UncompiledFloat64Mode(_Float64Mode):
+    """For a process that has loaded the compiler, which must not trace the mode itself."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 def _widen(value: Any, replaced: set[str]) -> Any:

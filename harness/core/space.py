@@ -63,9 +63,8 @@ class Slot:
         """The size below which a number of this type may become zero. bfloat16 has float32's range."""
         half = np.finfo(np.float16)
         if self.epsilon == EPSILON["float16"]:
-            return (
-                float(half.tiny) * self.epsilon
-            )  # Its subnormal numbers are kept, where wider ones are often flushed.
+            # Its subnormal numbers are kept, where wider ones are often flushed.
+            return float(half.tiny) * self.epsilon
         return float(np.finfo(np.float64 if self.epsilon == EPSILON["float64"] else np.float32).tiny)
 
     def is_symmetric(self, values: NDArray[Any]) -> bool:

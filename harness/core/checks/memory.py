@@ -20,7 +20,7 @@ FIRST_STRETCH = 2  # calls: all that code which keeps nothing pays for
 STRETCHES = (4, 16, 128, 896)
 LAST_STRETCH = 8  # gives the rate that is reported
 PATIENCE_SECONDS, PATIENCE_BYTES = 20.0, 2**30  # of processor time and of kept memory: the most spent on waiting
-YOUNG, ALL = 1, 2  # generations of the collector. Collecting all takes a tenth of a second or more
+YOUNG, ALL = 1, 2  # generations of the collector
 ADVICE = "Keep a number or a detached summary instead, or give the cache a limit."
 
 
@@ -38,7 +38,7 @@ def check(trial: Trial) -> Iterator[Finding]:
         suspects = [instrument for instrument, gauge in zip(instruments, gauges, strict=True) if gauge() > 0]
     # One at a time, since each slows the call, and since an array can share its memory with NumPy and show on both.
     for instrument in suspects:
-        with instrument() as gauge:
+        with _old_objects_aside(), instrument() as gauge:
             rate, calls = _lasting_rate(gauge, call)
         if rate:
             message = f"Each call keeps {rate:,.0f} more bytes of arrays alive, even after {calls:,} calls."
@@ -88,6 +88,19 @@ def _rise(gauge: Gauge, call: Callable[[], None], count: int) -> int:
             return 0
         gc.collect(generation)
     return max(0, gauge() - before)
+
+
+@contextmanager
+def _old_objects_aside() -> Iterator[None]:
+    """Spares the collector the frameworks' own objects, which take it a tenth of a second or more each time."""
+    if gc.get_freeze_count():  # The program has set some aside itself, and they would come back with these.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

@@ -236,6 +236,8 @@ class Differences:
             if self._takes_shortcuts:
                 self._take_shortcuts(place[0] for place in places(lambda row: row.differs_clearly))
                 blurred = self._blurred(moves, rows, largest_slope)
+            if refine is Move.use_full_ladder and self._search.faults:
+                break  # The verdict is settled, so the rest is not worth a ladder.
             for move in blurred:
                 refine(move)
             rows, largest_slope = comparisons()
