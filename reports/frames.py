@@ -71,7 +71,7 @@ def matrix(runs: Sequence[Run]) -> Matrix:
     backends = backend_order(records)
     cells = pd.DataFrame(
         [
-            (cases[record.result.case], backends[record.result.backend], position, RANK[record.outcome])
+            (cases[record.result.case], backends[record.result.backend], position, _urgency(record))
             for position, run in enumerate(runs)
             for record in run.records
         ],
@@ -90,6 +90,13 @@ def matrix(runs: Sequence[Run]) -> Matrix:
 def backend_order(records: Sequence[Record]) -> dict[str, int]:
     """The column of each backend. Sorting by name puts each mode after its framework."""
     return {name: number for number, name in enumerate(sorted({record.result.backend for record in records}))}
+
+
+def _urgency(record: Record) -> float:
+    """Lower is more urgent. A user's undecided case needs action, so it comes before known and planted failures."""
+    if record.outcome == "inconclusive" and record.result.role == "user":
+        return RANK["expected"] - 0.5
+    return RANK[record.outcome]
 
 
 def _row(run: Run, record: Record) -> list[Any]:
