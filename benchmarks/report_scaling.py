@@ -88,9 +88,9 @@ def time_page(path: Path, chromium: str) -> dict[str, float]:
         page = driver.chromium.launch(executable_path=chromium).new_page()
         steps = {
             "load": (partial(page.goto, path.as_uri()), "#detail svg"),
-            "next page": (partial(page.click, "#next"), "#shown:has-text('201 to 400')"),
+            "next page": (partial(page.click, "header .pager :text('Next')"), "#shown:has-text('201 to 400')"),
             "filter by name": (partial(page.fill, "#search", "operator499/"), "#shown:has-text('of 20')"),
-            "open a result": (partial(page.click, "#matrix tbody button"), "#detail h3:has-text('operator499/')"),
+            "open a result": (partial(page.click, "#matrix button.gc-badge"), "#detail h3:has-text('operator499/')"),
         }
         return {
             name: seconds(action, time.perf_counter)

@@ -1,5 +1,7 @@
 """One result as HTML, for the report page and for notebooks."""
 
+import re
+from collections.abc import Iterable
 from importlib import resources
 
 from gradconform.core.results import DIGITS, Finding, Result, place
@@ -57,19 +59,36 @@ def _facts(record: Record) -> Markup:
     result = record.result
     facts = {
         "Backend": f"{result.backend} ({result.version})" if result.version else result.backend,
-        "Replay": result.replay and tag("code", result.replay, class_="gc-replay"),
+        "Replay": result.replay and _command(result.replay),
         "Source": _link(result.source or ""),
-        "Checked": ", ".join(result.checked),
+        "Resolution": _resolutions(result),
+        "Checked": _grouped(result.checked),
         "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
         "Notes": "\n".join(result.notes),
-        "Resolution": _resolutions(result),
         "Printed": record.printed and tag("pre", record.printed),
     }
     return tag("dl", *(part for name, value in facts.items() if value for part in (tag("dt", name), tag("dd", value))))
 
 
+def _command(text: str) -> Markup:
+    """Each option's name is an element, so that no line breaks at its hyphens."""
+    parts = re.split(r"(?<= )(--?[a-z-]+)", text)
+    return tag("code", *(tag("span", part) if at % 2 else part for at, part in enumerate(parts)), class_="gc-replay")
+
+
+def _grouped(checks: Iterable[str]) -> str:
+    """The checks in one line, with "history: a" and "history: b" joined as "history (a, b)"."""
+    groups: dict[str, list[str]] = {}
+    for group, _, variant in (check.partition(": ") for check in checks):
+        groups.setdefault(group, []).extend(filter(None, [variant]))
+    return ", ".join(f"{group} ({', '.join(variants)})" if variants else group for group, variants in groups.items())
+
+
 def _resolutions(result: Result) -> Markup | None:
-    rows = [tag("tr", tag("td", shown(share)), tag("td", array)) for array, share in coarsest_first(result)]
+    rows = [
+        tag("tr", tag("td", shown(share), class_="gc-number"), tag("td", array))
+        for array, share in coarsest_first(result)
+    ]
     return tag("div", MEANING, tag("table", *rows)) if rows else None
 
 

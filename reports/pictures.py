@@ -42,14 +42,15 @@ class _LogAxis:
 
 
 def picture(finding: Finding) -> Markup | None:
-    """A figure with its caption, or None for a finding without numbers."""
+    """A figure with its caption, or None for a finding with nothing to draw."""
     if finding.shape and any(finding.error_map):
         return _figure(_map(finding.error_map, finding.shape), MAP_HEIGHT, _map_caption(finding.shape))
     points = sorted(point for point in finding.curve if all(0 < value < math.inf for value in point))
     if len(points) > 1:
         caption = f"Distance from {finding.observed_by} to the central difference at each step. "
         return _figure(_curve(points, finding.bound), HEIGHT, caption + "For a right derivative it dips towards zero.")
-    if values := numbers(finding):
+    values = numbers(finding)
+    if any(0 < abs(value) < math.inf for value in values.values()):
         return _figure(_bars(values), BAR_PITCH * len(values), "The numbers, to one scale.")
     return None
 
@@ -118,10 +119,10 @@ def _curve(points: list[tuple[float, float]], bound: float | None) -> list[Marku
 
 
 def _bars(values: Mapping[str, float]) -> list[Markup]:
-    scale = max((abs(value) for value in values.values() if math.isfinite(value)), default=0.0) or 1.0
+    scale = max(abs(value) for value in values.values() if math.isfinite(value))
     lengths = [value / scale if math.isfinite(value) else 0.0 for value in values.values()]
     low, high = min(0.0, *lengths), max(0.0, *lengths)
-    unit = (WIDTH - 2) / ((high - low) or 1.0)
+    unit = (WIDTH - 2) / (high - low)
     zero = 1 - low * unit
     shapes = []
     for row, ((source, value), length) in enumerate(zip(values.items(), lengths, strict=True)):

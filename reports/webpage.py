@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from gradconform.reports.details import asset, record_html
-from gradconform.reports.frames import matrix
+from gradconform.reports.frames import Matrix, matrix
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import LOOKS
-from gradconform.reports.run import Run, count_outcomes, verdict
-from gradconform.reports.text import one_line
+from gradconform.reports.run import Record, Run, count_outcomes, verdict
+from gradconform.reports.text import one_line, printable
+
+# They are joined into one script, and each uses only those before it.
+SCRIPTS = ("data.js", "address.js", "view.js", "controls.js", "table.js", "detail.js", "page.js")
 
 
 def render(runs: Sequence[Run]) -> str:
@@ -19,7 +22,7 @@ def render(runs: Sequence[Run]) -> str:
     import jinja2
 
     table = matrix(runs)
-    script = asset("page.js")
+    script = "\n".join(['"use strict";', *map(asset, SCRIPTS)])
     templates = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -34,16 +37,31 @@ def render(runs: Sequence[Run]) -> str:
         counts=count_outcomes(table.records),
         kinds=sorted({record.kind for record in table.records} - {""}),
         versions=differing_versions(runs),
-        columns=table.columns,
-        data={
-            "looks": {outcome: asdict(look) for outcome, look in LOOKS.items()},
-            "backends": [one_line(backend) for backend, _ in table.columns],
-            "rows": [(one_line(case), cells) for case, cells in table.rows],
-            "results": [(record.outcome, record.kind) for record in table.records],
-        },
+        backends=dict.fromkeys(backend for backend, _ in table.columns),
+        data=_data(runs, table),
         # Users' text in these is escaped already. Only our own end tags could close the element that holds them.
         details=json.dumps([record_html(record) for record in table.records]).replace("</", "<\\/"),
         styles=asset("result.css") + asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _data(runs: Sequence[Run], table: Matrix) -> dict[str, object]:
+    """What the script needs to draw and filter the table. A run is named only where there are several."""
+    names = [one_line(run.name) if len(runs) > 1 else "" for run in runs]
+    return {
+        "looks": {outcome: asdict(look) for outcome, look in LOOKS.items()},
+        "columns": [{"backend": one_line(backend), "run": names[run]} for backend, run in table.columns],
+        "rows": [{"name": one_line(case), "cells": cells} for case, cells in table.rows],
+        "results": [{"outcome": one.outcome, "kind": one.kind, "text": _searched(one)} for one in table.records],
+    }
+
+
+def _searched(record: Record) -> str:
+    """The text in which the search box looks, besides the name of the case."""
+    result = record.result
+    parts: list[str | None] = [record.path, result.reason, result.traceback, *record.remarks, *result.notes]
+    for finding in result.findings:
+        parts += [finding.kind, finding.message, finding.argument, finding.location, finding.code, finding.operation]
+    return printable(" ".join(dict.fromkeys(filter(None, parts))))

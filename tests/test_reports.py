@@ -276,12 +276,15 @@ def test_dataframe():
     [
         ({"observed": 0.0, "bound": 1e-9, "curve": ((1e-3, 1.0), (1e-2, 1.0), (1.0, math.nan))}, "polyline"),
         ({"observed": math.nan, "expected": -2.0, "curve": ((1e-3, math.inf),)}, "rect"),
-        ({"observed": 0.0, "expected": 0.0}, "rect"),
     ],
 )
 def test_notebook_view_draws_what_numbers_there_are(fields, shape):
     drawn = ElementTree.fromstring(result_html(with_finding(**fields))).find(f".//svg/{shape}")
     assert "nan" not in str(drawn.attrib)
+
+
+def test_bars_of_no_length_are_not_drawn():
+    assert "<svg" not in result_html(with_finding(observed=math.nan, expected=0.0))
 
 
 def test_users_text_stays_text_in_a_notebook():

@@ -1,102 +1,77 @@
-"use strict";
+// Every action writes a new address, and the page is always drawn from the address.
 
-const PAGE_ROWS = 200;
-const ABSENT = -1;
+let view;
 
-const byId = (id) => document.getElementById(id);
-const { looks, backends, rows, results } = JSON.parse(byId("data").textContent);
-const body = byId("matrix").tBodies[0];
-const outcomeButtons = [...byId("outcomes").children];
-
-let details; // parsed when first needed, since it is most of the file
-let matching = rows;
-let wanted = () => true;
-let page = 0;
-let selected = ABSENT;
-
-function element(name, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  made.append(...children);
-  return made;
+function draw() {
+  view = viewOf(stateOf(location.hash));
+  drawControls(view);
+  drawTable(view, choose);
+  drawDetail(view, closeDetail);
+  fitTable();
 }
 
-const isShown = (column) => ["", backends[column]].includes(byId("backend").value);
-
-// A backend's columns are neighbours, one for each run.
-function runsDiffer(cells) {
-  const summary = (column) => String(results[cells[column]]);
-  return cells.some((_, at) => isShown(at) && backends[at] === backends[at - 1] && summary(at) !== summary(at - 1));
+/** A run of keystrokes in the search box makes one step in the browser's history. */
+function go(changes, { typing = false } = {}) {
+  const method = typing && history.state?.typing ? "replaceState" : "pushState";
+  history[method]({ typing }, "", addressOf({ ...view, ...changes }));
+  draw();
 }
 
-function filter() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const outcomes = outcomeButtons.filter((button) => button.getAttribute("aria-pressed") === "true").map((b) => b.value);
-  const kind = byId("kind").value;
-  const shown = backends.map((_, column) => isShown(column));
-  const onlyDiffering = byId("differing").checked;
-  wanted = (at) => (!outcomes.length || outcomes.includes(results[at][0])) && (!kind || kind === results[at][1]);
-  matching = rows.filter(
-    ([name, cells]) =>
-      words.every((word) => name.toLowerCase().includes(word)) &&
-      cells.some((at, column) => at !== ABSENT && shown[column] && wanted(at)) &&
-      (!onlyDiffering || runsDiffer(cells)),
-  );
-  turnTo(0);
+function filter(changes, options) {
+  const filters = { ...view.filters, ...changes };
+  const stays = view.open && sieveOf(filters).wants(view.open.row, view.open.column);
+  go({ filters, page: 1, open: stays ? view.open : null }, options);
 }
 
-function cell(at, column) {
-  const made = element("td", { hidden: !isShown(column) });
-  if (at === ABSENT) return made;
-  const [outcome, kind] = results[at];
-  const look = looks[outcome];
-  const button = element("button", { value: at, className: `gc-badge gc-${look.colour}` }, `${look.symbol} ${look.label}`);
-  if (kind) button.append(element("small", {}, kind));
-  button.classList.toggle("dimmed", !wanted(at));
-  button.classList.toggle("selected", at === selected);
-  made.append(button);
-  return made;
+function choose(cell) {
+  const isOpen = view.open && resultAt(view.open) === resultAt(cell);
+  if (isOpen && !hasSidePanel()) return closeDetail();
+  if (!isOpen) go({ open: cell });
+  revealDetail(cell);
 }
 
-function turnTo(number) {
-  page = number;
-  const first = page * PAGE_ROWS;
-  const visible = matching.slice(first, first + PAGE_ROWS);
-  body.replaceChildren(
-    ...visible.map(([name, cells]) => element("tr", {}, element("th", { scope: "row" }, name), ...cells.map(cell))),
-  );
-  backends.forEach((_, column) => (byId("matrix").rows[0].cells[column + 1].hidden = !isShown(column)));
-  const [from, to, all] = [first + 1, first + visible.length, matching.length].map((n) => n.toLocaleString("en"));
-  byId("shown").textContent = visible.length ? `Cases ${from} to ${to} of ${all}` : "No case matches";
-  byId("previous").hidden = byId("next").hidden = matching.length <= PAGE_ROWS;
-  byId("previous").disabled = page === 0;
-  byId("next").disabled = first + PAGE_ROWS >= matching.length;
-  byId("scroller").scrollTop = 0;
+function closeDetail() {
+  const closed = view.open;
+  go({ open: null });
+  buttonOf(closed).focus();
 }
 
-function open(button) {
-  details ??= JSON.parse(byId("details").textContent);
-  selected = Number(button.value);
-  body.querySelector(".selected")?.classList.remove("selected");
-  button.classList.add("selected");
-  byId("detail").innerHTML = details[selected]; // escaped when the page was written
-  byId("detail").parentElement.scrollTop = 0;
+function turnPage(step) {
+  go({ page: view.page + step, open: null });
+  byId("shown").scrollIntoView({ block: "nearest" });
+  byId("shown").focus();
+}
+
+function followAddress() {
+  draw();
+  if (view.open) revealDetail(view.open);
 }
 
 for (const button of outcomeButtons) {
   button.addEventListener("click", () => {
-    button.setAttribute("aria-pressed", button.getAttribute("aria-pressed") !== "true");
-    filter();
+    const { outcomes } = view.filters;
+    const others = outcomes.filter((outcome) => outcome !== button.value);
+    filter({ outcomes: outcomes.includes(button.value) ? others : [...others, button.value] });
   });
 }
-byId("filters").addEventListener("input", filter);
-byId("previous").addEventListener("click", () => turnTo(page - 1));
-byId("next").addEventListener("click", () => turnTo(page + 1));
-body.addEventListener("click", (event) => {
-  const button = event.target.closest("button");
-  if (button) open(button);
+for (const [previous, next] of pagers.map((pager) => pager.children)) {
+  previous.addEventListener("click", () => turnPage(-1));
+  next.addEventListener("click", () => turnPage(1));
+}
+byId("filters").addEventListener("input", (event) => filter(boxedFilters(), { typing: event.target.id === "search" }));
+byId("clear").addEventListener("click", () => {
+  filter(NO_FILTERS);
+  outcomeButtons[0].focus(); // this button is now disabled, and cannot keep the focus
 });
+byId("matrix").addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && view.open) closeDetail();
+});
+addEventListener("popstate", followAddress);
+addEventListener("resize", fitTable);
 
-filter();
-const urgency = (button) => Object.keys(looks).indexOf(results[button.value][0]);
-const [mostUrgent] = [...(body.rows[0]?.querySelectorAll("button") ?? [])].sort((a, b) => urgency(a) - urgency(b));
-if (mostUrgent) open(mostUrgent);
+if (!location.href.includes("#") && rows.length && hasSidePanel()) {
+  history.replaceState(null, "", addressOf({ filters: NO_FILTERS, open: mostUrgent(rows[0]) }));
+  draw();
+} else {
+  followAddress();
+}
