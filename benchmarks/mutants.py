@@ -1,8 +1,10 @@
 """Score `check` on seeded random programs, each as a clean version and as a mutant with one derivative fault.
 
     python benchmarks/mutants.py --count 300 --min-caught 0.98 --max-false-passes 0.005
+    python benchmarks/mutants.py --count 300 --seed SEED --peer
 
 The programs mix precisions, dispatch on dtype and have arguments of unlike scale. It exits 1 if a score is missed.
+For a fair comparison, choose a seed that was never used in development. peers.py says how the others are scored.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +20,11 @@ from mutation.frameworks import FRAMEWORKS, Framework
 from mutation.functions import Version, build
 from mutation.labels import Label, problem
 from mutation.programs import Program
+from peers import PEERS
+from scoreboard import Problem, Scoreboard
 
 import gradconform
 
-PEER_LIMIT = 200  # entries in or out, beyond which torch's gradcheck, which builds whole Jacobians, is too slow
 VERSIONS: tuple[Version, ...] = ("clean", "mutant")
 
 Checker = Callable[[Framework, Program, Version], str]
@@ -39,13 +43,11 @@ def our_status(fw: Framework, program: Program, version: Version) -> str:
     return gradconform.check(fn, *args).status
 
 
-def peer_status(fw: Framework, program: Program, version: Version) -> str:
-    fn, args = build(fw, program, version)
-    try:
-        fw.peer_check(fn, args, forward=program.modes != "reverse")
-    except Exception:  # noqa: BLE001  # the framework's checker gives its alarm by raising, for any reason
-        return "fail"
-    return "pass"
+def posed(fw: Framework, program: Program, version: Version) -> Problem:
+    inputs = sum(x.size for x in program.arguments)
+    outputs = program.data["x"].size if program.reduction == "none" else 1
+    is_plain = program.precision == "float64"
+    return Problem(partial(build, fw, program, version), version == "mutant", max(inputs, outputs), is_plain)
 
 
 def judge(checker: Checker, fw: Framework, program: Program, label: Label) -> Row:
@@ -66,10 +68,10 @@ def scores(rows: Sequence[Row]) -> dict[str, float]:
     }
 
 
-def print_table(title: str, rows: Sequence[Row], depth: int | None = None) -> None:
-    """One line for each group, of the first `depth` kinds."""
+def print_table(title: str, rows: Sequence[Row]) -> None:
+    """One line for each group."""
     print(f"\n{title:20}    n | FALSE PASS  caught  inconclusive | FALSE ALARM  confirmed  inconclusive")
-    for _, group in sorted({pair for row in rows for pair in enumerate(row.groups[:depth])}):
+    for _, group in sorted({pair for row in rows for pair in enumerate(row.groups)}):
         members = [row for row in rows if group in row.groups]
         clean, mutant = Counter(row.clean for row in members), Counter(row.mutant for row in members)
         left = f"{group:20} {len(members):4} | {mutant['pass']:10} {mutant['fail']:7} {mutant['inconclusive']:13}"
@@ -89,23 +91,19 @@ def show(fw: Framework, seed: int, index: int) -> None:
 
 
 def run(fw: Framework, options: argparse.Namespace) -> int:
-    ours, shared, theirs = [], [], []
+    ours, board = [], Scoreboard(PEERS[options.backend], "float64 throughout")
     for index in range(options.count):
         program, label = problem(fw, options.seed, index)
         ours.append(row := judge(our_status, fw, program, label))
         if (row.clean, row.mutant) != ("pass", "fail"):
             groups = ", ".join(row.groups[1:])
             print(f"{options.seed}-{index}: clean {row.clean}, mutant {row.mutant}  ({groups})", flush=True)
-        inputs = sum(x.size for x in program.arguments)
-        outputs = program.data["x"].size if program.reduction == "none" else 1
-        if options.peer and (options.backend == "jax" or max(inputs, outputs) <= PEER_LIMIT):
-            shared.append(row)
-            theirs.append(judge(peer_status, fw, program, label))
+        if options.peer:
+            board.add(posed(fw, program, "clean"), row.clean)
+            board.add(posed(fw, program, "mutant"), row.mutant)
     print_table("gradconform", ours)
     if options.peer:
-        print_table("the peer", theirs, depth=2)
-        print_table("gradconform on those", shared, depth=2)
-        print(f"\nThe peer was skipped as too slow on {len(ours) - len(theirs)} programs.")
+        print(f"\n### {options.backend}, seed {options.seed}\n\n{board.table()}")
     shares, limits = scores(ours), vars(options)
     missed = {
         name: share < limits[name] if name.startswith("min") else share > limits[name] for name, share in shares.items()
@@ -121,7 +119,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--backend", choices=list(FRAMEWORKS), default="torch")
     parser.add_argument("--show", metavar="ID", help="print one problem, SEED-INDEX, and the verdicts on it")
-    parser.add_argument("--peer", action="store_true", help="score the framework's own checker too, at two orders")
+    parser.add_argument(
+        "--peer", action="store_true", help="also score the framework's own checkers, in a Markdown table"
+    )
     parser.add_argument("--min-caught", type=float, default=0.0, help="share of the resolvable mutants")
     parser.add_argument("--max-false-passes", type=float, default=1.0, help="share of all mutants")
     parser.add_argument("--max-false-alarms", type=float, default=1.0, help="share of the clean programs")

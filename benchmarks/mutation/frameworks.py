@@ -1,7 +1,7 @@
 """The little that the programs need from torch and from jax."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -41,10 +41,6 @@ class Framework(ABC):
     @abstractmethod
     def custom(self, rule: Rule) -> Function:
         """The function that the framework differentiates by this rule."""
-
-    @abstractmethod
-    def peer_check(self, fn: Function, args: Sequence[Array], forward: bool) -> None:
-        """Run the framework's own checker to second order. It raises on an alarm."""
 
     @contextmanager
     def float64(self) -> Iterator[None]:
@@ -91,16 +87,10 @@ class Torch(Framework):
 
         return Reverse.apply if rule.modes == "reverse" else Both.apply
 
-    def peer_check(self, fn: Function, args: Sequence[Array], forward: bool) -> None:
-        leaves = [arg.clone().requires_grad_() for arg in args]
-        self.xp.manual_seed(0)  # gradgradcheck draws its cotangents
-        self.xp.autograd.gradcheck(fn, leaves, check_forward_ad=forward)
-        self.xp.autograd.gradgradcheck(fn, leaves)
-
 
 class Jax(Framework):
     def __init__(self) -> None:
-        import jax.test_util
+        import jax
 
         self.xp, self.nn, self.ad = jax.numpy, jax.nn, jax
 
@@ -129,10 +119,6 @@ class Jax(Framework):
         function = self.ad.custom_jvp(rule.value)
         function.defjvp(lambda xs, tangents: (rule.value(*xs), push(*tangents) * rule.slope(*xs)))
         return function
-
-    def peer_check(self, fn: Function, args: Sequence[Array], forward: bool) -> None:
-        modes = ("fwd", "rev") if forward else ("rev",)
-        self.ad.test_util.check_grads(lambda *xs: fn(*map(self.xp.asarray, xs)), args, 2, modes)
 
     @contextmanager
     def float64(self) -> Iterator[None]:
