@@ -43,7 +43,7 @@ def jacobian(x):
 
 def test_right_derivatives_pass():
     result = check(rosen, X, gradient=rosen_der, hessian=rosen_hess, hessp=rosen_hess_prod)
-    assert (result.status, result.backend, list(result.not_checked)) == ("pass", "numpy", ["fresh build"])
+    assert (result.status, result.backend, list(result.not_checked)) == ("pass", "numpy", [])
     assert {"hessian", "hessp"} <= set(result.checked)
 
 

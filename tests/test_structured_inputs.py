@@ -40,7 +40,7 @@ def with_backward(change):
 def test_a_function_of_symmetric_matrices_is_checked_along_symmetric_moves(fn, convert):
     result = check(fn, convert(POSITIVE), checks=["value", "history", "forward"])
     assert result
-    assert "along symmetric moves" in str(result)
+    assert "for symmetric changes" in str(result)
 
 
 def test_a_fault_along_symmetric_moves_is_still_found():
@@ -62,7 +62,7 @@ def test_a_general_function_at_a_symmetric_point_is_checked_in_every_direction()
 
 def test_symmetry_can_be_ruled_out_and_cannot_be_claimed_falsely():
     assert check(torch.linalg.cholesky, torch.tensor(POSITIVE), symmetric=[]).status == "fail"
-    with pytest.raises(UsageError, match="no symmetric matrix"):
+    with pytest.raises(UsageError, match="not symmetric"):
         check(torch.sin, torch.tensor(ROOT), symmetric=0)
 
 

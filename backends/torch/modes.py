@@ -57,7 +57,7 @@ class TorchCompile(Torch):
         raise Unsupported("compiled graphs have no second derivatives")
 
     def vmap(self, fn: Flat) -> Flat:
-        raise Unsupported("compiled graphs cannot be mapped from outside")
+        raise Unsupported("vmap cannot be applied to a compiled function")
 
     @contextmanager
     def session(self) -> Iterator[None]:

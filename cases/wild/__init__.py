@@ -1,4 +1,4 @@
-"""The wild suite: silently wrong derivatives that released frameworks give today."""
+"""The wild suite: wrong derivatives that released frameworks give today."""
 
 from gradconform.cases.wild import points, sequences
 from gradconform.core.case import Case

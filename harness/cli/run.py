@@ -96,8 +96,9 @@ def run(args: argparse.Namespace) -> int:
     if args.reproducers:
         check_folder(args.reproducers)
     entries, earlier = _entries(args), _earlier(args)
-    alone = set(args.suites) == {"ops"} and not args.paths  # anything else is compiled as its author compiles it
-    pool = Pool(Settings.from_options(vars(args)), args.timeout, quick=alone)
+    # These suites test derivative rules. Anything else is compiled as its author compiles it.
+    quick = set(args.suites) <= {"ops", "reference"} and not args.paths
+    pool = Pool(Settings.from_options(vars(args)), args.timeout, quick=quick)
     with calling_on_signal(pool.stop) as signals, suppress(Stopped), pool:
         outcome, failure = Execution(args, pool, entries).run(earlier)
         _publish(args, outcome)

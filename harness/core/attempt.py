@@ -121,7 +121,7 @@ class Attempt:
     def _result(self, trial: Trial, evidence: list[Evidence]) -> Result:
         result, inputs, notes = verdict(trial.claims(), evidence), trial.subject.inputs, []
         if paths := trial.binding.symmetric_paths:
-            notes.append(f"Checked along symmetric moves only: {listed(paths)}.")
+            notes.append(f"Checked for symmetric changes only: {listed(paths)}.")
         blamed = {finding.argument for finding in result.findings}
         if paths := [path for i in self._suspects(trial) if (path := inputs.slots[i].path) in blamed]:
             notes.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")

@@ -280,7 +280,9 @@ class Binding:
         chosen = _matching(self._tree.leaves, paths, "symmetric")
         for slot, values in ((self._slots[i], self._given(i)) for i in chosen):
             if not slot.is_symmetric(values):
-                raise UsageError(f"symmetric= names {slot.path}, of shape {slot.shape}, which is no symmetric matrix")
+                raise UsageError(
+                    f"symmetric= names {slot.path}, of shape {slot.shape}, which is not a symmetric matrix"
+                )
         return chosen
 
     def _choose_outputs(self, leaves: list[Leaf], *, is_own: bool) -> list[int]:

@@ -135,5 +135,5 @@ def _path(name: Any, paths: list[str]) -> str:
     prefix = name.replace("'", '"') if isinstance(name, str) else None
     if not prefix or not any(_covers(prefix, path) for path in paths):
         shown = ", ".join(paths[:PATHS_SHOWN]) + ", ..." * (len(paths) > PATHS_SHOWN)
-        raise UsageError(f"domain= names {name!r}, which is no path of a differentiated array; there are: {shown}")
+        raise UsageError(f"domain= names {name!r}, which is not the path of a differentiated array; there are: {shown}")
     return prefix

@@ -9,7 +9,7 @@ from gradconform.core.errors import Refusal, summarise
 from gradconform.core.protocols.backend import Mode
 from gradconform.core.results import Finding, Result, Status
 
-NOT_EXAMINED = "No check got as far as this."
+NOT_EXAMINED = "The check ended before this step."
 ARRAYS_NAMED = 6  # in the reason for an inconclusive result
 
 

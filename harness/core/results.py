@@ -157,7 +157,9 @@ def describe(result: Result) -> str:
         if result.checked and result.status == "pass":
             groups = dict.fromkeys(probe.partition(":")[0] for probe in result.checked)
             lines.append(f"  Checked: {', '.join(groups)}")
-        lines += [f"  Not checked: {probe} ({_brief(why)})" for probe, why in result.not_checked.items()]
+        for probe, why in result.not_checked.items():
+            is_repeated = result.status == "inconclusive" and why and result.reason.startswith(why)
+            lines.append(f"  Not checked: {probe} ({'for the same reason' if is_repeated else _brief(why)})")
     lines += [f"  Note: {note}" for note in result.notes]
     if result.replay and result.status != "pass":
         lines.append(f"  Replay: {result.replay}")

@@ -19,7 +19,7 @@ from gradconform.core.protocols.meter import Meter
 from gradconform.core.results import Result
 
 Loss = Callable[..., Any]  # takes the model and the step's arguments
-ONLY_GRADIENTS = "a training step gives nothing but its gradient"
+ONLY_GRADIENTS = "check_step checks only the reverse-mode gradient"
 
 
 class Training:

@@ -94,7 +94,7 @@ def _name(fault: Fault, cotangent: Vector) -> Finding:
         message = "The value ignores this argument, however far it moves, while the gradient reports a slope."
         return finding(fault, "stale-value", message, "Look for a cache or a recording that keeps an earlier input.")
     if _cache_key_omits_entry(projection):
-        message = "The value ignores a move of this entry, unless other entries move too."
+        message = "The value does not change with this entry unless other entries change too."
         return finding(fault, "stale-value", message, "Look for a cache whose key covers only a part of the input.")
     if projection.observed == 0 and (message := _zeroed(projection, cotangent)) and not _is_misrouted(projection):
         return finding(fault, "zeroed-gradient", message, INTENDED)
@@ -150,7 +150,7 @@ def _zeroed(projection: Projection, cotangent: Vector) -> str:
         entries = span.start + ((entries - span.start) // 2 * 2 + np.arange(2)[:, None]).ravel()
     if not gradient[entries].any():
         count = f"{np.count_nonzero(gradient[span] == 0)} of {gradient[span].size}"
-        return f"The output moves with this entry, but no gradient reaches it ({count} are zero)."
+        return f"The output moves with this entry, but no gradient reaches it (zero entries: {count})."
     if not outputs.entry(projection.outputs[0]).part and not function.gradient(point, projection.row).any():
         return "This output moves with the arguments, but no gradient comes back from it."
     one_array = outputs.only([outputs.position(projection.outputs[0])], cotangent)

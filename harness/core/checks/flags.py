@@ -17,7 +17,7 @@ from gradconform.core.vectors import Vector
 NAMED = 3  # unmarked arrays, in the message
 FIELDS = {
     "observed_by": "as called",
-    "expected_by": "when all require one",
+    "expected_by": "requires_grad on all",
     "advice": "Look for a reentrant checkpoint none of whose inputs requires a gradient, or a wrong needs_input_grad.",
 }
 

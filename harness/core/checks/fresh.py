@@ -15,13 +15,13 @@ ADVICE = "Look for a Python branch, a scalar read or a side effect that a record
 
 
 def check(trial: Trial) -> list[Evidence]:
+    if trial.subject is trial.eager and not trial.case.rebuilds:
+        return []  # A function given to `check` cannot be built again, and its first call was made elsewhere instead.
     return probe("fresh build", lambda: _findings(trial))
 
 
 def _findings(trial: Trial) -> Iterator[Finding]:
     recorded = trial.subject is not trial.eager
-    if not (recorded or trial.case.rebuilds):
-        raise Refusal("only a case can be built afresh")
     if trial.case.rebuilds:
         again = trial.rebuild().function(trial.first_point)[1]
         if again.shape != trial.eager_value.shape or trial.values_differ(again, trial.eager_value):
@@ -45,7 +45,7 @@ def _findings(trial: Trial) -> Iterator[Finding]:
 def _compare(trial: Trial, fresh: Subject, value: Vector, point: Vector) -> Finding | None:
     function, cotangent = trial.subject, trial.cotangent
     fields = {"observed_by": "after another input", "expected_by": "fresh", "advice": ADVICE}
-    message = "The {} belongs in part to the input at which the function was first called or recorded."
+    message = "The {} still depends on the input at which the function was first called or recorded."
     if difference := trial.other_values_differ(function.value, fresh.value, point, (function.value(point), value)):
         whole = difference.observed == trial.eager_value[difference.coordinate]
         message = "The value is the earlier call's answer." if whole else message.format("value")

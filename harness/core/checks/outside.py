@@ -97,7 +97,7 @@ def later_calls(trial: Trial) -> Iterator[Finding]:
     observed, arguments = used.call(), used.arguments()
     expected, fresh_arguments = _fresh(trial)
     if arguments.shape != fresh_arguments.shape or not np.allclose(arguments, fresh_arguments, FLOOR_FLOAT32, 0, True):
-        raise Refusal("calling the function alters its own arrays, so a fresh build is no reference")
+        raise Refusal("calling the function alters its own arrays, so it cannot be compared with a fresh build")
     elif found := _stale(trial, observed, expected, before):
         if _stale(trial, _fresh(trial)[0], expected, before):
             raise Refusal("each build of the case, once changed, gives another function")

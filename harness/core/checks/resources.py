@@ -19,7 +19,7 @@ def check(trial: Trial, numeric: list[Finding]) -> list[Evidence]:
 
     def new_findings(name: str) -> Iterator[Finding]:
         if name == "memory-leak" and any(found.kind in ("cache-leak", "stale-value") for found in numeric):
-            raise Refusal("what is kept between calls spoils results, which is reported instead")
+            raise Refusal("what is kept between calls is already reported for changing results")
         taken = {item.finding.location for item in evidence if isinstance(item, Refuted)} - {None}
         try:
             yield from (found for found in RESOURCE_CHECKS[name](trial) if found.location not in taken)

@@ -36,7 +36,7 @@ ADVICE = (
 
 def check(trial: Trial) -> list[Evidence]:
     if trial.options.surrogate:
-        return [Unresolved(Claim("second-order"), "the first derivative is a surrogate's")]
+        return [Unresolved(Claim("second-order"), "surrogate= replaces the first derivative")]
     examination = cache(partial(_examination, trial))
 
     @cache
@@ -87,7 +87,7 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
 
 
 def _describe(pair: Derivative, fault: Fault) -> Finding:
-    message = f"The first derivative is right, but its own derivative, by {pair}, is not."
+    message = f"The first derivative is right, but the second ({pair}) is wrong."
     return replace(finding(fault, "wrong-second-order", message, ADVICE), observed_by=str(pair))
 
 

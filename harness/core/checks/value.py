@@ -25,7 +25,7 @@ def _findings(trial: Trial) -> Iterator[Finding]:
             difference,
             observed_by="under reverse mode",
             expected_by="plain call",
-            advice="Look for a rule whose forward half differs from the function, or a test of the argument's type.",
+            advice="Look for a rule whose forward pass differs from the function, or a test of the argument's type.",
         )
     elif subject is not eager:
         point = trial.first_point

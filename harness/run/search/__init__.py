@@ -74,4 +74,4 @@ def _with_tally(result: Result, probe: str, tally: Exploration[Any]) -> Result:
 def _why(tally: Exploration[Any]) -> str:
     never_drawn = tally.wanted - tally.confirmed - tally.doubts.total()
     reasons = tally.refusals if never_drawn > tally.doubts.total() else tally.doubts
-    return f"Most often: {reasons.most_common(1)[0][0]}" if reasons else "There are no more different ones to draw."
+    return f"Most often: {reasons.most_common(1)[0][0]}" if reasons else "No more distinct examples could be generated."

@@ -35,7 +35,7 @@ NOISY_ULPS = 1e6  # Values this rough are not just rounded.
 class Reason(Enum):
     """Why a derivative is not confirmed: words that follow "The function", and what to do about it."""
 
-    KINK = "has a kink or a tie", "No derivative exists there. Check at a point a little way off."
+    KINK = "has a kink or a tie", "No derivative exists there. Check at a nearby input."
     EDGE = (
         "is at the edge of its domain",
         (
@@ -56,12 +56,12 @@ class Reason(Enum):
         "That is chaos or cancellation. Check over fewer steps, or supply reference=.",
     )
     FAINT = (
-        "moves too little, beside the rounding of its value, for differences to resolve its slope",
+        "changes too little, relative to its rounding error, for finite differences to measure its slope",
         "A plain implementation as twin= would decide it. Or check the part that uses this array on its own, or let "
         "the function run in float64.",
     )
     PRECISION = (
-        "has a derivative that is right in float64, but that its own types compute too coarsely",
+        "has a derivative that is right in float64, but spoiled by rounding in your types",
         "Look for cancellation, saturation, overflow or underflow, or a kink within rounding.",
     )
 

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradconform.core.errors import Refusal
-from gradconform.core.sources.differences.explanations import EXPLAINERS, Explainer, Explanation, Reason
+from gradconform.core.sources.differences.explanations import (
+    EXPLAINERS,
+    Explainer,
+    Explanation,
+    Reason,
+    singular_elsewhere,
+)
 from gradconform.core.sources.differences.ladder import RATIO, Ladder
 from gradconform.core.sources.differences.line import Line
 from gradconform.core.sources.differences.projection import Indices, Projection, Verdict
@@ -94,6 +100,8 @@ class FaultSearch:
         uncertainty = explanation.uncertainty / shrink
         if np.isfinite(uncertainty):
             self.remarks.setdefault(suspect.array, Doubt(explanation.reason, _entry(suspect)))
+        elif needed and explainer is singular_elsewhere:  # This entry is only a victim, so it is not named.
+            self.doubts.setdefault(suspect.array, Doubt(explanation.reason))
         elif needed:
             self._doubt(suspect, explanation.reason)
         if narrowed is whole:
