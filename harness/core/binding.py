@@ -66,6 +66,7 @@ class Binding:
         self._twin_model = self._match(options.twin)
         self._symmetric = self._choose_symmetric(options)
         self._latest: list[Array] = []
+        self._has_returned = False
         self._needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
         self.point = self.inputs.pack(tuple(map(self._given, self._active)))
         if not self.inputs.size:
@@ -106,6 +107,10 @@ class Binding:
         kept = self._choose_outputs(first, is_own=instead is None)
         paths = [first[i].path for i in kept]
         outputs = Space([self._slot(first[i]) for i in kept], self.backend)
+        if not self._has_returned:  # Only now is the size of the outputs known. One copy of each array exists already.
+            both = [*self.inputs.slots, *outputs.slots]
+            footprint.require(footprint.bytes_needed(both) - footprint.bytes_of(both))
+            self._has_returned = True
 
         def flat(*arrays: Array) -> Arrays:
             result = call(*arrays)
@@ -280,9 +285,7 @@ class Binding:
         chosen = _matching(self._tree.leaves, paths, "symmetric")
         for slot, values in ((self._slots[i], self._given(i)) for i in chosen):
             if not slot.is_symmetric(values):
-                raise UsageError(
-                    f"symmetric= names {slot.path}, of shape {slot.shape}, which is not a symmetric matrix"
-                )
+                raise UsageError(f"symmetric= names {slot.path}, of shape {slot.shape}, which is not symmetric")
         return chosen
 
     def _choose_outputs(self, leaves: list[Leaf], *, is_own: bool) -> list[int]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core import footprint
 from gradconform.core.binding import Binding
 from gradconform.core.case import Case
 from gradconform.core.compare import Difference, differ
@@ -86,9 +85,6 @@ class Trial:
         eager, eager_value = binding.function(first_point)
         if not eager.outputs.size:
             raise UsageError("nothing to differentiate: every floating output is empty")
-        if is_first_use:  # Only now is the size of the outputs known. A copy of them and of the inputs is made already.
-            slots = [*eager.inputs.slots, *eager.outputs.slots]
-            footprint.require(footprint.bytes_needed(slots) - footprint.bytes_of(slots))
         subject = prepare(eager) if prepare else eager.prepared(eager.inputs.unpack(first_point))
         value = eager_value if subject is eager and case.first_at is None else subject.value(binding.point)
         return cls(

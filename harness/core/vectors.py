@@ -11,6 +11,7 @@ Mask = NDArray[np.bool_]
 
 # The bits of a float64 that hold its sign and fraction, and the exponent bits of the numbers from 1/2 to 1.
 SIGN_AND_FRACTION, EXPONENT_OF_ONE_HALF = np.uint64(0x800F_FFFF_FFFF_FFFF), np.uint64(0x3FE0_0000_0000_0000)
+LEAST_FACTOR = 63 / 64  # on a block of weights: it parts them well beyond rounding, and hardly changes their range
 
 
 def zeros(size: int) -> Vector:
@@ -20,15 +21,24 @@ def zeros(size: int) -> Vector:
 def random_weights(rng: np.random.Generator, size: int) -> Vector:
     """Random signs on sizes from 3/4 to 3/2: no weight is near zero, and no two are alike.
 
-    Each block of a long vector is a random stretch of one table, so it takes no memory and is not drawn again. Two of
-    its weights are then alike once in `LONG` pairs.
+    Each block of a long vector is a random stretch of one table, so it takes no memory and is not drawn again. A factor
+    of its own, just under 1, keeps it from repeating another block's weights, which would fail to break a tie.
     """
     if not is_long(size):
         return _drawn(rng, size)
     table = _drawn(rng, lazy.LONG + lazy.BLOCK)
     offsets = rng.integers(lazy.LONG, size=size // lazy.BLOCK + 1)
-    stretches = lazy.joined([table[offset : offset + lazy.BLOCK] for offset in offsets])[:size]
-    return entrywise(np.asarray, stretches)  # One piece is quicker to slice than thousands.
+    stretches = lazy.joined([table[offset : offset + lazy.BLOCK] for offset in offsets])
+    factors = rng.uniform(LEAST_FACTOR, 1.0, len(offsets))
+
+    def read(start: int, stop: int) -> Vector:
+        weights, block = stretches[start:stop], start // lazy.BLOCK  # No read reaches a third block.
+        edge = (block + 1) * lazy.BLOCK - start
+        weights[:edge] *= factors[block]
+        weights[edge:] *= factors[(stop - 1) // lazy.BLOCK]
+        return weights
+
+    return lazy.computed(read, size)
 
 
 def _drawn(rng: np.random.Generator, size: int) -> Vector:

@@ -1,0 +1,77 @@
+"""A plain mismatch is settled in few calls, and nothing that only looks like one is."""
+
+import numpy as np
+import pytest
+import torch
+
+import gradconform
+from gradconform.core.sources.differences import fault_search
+
+X = np.array([0.7, 1.3])
+
+
+def value(x):
+    return np.sin(x[0]) * np.exp(x[1])
+
+
+def gradient(x):
+    return np.array([np.cos(x[0]), np.sin(x[0])]) * np.exp(x[1])
+
+
+@pytest.mark.parametrize(
+    ("factors", "kind"), [([1, 1.02], "wrong-gradient"), ([1, -1], "wrong-gradient"), ([1, 0], "zeroed-gradient")]
+)
+def test_a_plain_fault_takes_under_a_hundred_calls_and_is_the_same_as_by_the_long_way(factors, kind, monkeypatch):
+    def check():
+        return gradconform.check(value, X, gradient=lambda x: gradient(x) * factors)
+
+    short = check()
+    monkeypatch.setattr(fault_search, "plain_mismatch", lambda projection: None)
+    long = check()
+    assert short.calls < 100 < long.calls
+    for (finding,) in (short.findings, long.findings):
+        assert (finding.kind, finding.index) == (kind, (1,))
+        assert finding.expected == pytest.approx(gradient(X)[1], abs=finding.bound)
+        assert len(finding.curve) >= 9
+
+
+LOOKALIKES = {
+    "a tie": (lambda x: np.median(x), np.ones(3), lambda x: np.ones(3) / 3),
+    "a staircase on a slope": (lambda x: np.sum(x + np.round(50 * x) / 50), X + 0.004, lambda x: np.full(2, 2.0)),
+    "a ripple": (lambda x: np.sum(x + 1e-10 * np.sin(1e10 * x)), X, lambda x: 1 + np.cos(1e10 * x)),
+    "a narrow step": (
+        lambda x: np.sum(x + 1e-11 * np.tanh(1e11 * (x - X))),
+        X,
+        lambda x: 2 - np.tanh(1e11 * (x - X)) ** 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_a_lookalike_is_no_fault(name):
+    fn, x, right = LOOKALIKES[name]
+    result = gradconform.check(fn, x, gradient=right)
+    assert result.status in ("pass", "inconclusive"), str(result)
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0.0, "inconclusive"), (0.1, "pass")])
+def test_three_points_see_a_kink_that_a_central_difference_would_agree_with(shift, status):
+    x = torch.linspace(1, 2, 1000)
+    kink = x[7].item() + shift
+    assert gradconform.check(lambda x: x.sum() + (x[7] - kink).abs(), x, checks=[]).status == status
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+@pytest.mark.parametrize("left_out", [0, -1])
+def test_a_cache_whose_key_leaves_out_one_argument_is_found_by_its_history(count, left_out):
+    kept = {}
+
+    def fn(*xs):
+        key = [x.tolist() for x in xs]
+        del key[left_out]
+        if kept.get("key") != key:
+            kept.update(key=key, offset=xs[left_out].detach().clone())
+        return sum(xs) + kept["offset"]
+
+    result = gradconform.check(fn, *(torch.full((2,), i + 1.0, dtype=torch.float64) for i in range(count + 1)))
+    assert result.findings[0].kind == "stale-value"
