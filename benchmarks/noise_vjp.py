@@ -1,4 +1,4 @@
-"""Thread D's noise VJP at m = 10,000, column by column and all at once: elements touched, and seconds.
+"""The noise VJP of the reference suite at m = 10,000, column by column and all at once: elements touched, and seconds.
 
 Usage: noise_vjp.py [torch | autograd]. Exits 1 unless the gradients agree and the exponents are near 2 and 1.
 """

@@ -6,8 +6,10 @@ Every figure is a ratio of processor times within this run, on one thread. Exits
 """
 
 import argparse
+import signal
 import sys
 import time
+import traceback
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,8 +19,10 @@ import numpy as np
 from targets import Row, report, use_one_core
 
 import gradconform
+from gradconform.core.door import guarded
 
 MILLION = 1_000_000
+SAMPLE_SECONDS = 5e-4
 
 
 class Rule(NamedTuple):
@@ -60,7 +64,7 @@ def torch_rule() -> Rule:
         both = ratio(checking(fn, small), lambda: gradcheck(fn, small) and gradgradcheck(fn, small))
         yield Row("10 inputs, two orders: check / gradcheck and gradgradcheck", both, 3)
         fast, reverse = partial(gradcheck, fn, medium, fast_mode=True), checking(fn, medium, checks=[])
-        yield Row("4,000 inputs, reverse mode only: check / fast gradcheck", ratio(reverse, fast), 4)
+        yield from with_least_cost("4,000 inputs, reverse mode only: check / fast gradcheck", reverse, fast, 4)
         yield Row("4,000 inputs, default checks: check / fast gradcheck", ratio(checking(fn, medium), fast))
         slow = ratio(partial(gradcheck, fn, medium), checking(fn, medium), rounds=1)
         yield Row("4,000 inputs, default checks: slow gradcheck / check", slow)
@@ -98,7 +102,8 @@ def autograd_rule() -> Rule:
 
 def beside_check_grads(check_grads: Callable[..., Any], target: float, rule: Rule) -> Iterator[Row]:
     x = rule.array(draw(10))
-    yield Row("10 inputs, two orders: check / check_grads", ratio(checking(rule.fn, x), lambda: check_grads(x)), target)
+    what = "10 inputs, two orders: check / check_grads"
+    yield from with_least_cost(what, checking(rule.fn, x), partial(check_grads, x), target)
 
 
 def draw(size: int) -> Any:
@@ -124,6 +129,30 @@ def ratio(call: Callable[[], Any], other: Callable[[], Any], rounds: int = 5) ->
     return float(np.median([seconds(call) / seconds(other) for _ in range(rounds)]))
 
 
+def with_least_cost(what: str, check: Callable[[], Any], other: Callable[[], Any], target: float) -> Iterator[Row]:
+    """The ratio, and what it would be if the check made the same calls and its own work took no time."""
+    yield Row(what, figure := ratio(check, other), target)
+    yield Row("  of which in the function and the framework", figure * share_outside(check))
+
+
+def share_outside(check: Callable[[], Any]) -> float:
+    """The share of a check's time that is spent in calls of outside code, from samples of the stack."""
+    spent, last = [0.0, 0.0], time.process_time()
+
+    def sample(_: int, frame: Any) -> None:
+        nonlocal last
+        is_outside = any(caller.f_code is guarded.__code__ for caller, _ in traceback.walk_stack(frame))
+        spent[is_outside] += time.process_time() - last  # A long operation delays the sample, and counts in full.
+        last = time.process_time()
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, SAMPLE_SECONDS, SAMPLE_SECONDS)
+    while sum(spent) < 2000 * SAMPLE_SECONDS:
+        check()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return spent[True] / sum(spent)
+
+
 def peak_bytes(call: Callable[[], Any]) -> int:
     """Of NumPy's and Python's allocations, which are gradconform's own. The framework's are not traced."""
     tracemalloc.start()
@@ -138,7 +167,7 @@ def elementwise(make: Callable[[], Rule]) -> Iterator[Row]:
     tenth, large = rule.array(draw(MILLION // 10)), rule.array(draw(MILLION))
     checks = checking(rule.fn, large), checking(rule.fn, tenth)
     gradients = partial(rule.gradient, large), partial(rule.gradient, tenth)
-    yield Row("1,000,000 inputs: check / one gradient", ratio(checks[0], gradients[0]), 50)
+    yield from with_least_cost("1,000,000 inputs: check / one gradient", checks[0], gradients[0], 50)
     yield Row("1,000,000 inputs: calls of the function", gradconform.check(rule.fn, large).calls)
     yield Row("1,000,000 / 100,000 inputs: time of a check", ratio(*checks), 12)
     yield Row("1,000,000 / 100,000 inputs: time of one gradient", ratio(*gradients))

@@ -72,13 +72,14 @@ class TestAgainstNumPy:
 
 
 class TestVerdicts:
-    LIMITS = {"LONG": 5, "BLOCK": 5, "MOST_CACHED": 8}  # noqa: RUF012
-
     @pytest.mark.parametrize(
         "problem", [p for p in PROBLEMS if "torch" in p.frameworks and "chaos" not in p.name][::5], ids=lambda p: p.name
     )
-    def test_a_problem_keeps_its_verdict(self, problem):
+    def test_a_problem_keeps_its_verdict(self, problem, monkeypatch):
         fn, args = problem.build(Kit("torch"))
+        block = max(2, sum(arg.numel() for arg in args if torch.is_tensor(arg)) // 3)
+        for name in ("LONG", "BLOCK", "MOST_CACHED"):
+            monkeypatch.setattr(lazy, name, block)
         result = gradconform.check(fn, *args, backend="torch")
         assert is_right(problem.labels.get("torch", problem.label), result), str(result)
 

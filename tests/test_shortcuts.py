@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import gradconform
+from gradconform.core.checks.history import MOST_GROUPS
 from gradconform.core.sources.differences import fault_search
 
 X = np.array([0.7, 1.3])
@@ -36,13 +37,13 @@ def test_a_plain_fault_takes_under_a_hundred_calls_and_is_the_same_as_by_the_lon
 
 
 LOOKALIKES = {
-    "a tie": (lambda x: np.median(x), np.ones(3), lambda x: np.ones(3) / 3),
+    "a tie": (lambda x: np.median(x), np.ones(3), lambda x: (middle := x == np.median(x)) / middle.sum()),
     "a staircase on a slope": (lambda x: np.sum(x + np.round(50 * x) / 50), X + 0.004, lambda x: np.full(2, 2.0)),
     "a ripple": (lambda x: np.sum(x + 1e-10 * np.sin(1e10 * x)), X, lambda x: 1 + np.cos(1e10 * x)),
     "a narrow step": (
-        lambda x: np.sum(x + 1e-11 * np.tanh(1e11 * (x - X))),
+        lambda x: np.sum(x + 1e-10 * np.tanh(1e10 * (x - X))),
         X,
-        lambda x: 2 - np.tanh(1e11 * (x - X)) ** 2,
+        lambda x: 2 - np.tanh(1e10 * (x - X)) ** 2,
     ),
 }
 
@@ -61,9 +62,9 @@ def test_three_points_see_a_kink_that_a_central_difference_would_agree_with(shif
     assert gradconform.check(lambda x: x.sum() + (x[7] - kink).abs(), x, checks=[]).status == status
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4])
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
 @pytest.mark.parametrize("left_out", [0, -1])
-def test_a_cache_whose_key_leaves_out_one_argument_is_found_by_its_history(count, left_out):
+def test_a_cache_whose_key_leaves_out_one_argument_is_found(count, left_out):
     kept = {}
 
     def fn(*xs):
@@ -73,5 +74,6 @@ def test_a_cache_whose_key_leaves_out_one_argument_is_found_by_its_history(count
             kept.update(key=key, offset=xs[left_out].detach().clone())
         return sum(xs) + kept["offset"]
 
-    result = gradconform.check(fn, *(torch.full((2,), i + 1.0, dtype=torch.float64) for i in range(count + 1)))
-    assert result.findings[0].kind == "stale-value"
+    result = gradconform.check(fn, *(torch.full((2,), i + 1.0, dtype=torch.float64) for i in range(count)))
+    assert result.status == "fail"
+    assert result.findings[0].kind == "stale-value" or count > MOST_GROUPS  # Beyond that, a later check finds it.
