@@ -108,7 +108,7 @@ class Lazy(NDArrayOperatorsMixin):
         if function is np.where and len(args) == 3 and all(map(self._lines_up, args)):
             return entrywise(np.where, *args)
         if function is np.concatenate and len(args) == 1 and not kwargs:
-            return joined([part if isinstance(part, Lazy) else np.array(part) for part in args[0]])
+            return joined([cast(Values, part) if isinstance(part, Lazy) else np.array(part) for part in args[0]])
         if function is np.count_nonzero and not kwargs:
             return sum(np.count_nonzero(block) for (block,) in blocks(self))
         if function is np.ndim:

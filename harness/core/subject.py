@@ -129,7 +129,7 @@ class Subject:
             return self, value
         quick = replace(self, flat=flat)
         again = quick.value_or_nan(point)  # NaN if it cannot be traced
-        is_same = all(np.allclose(*pair, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True) for pair in blocks(again, value))
+        is_same = all(np.allclose(a, b, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True) for a, b in blocks(again, value))
         return (quick, again) if is_same else (self, value)
 
     def holding(self, positions: Collection[int], point: Vector) -> "Subject":

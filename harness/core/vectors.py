@@ -98,7 +98,7 @@ def is_single(vector: Vector) -> bool:
     """Whether exactly one entry is not zero."""
     count = 0
     for (block,) in blocks(vector, as_stored=True):
-        if (count := count + np.count_nonzero(block)) > 1:
+        if (count := count + int(np.count_nonzero(block))) > 1:
             break
     return count == 1
 
