@@ -87,7 +87,7 @@ NO_CURVATURE = KIT.elementwise(torch.sin, lambda x: x.detach().cos())
         (value, "_findings", SOUND),
         (history, "compare", SOUND),
         (wide_form, "measure_rounding", SOUND),
-        (moves, "three_step_estimate", SOUND),
+        (moves, "three_point_estimate", SOUND),
         (precision, "measure_rounding", SOUND),
         (reference, "allowance", SOUND),
         (nearby, "_fault_at", SOUND),

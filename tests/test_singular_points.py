@@ -26,6 +26,11 @@ def test_a_branch_that_returns_the_limit_loses_the_gradient(rates, dtype):
     assert check(growth(lambda a, x: x + a * x * x / 2), a, x, checks=["reverse"]).status != "fail"
 
 
+def test_the_cancellation_beside_such_a_branch_is_never_taken_for_a_tie():
+    a, x = torch.zeros(1, dtype=torch.float64), torch.full((1,), 2.0, dtype=torch.float64)
+    assert {check(growth(lambda a, x: x), a, x, seed=seed).status for seed in range(16)} == {"fail"}
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_nan_at_an_edge_is_a_fault_where_the_one_sided_slope_is_finite(dtype):
     x = torch.tensor([0.5, 0.0], dtype=dtype)

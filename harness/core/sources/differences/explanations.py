@@ -164,19 +164,20 @@ def tie(projection: Projection) -> Explanation | None:
         return None
     stretch = STRETCH * projection.own_size
     limit = stretch * (projection.error if np.isfinite(projection.error) else 0.0)
+    faintest = FAINTEST_TIE * limit
     # The larger step has less rounding, and the smaller less curvature.
     steps = [min(float(projection.estimate.step), base.epsilon**power) for power in (1 / 4, 2 / 5)]
     for move in (others, np.abs(others), -np.abs(others)):
         for own in (stretch * direction, -stretch * direction):
             interaction = _Interaction(projection, own, move)
             estimates = (three_step_estimate(interaction, step).at(0) for step in steps)
-            if any(np.abs(estimate.slope) <= estimate.bound <= SMALL * limit for estimate in estimates):
+            if any(np.abs(quick.slope) <= np.maximum(quick.bound, faintest) <= SMALL * limit for quick in estimates):
                 continue
             estimate = Ladder(interaction).estimate()
             if estimate.undefined and not np.isfinite(projection.error):
                 return Explanation(Reason.EDGE)
             seen = estimate.kinked | (np.abs(estimate.slope) > 2 * estimate.bound)
-            if seen and np.abs(estimate.slope) + estimate.bound > FAINTEST_TIE * limit:
+            if seen and np.abs(estimate.slope) + estimate.bound > faintest:
                 return Explanation(Reason.KINK)
     return None
 
