@@ -77,7 +77,7 @@ class TestVerdicts:
     )
     def test_a_problem_keeps_its_verdict(self, problem, monkeypatch):
         fn, args = problem.build(Kit("torch"))
-        block = max(2, sum(arg.numel() for arg in args if torch.is_tensor(arg)) // 3)
+        block = max(2, sum(map(np.size, args)) // 3)
         for name in ("LONG", "BLOCK", "MOST_CACHED"):
             monkeypatch.setattr(lazy, name, block)
         result = gradconform.check(fn, *args, backend="torch")

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gradconform.core.errors import Refusal
+from gradconform.core.lazy import entrywise
 from gradconform.core.sources.differences.explanations import (
     EXPLAINERS,
     Explainer,
@@ -127,9 +129,8 @@ class FaultSearch:
         if not direction.any():
             row, direction = whole.row - examined.row, whole.direction
         elif self._gradient is not None:  # Entries that are large beside the whole error are confirmed already.
-            direction[
-                whole.tolerance.floor * np.abs(finite(self._gradient) * direction) > whole.error * REQUIRED_RESOLUTION
-            ] = 0.0
+            small = partial(_small_terms, whole.tolerance.floor, whole.error * REQUIRED_RESOLUTION)
+            direction = entrywise(small, direction, self._gradient)
         if direction.any():
             self.pursue(whole.remeasure(row[None], direction)[0], needed=False)
 
@@ -159,6 +160,11 @@ class FaultSearch:
         if array not in self.doubts or (entry and not self.doubts[array].entry):
             self.doubts[array] = Doubt(reason, entry)
         return np.inf
+
+
+def _small_terms(floor: float, most: float, direction: Vector, gradient: Vector) -> Vector:
+    """It reads the direction once. Reading a lazy one twice would double its cost at each level of the search."""
+    return np.where(floor * np.abs(finite(gradient) * direction) > most, 0.0, direction)
 
 
 def narrow(projection: Projection) -> Projection:
