@@ -48,3 +48,15 @@ def test_a_tail_that_underflows_in_float32_is_no_singularity():
     torch.manual_seed(3)
     x, w = 4 * torch.randn(2, 8), torch.randn(8, 2)
     assert check(lambda x, w: torch.nn.functional.gelu(-(x @ w).abs()), x, w).status == "inconclusive"
+
+
+@pytest.mark.parametrize("is_skipped", [True, False])
+def test_a_step_that_is_skipped_near_zero_never_passes_on_the_strength_of_other_outputs(is_skipped):
+    def mix(x):
+        angle = x[0] - x[1]
+        turn = 0 if is_skipped and abs(angle) < 1e-8 else angle.sin()
+        return torch.stack([x[2] + turn, x[0] * x[1] - turn, x[0] ** 2 + turn])
+
+    x = torch.full((3,), 0.5, dtype=torch.float64)
+    statuses = {check(mix, x, checks=[], seed=seed).status for seed in range(24)}
+    assert statuses == {"fail" if is_skipped else "pass"}

@@ -210,7 +210,9 @@ def erratic_backend(projection: Projection) -> Explanation | None:
     # A large error on a smooth function must be within the range itself, on either side of the truth.
     gain = SPREAD_TO_ERROR if is_small or is_noisy else 2
     is_noise = error <= gain * np.ptp(slopes) or any(error <= 2 * bend for bend in bends)
-    return Explanation(Reason.ERRATIC, error) if is_noise else None
+    # In float64 a large error leaves the entry in doubt, even if it is in one output and their sum happens to agree.
+    uncertainty = error if is_small or own_epsilon > FLOAT64 else np.inf
+    return Explanation(Reason.ERRATIC, uncertainty) if is_noise else None
 
 
 def nudged(point: Vector, epsilon: float, rng: np.random.Generator) -> Vector:
