@@ -21,7 +21,9 @@ from gradconform.core.vectors import Vector, random_weights
 REPEATS = 3  # Plain calls that must agree, in place of the repeat check, which needs reverse mode.
 
 
-def check(trial: Trial, message: str = "Forward mode is wrong where reverse mode is right.") -> list[Evidence]:
+def check(
+    trial: Trial, message: str = "Forward mode is wrong, and no fault was found in reverse mode."
+) -> list[Evidence]:
     return judged_by(trial, partial(_by_differences, trial, message))
 
 
