@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from gradconform import check
 from gradconform.backends.torch.widening import TorchWidening
+from gradconform.core.sources import rounding
 
 TOKENS = torch.tensor([3, 14, 1, 5, 9, 2, 6])
 
@@ -56,6 +57,28 @@ def test_a_weak_array_of_a_model_is_named(dtype, factor):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_fault_that_float64_lacks_is_no_pass(dtype):
     assert check(Decoder(0.7, in_float64=1.0).to(dtype), TOKENS).status in ("fail", "inconclusive")
+
+
+def noisy_gain(factor):
+    """The gradient is what is left of a thousand terms, so bfloat16 scatters it by about 7%."""
+    x, c = torch.tensor(normal(1000)).bfloat16(), torch.tensor(normal(1000, seed=1))
+    c = (c + (0.8 - c @ x.double()) * x.double() / x.double().square().sum()).float()
+
+    def loss(gain):
+        gain = scaled(gain, 1.0 if gain.dtype == torch.float64 else factor, torch.detach)
+        return (c * (x * gain)).sum()
+
+    return loss, torch.ones(1, dtype=torch.bfloat16)
+
+
+def test_a_gradient_that_scatters_too_much_for_one_input_is_confirmed_by_the_mean_over_many(monkeypatch):
+    def passes(factor):
+        return sum(bool(check(*noisy_gain(factor), checks=[], seed=seed)) for seed in range(12))
+
+    assert passes(1.0) >= 9
+    assert passes(1.15) == passes(0.85) == 0
+    monkeypatch.setattr(rounding, "MOST_AVERAGED", 0)
+    assert passes(1.0) <= 6
 
 
 def test_a_frozen_layer_that_is_added_to_in_place():

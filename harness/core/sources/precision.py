@@ -16,7 +16,7 @@ from gradconform.core.sources.differences.modes import Forward, Reverse
 from gradconform.core.sources.differences.moves import Moves
 from gradconform.core.sources.differences.source import Differences, Outcome, Outcomes, Resolved
 from gradconform.core.sources.mismatch import Mismatch
-from gradconform.core.sources.rounding import Rounding, measure_rounding
+from gradconform.core.sources.rounding import Rounding, averaged_resolutions, measure_rounding
 from gradconform.core.sources.widened import Widened
 from gradconform.core.tolerance import COARSEST_RESOLUTION, REQUIRED_RESOLUTION
 from gradconform.core.tolerance import rounding as rounding_share
@@ -46,6 +46,7 @@ class OwnPrecision:
         results = reverse.gradient(self.moves.cotangent), wide
         rounding = self._rounding("reverse", self.moves.cotangent, results, REQUIRED_RESOLUTION)
         biased = rounding.biased
+        averaged = self._averaged(rounding, [array for array, outcome in resolved.items() if not outcome.is_zero])
         for array, wide_outcome in resolved.items():
             is_suspect = rounding.resolution(array) > REQUIRED_RESOLUTION and biased[inputs.spans[array]].any()
             if is_suspect and not self._is_rounding("reverse", self.moves.cotangent, rounding, [array]):
@@ -53,17 +54,25 @@ class OwnPrecision:
                 if fault := self.mismatch.fault(reverse, self.moves.cotangent, along_bias * self.base.sizes):
                     # One is enough, since a fault in the caller's path seldom spares the other arrays.
                     return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | outcomes | {array: fault}
-            outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding)
+            outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding, averaged.get(array, np.inf))
         if self.moves.thorough and (open_ := tuple(a for a, outcome in outcomes.items() if isinstance(outcome, Doubt))):
             moves = self.native_moves()  # The caller's path may compute another function, whose derivative is right.
             native = Differences(moves, moves.base, reverse).examine(open_)
             outcomes |= {array: outcome for array, outcome in native.items() if isinstance(outcome, Resolved)}
         return outcomes
 
-    def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding) -> Outcome:
+    def _averaged(self, rounding: Rounding, arrays: Sequence[int]) -> dict[int, float]:
+        """Finer resolutions for those of the arrays that are too noisy."""
+        if self.accuracy or not self.moves.thorough or not (noisy := list(filter(rounding.is_too_noisy, arrays))):
+            return {}
+        narrow, wide = self.base.function.derivative("reverse"), self.wide.derivative("reverse")
+        point = np.concatenate([self.base.point, self.moves.cotangent])
+        return averaged_resolutions(narrow, wide, point, rounding, noisy, self.base.rng)
+
+    def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding, averaged: float) -> Outcome:
         """The outcome for an array whose gradient differs from the wide form's by nothing that shows a fault."""
         span, required = self.base.function.inputs.spans[array], self.base.tolerances[array].required_resolution
-        resolution = rounding.resolution(array)
+        resolution = min(rounding.resolution(array), averaged)
         is_finite = np.isfinite(resolution) or np.isfinite(rounding.error[span]).all()
         if wide.is_zero and is_finite:
             return wide

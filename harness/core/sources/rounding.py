@@ -4,10 +4,9 @@ At inputs near the given one, rounding errors come out afresh and a fault stays 
 over a few such inputs is the noise, and its mean is the bias.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -24,6 +23,8 @@ from gradconform.core.vectors import Mask, Vector, dot, finite, largest, norm, r
 NUDGES = 2.0 ** -np.arange(6, 23, 4)
 FEWEST_SAMPLES, MOST_SAMPLES = 4, 12  # More than the fewest are taken only while some bias stands out.
 DEVIATIONS = 2  # The bias allowed, in standard deviations of one sample. For the mean of 12, that is 7 of its own.
+STANDARD_ERRORS = 3  # The mean of 12 samples or more is this far below the truth less than once in a hundred times.
+MOST_AVERAGED = 36  # Samples: enough to bound a factor to 5% where each scatters by the coarsest resolution.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,20 @@ class Rounding:
         margin += LONG_CHAIN_ULPS * self.epsilon * largest(self.expected[span])
         return bool((np.abs(self.entries.mean[span]) <= self.allowed[span] + margin).all())
 
+    def share(self, array: int) -> float:
+        """The norm of the array's error at the given input, over its own norm."""
+        span = self.space.spans[array]
+        size = largest(self.expected[span])
+        return norm(self.error[span] / size) / norm(finite(self.expected[span]) / size)
+
+    def is_too_noisy(self, array: int) -> bool:
+        """Whether only the scatter between inputs keeps the array from the coarsest resolution."""
+        return (
+            COARSEST_RESOLUTION < self.resolution(array) < np.inf
+            and self.share(array) / DEVIATIONS <= COARSEST_RESOLUTION
+            and not self.biased[self.space.spans[array]].any()
+        )
+
     def resolution(self, array: int) -> float:
         """The smallest error that would stand out, as a share of the array: in one entry, or failing that in all."""
         if array not in self._resolutions:
@@ -108,8 +123,7 @@ class Rounding:
         if in_one <= COARSEST_RESOLUTION:
             return in_one
         # One unit that rounds to the other side of a kink spoils a few entries, and leaves the array as a whole intact.
-        share = norm(error / size) / norm(finite(expected) / size)
-        return float(max(self.allowed_factors[array], DEVIATIONS * factor, share / DEVIATIONS))
+        return float(max(self.allowed_factors[array], DEVIATIONS * factor, self.share(array) / DEVIATIONS))
 
 
 def measure_rounding(
@@ -131,7 +145,7 @@ def measure_rounding(
     least = accuracy and accuracy * largest(expected)
     floor = allowance(expected, space, accuracy) + space.by_array(least + slot.underflow for slot in space.slots)
     factor_floor = np.array([tolerance.floor if not accuracy else np.inf for tolerance in tolerances])
-    samples = Samples.of(error), Samples.of(_factors(space, error, expected))
+    samples = Samples.of(error), Samples.of(_factors(space.spans, error, expected))
     epsilon = max(narrow.epsilon, wide.replaced_epsilon, FLOAT32)
     rounding = Rounding(space, expected, error, *samples, floor, factor_floor, epsilon)
     spans = [span for i, span in enumerate(space.spans) if not is_settled(rounding, i)]
@@ -141,25 +155,51 @@ def measure_rounding(
 
     if has_bias():
         storage = np.result_type(*(slot.storage for slot in space.slots)).type
-        for error, factors in islice(_nearby_errors(narrow, wide, point, rounding, rng), MOST_SAMPLES - 1):
-            rounding = replace(
-                rounding, entries=rounding.entries.plus(error, storage), factors=rounding.factors.plus(factors)
-            )
-            del error  # It holds two results, which the next calls need the room of.
+        watched = [span for span in space.spans if rounding.biased[span].any()]
+        for error, nearby in _nearby_errors(narrow, wide, point, rounding, watched, MOST_SAMPLES - 1, rng):
+            factors = rounding.factors.plus(_factors(space.spans, error, nearby))
+            rounding = replace(rounding, entries=rounding.entries.plus(error, storage), factors=factors)
+            del error, nearby  # The next calls need their room.
             if rounding.entries.count >= FEWEST_SAMPLES and not has_bias():
                 break
     return rounding
 
 
+def averaged_resolutions(
+    narrow: Subject, wide: Widened, point: Vector, rounding: Rounding, arrays: Sequence[int], rng: np.random.Generator
+) -> dict[int, float]:
+    """For arrays that are too noisy: the largest wrong factor that the mean over many nearby inputs leaves room for.
+
+    A pass needs no more than that bound. A fault must still stand out from the noise of a single sample.
+    """
+    spans, samples = [rounding.space.spans[array] for array in arrays], []
+    least = np.array([max(rounding.factor_floor[array], rounding.share(array) / DEVIATIONS) for array in arrays])
+    best = np.full(len(arrays), np.inf)
+    for error, nearby in _nearby_errors(narrow, wide, point, rounding, spans, MOST_AVERAGED, rng):
+        samples.append(_factors(spans, error, nearby))
+        del error, nearby
+        if len(samples) % MOST_SAMPLES == 0:  # Each further look is another chance for a lucky mean, so they are few.
+            bias, scatter = np.abs(np.mean(samples, axis=0)), np.std(samples, axis=0, ddof=1)
+            best = np.max([least, DEVIATIONS * bias, bias + STANDARD_ERRORS * scatter / np.sqrt(len(samples))], axis=0)
+            if (best <= COARSEST_RESOLUTION).all():
+                break
+    return dict(zip(arrays, best.tolist(), strict=True))
+
+
 def _nearby_errors(
-    narrow: Subject, wide: Widened, point: Vector, first: Rounding, rng: np.random.Generator
+    narrow: Subject,
+    wide: Widened,
+    point: Vector,
+    first: Rounding,
+    spans: Sequence[slice],
+    count: int,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[Vector, Vector]]:
-    """The errors of the entries and of the factors at nearby inputs: as far off as leaves the result much the same."""
-    biased, expected = first.biased, finite(first.expected)
-    spans = [span for span in first.space.spans if biased[span].any()]
+    """The error and the float64 result at up to `count` inputs, as far off as leaves these spans much the same."""
+    expected = finite(first.expected)
     nudges = [nudge for nudge in NUDGES if nudge >= first.epsilon]
     for nudge in nudges:
-        for taken in range(MOST_SAMPLES):
+        for taken in range(count):
             moved = narrow.inputs.rounded(point * (1 + nudge * random_weights(rng, len(point))))
             nearby = wide.value_or_nan(moved)
             if not stays_finite(nearby, first.expected):
@@ -167,9 +207,9 @@ def _nearby_errors(
             changes = (_change(finite(nearby[span]), expected[span], finite(first.error[span])) for span in spans)
             if not taken and nudge != nudges[-1] and any(change > COARSEST_RESOLUTION for change in changes):
                 break
-            error = entrywise(_error, narrow.value_or_nan(moved), nearby)
-            yield error, _factors(first.space, error, nearby)
-            del error, nearby
+            yield entrywise(_error, narrow.value_or_nan(moved), nearby), nearby
+            del nearby
+            count -= 1
 
 
 def _change(nearby: Vector, expected: Vector, error: Vector) -> float:
@@ -184,9 +224,9 @@ def _error(observed: Vector, expected: Vector) -> Vector:
     return np.where(np.isfinite(expected), np.where(np.isfinite(observed), error, np.inf), 0.0)
 
 
-def _factors(space: Space, error: Vector, expected: Vector) -> Vector:
-    factors = np.zeros(len(space.spans))
-    for i, span in enumerate(space.spans):
+def _factors(spans: Sequence[slice], error: Vector, expected: Vector) -> Vector:
+    factors = np.zeros(len(spans))
+    for i, span in enumerate(spans):
         if size := largest(expected[span]):
             pairs = blocks(finite(error[span]) / size, finite(expected[span]) / size)
             along, length = np.sum([(dot(share, unit), dot(unit, unit)) for share, unit in pairs], axis=0)
