@@ -219,6 +219,15 @@ def plain_layer_norm(x, weight, bias):
     return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5) * weight + bias
 
 
+@pytest.mark.parametrize(("factor", "status"), [(1.0, "pass"), (1.05, "fail")])
+def test_the_lasting_part_of_a_long_sums_noise_is_allowed_and_a_wrong_factor_is_not(factor, status):
+    def kernel(x, weight, bias):
+        return functional.layer_norm(x, (1024,), weight, bias.detach() + factor * (bias - bias.detach()))
+
+    args = [randn(*shape, dtype=torch.bfloat16, seed=i) for i, shape in enumerate([(2048, 1024), (1024,), (1024,)])]
+    assert check(kernel, *args, twin=plain_layer_norm, wrt=["weight", "bias"], checks=[]).status == status
+
+
 def plain_convolution(x, weight):
     return (weight.flatten(1) @ functional.unfold(x, 3, padding=1)).unflatten(-1, x.shape[2:])
 

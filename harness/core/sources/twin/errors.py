@@ -106,9 +106,12 @@ class Errors:
                 return found("nonfinite", np.where(lost, 1.0, 0.0))
             return Agreement(np.inf, "is not finite in the caller's types, and nor is the twin's")
         margin = STANDARD_ERRORS / np.sqrt(count)
-        bias = np.maximum(np.abs(mean) - margin * np.std(self.kernel, axis=0, ddof=1 if count > 1 else 0), 0)
+        scatter = np.std(self.kernel, axis=0, ddof=1 if count > 1 else 0)
+        bias = np.maximum(np.abs(mean) - margin * scatter, 0)
+        # Part of such a sum's noise is the same at nearby inputs, so the limit on a bias grows with the noise shown.
+        by_sum = np.sqrt(min(terms, np.sum(np.square(scatter, dtype=float)) / variance.sum(dtype=float))) / NOISE_LIMIT
         has_factor = abs(factor) - margin * np.std(factors, ddof=1 if count > 1 else 0) > self._factor_limit()
-        if has_factor or (self._excess(bias, variance, BIAS_LIMIT) > 1).any():
+        if has_factor or (self._excess(bias, variance, BIAS_LIMIT) > max(by_sum, 1)).any():
             is_factor = has_factor and abs(factor) ** 2 * self._norm > MOST * np.sum(np.square(mean, dtype=float))
             return found("factor" if is_factor else "bias", mean)
         noise = np.array([self._excess(error, variance, NOISE_LIMIT) for error in self.kernel])
