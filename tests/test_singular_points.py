@@ -1,5 +1,6 @@
 """Faults at the edge of a domain and at a removable singularity, and their sound neighbours."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -60,3 +61,14 @@ def test_a_step_that_is_skipped_near_zero_never_passes_on_the_strength_of_other_
     x = torch.full((3,), 0.5, dtype=torch.float64)
     statuses = {check(mix, x, checks=[], seed=seed).status for seed in range(24)}
     assert statuses == {"fail" if is_skipped else "pass"}
+
+
+@pytest.mark.parametrize("start", [0.003, 0.007, 0.017, 0.018])
+def test_chaos_is_no_singularity_where_the_slope_happens_to_dwarf_those_beside_it(start):
+    def orbit(x):
+        slope = np.ones(1)
+        for _ in range(150):
+            x, slope = 3.9 * x * (1 - x), slope * 3.9 * (1 - 2 * x)
+        return x.sum(), slope
+
+    assert check(orbit, np.array([start]), gradient=True, checks=[]).status == "inconclusive"

@@ -149,11 +149,13 @@ def straight_through_rounding(k):
 
 @problem("wrong-gradient")
 def solver_rule_off_by_a_percent(k):
+    is_true = k.numpy if k.framework == "tinygrad" else bool  # A tinygrad tensor has no truth value.
+
     def root(a):
         x = a
         for _ in range(200):
             x, before = (3 * x + a / x) / 4, x
-            if k.xp.max(k.xp.abs(x - before)) < 1e-9:
+            if is_true(k.xp.max(k.xp.abs(x - before)) < 1e-9):
                 break
         return x
 

@@ -9,6 +9,7 @@ from gradconform.run.registry import FRAMEWORKS, is_installed, load_backend
 INSTALLED = tuple(filter(is_installed, FRAMEWORKS))
 CLEAN, UNDECIDABLE, INNOCENT, NOT_PASS = "clean", "undecidable", "innocent", "not-pass"
 UNSUPPORTED = "unsupported"  # the framework lacks an operator or a rule that the problem needs
+ERROR = "error"  # the framework itself crashes on the problem
 Problem = namedtuple("Problem", "name label frameworks build labels")
 PROBLEMS = []
 
@@ -25,7 +26,7 @@ def problem(label, only=INSTALLED, **labels):
 
 def is_right(label, result):
     statuses = {CLEAN: ["pass"], UNDECIDABLE: ["inconclusive"], INNOCENT: ["pass", "inconclusive"]}
-    statuses |= {NOT_PASS: ["fail", "inconclusive"], UNSUPPORTED: ["unsupported"]}
+    statuses |= {NOT_PASS: ["fail", "inconclusive"], UNSUPPORTED: ["unsupported"], ERROR: ["error"]}
     if label in statuses:
         return result.status in statuses[label]
     return result.status == "fail" and result.findings[0].kind == label

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import INNOCENT, UNDECIDABLE, normal, problem
+from problems.kit import ERROR, INNOCENT, UNDECIDABLE, normal, problem
 
 
 @problem(UNDECIDABLE)
@@ -25,7 +25,7 @@ def median_of_equal_numbers(k):
     return lambda x: k.xp.sort(x)[2], (np.ones(5),)
 
 
-@problem(UNDECIDABLE)
+@problem(UNDECIDABLE, tinygrad=ERROR)  # Its compiler raises "bad reshape" in the backward pass of this sort.
 def median_of_many_equal_numbers(k):
     return lambda x: k.xp.sort(x)[20], (np.ones(41),)
 

@@ -98,13 +98,12 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
         error = abs(estimate.slope - at_point[coordinate] * size)
         is_clear = estimate.bound < DECISIVE * error and error > COARSEST_RESOLUTION * abs(estimate.slope)
         is_shared = abs(trial.first.gradient[coordinate] - at_point[coordinate]) * size < error / 4
-        if not (
-            is_clear
-            and is_shared
-            and (
-                np.abs(beside(line.direction, slice(coordinate, coordinate + 1)) * size - estimate.slope) < error / 4
-            ).all()
-        ):
+        if not (is_clear and is_shared):
+            continue
+        # In chaos the gradient on either side may be far below the one here, and still far above what the values show.
+        allowed = min(error / 4, (estimate.variation + line.magnitude[0]) / COARSEST_RESOLUTION)
+        sides = beside(line.direction, slice(coordinate, coordinate + 1)) * size
+        if not (np.abs(sides - estimate.slope) < allowed).all():
             continue
         if not tie(Projection.along(line, Reverse(base.function, base.point), three_step_estimate(line))[0]):
             kind: Kind = "wrong-gradient" if trial.first.gradient[coordinate] else "zeroed-gradient"
