@@ -29,7 +29,7 @@ class Mlx(Backend):
 
     def __init__(self) -> None:
         self._latest: tuple[Flat | None, list[Array]] = None, []  # the function and the inputs of the latest pass
-        self._has_swapped_weights = False  # in this session
+        self._has_swapped_weights = False  # since `session()` was last entered
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, mx.array)

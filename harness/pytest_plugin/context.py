@@ -52,7 +52,7 @@ class Context:
             self.environment.packages,
             strict=bool(option.gradconform_strict or project.strict),
         )
-        self.total = 0  # how many tests of cases this session is to run
+        self.total = 0  # how many tests of cases this pytest run is to execute
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
