@@ -52,7 +52,7 @@ class Reason(Enum):
         "Tighten its tolerance, state one with accuracy=, or give the smooth function as surrogate=.",
     )
     ERRATIC = (
-        "has a derivative that changes wildly with the last digits of the input",
+        "has a slope that changes wildly with the last digits of the input",
         "That is chaos or cancellation. Check over fewer steps, or supply reference=.",
     )
     FAINT = (
@@ -61,7 +61,7 @@ class Reason(Enum):
         "the function run in float64.",
     )
     PRECISION = (
-        "has a derivative that is right in float64, but spoiled by rounding in your types",
+        "has a slope that is right in float64, but spoiled by rounding in your types",
         "Look for cancellation, saturation, overflow or underflow, or a kink within rounding.",
     )
 
@@ -210,9 +210,7 @@ def erratic_backend(projection: Projection) -> Explanation | None:
     # A large error on a smooth function must be within the range itself, on either side of the truth.
     gain = SPREAD_TO_ERROR if is_small or is_noisy else 2
     is_noise = error <= gain * np.ptp(slopes) or any(error <= 2 * bend for bend in bends)
-    # In float64 a large error leaves the entry in doubt, even if it is in one output and their sum happens to agree.
-    uncertainty = error if is_small or own_epsilon > FLOAT64 else np.inf
-    return Explanation(Reason.ERRATIC, uncertainty) if is_noise else None
+    return Explanation(Reason.ERRATIC, error) if is_noise else None
 
 
 def nudged(point: Vector, epsilon: float, rng: np.random.Generator) -> Vector:

@@ -54,6 +54,7 @@ class FaultSearch:
         self.faults: dict[int, Fault] = {}
         self.doubts: dict[int, Doubt] = {}  # each keeps its array from being confirmed
         self.remarks: dict[int, Doubt] = {}  # why an array's bound was widened
+        self.excused: list[Projection] = []  # the mismatches that were explained, with a wider bound and no doubt
         self._gradient, self._explainers = gradient, (*explainers, *EXPLAINERS)
         self._splits, self._rechecks = splits, MOST_RECHECKS
 
@@ -102,6 +103,8 @@ class FaultSearch:
         uncertainty = explanation.uncertainty / shrink
         if np.isfinite(uncertainty):
             self.remarks.setdefault(suspect.array, Doubt(explanation.reason, _entry(suspect)))
+            if explainer:
+                self.excused.append(suspect)
         elif needed and explainer is singular_elsewhere:  # This entry is only a victim, so it is not named.
             self.doubts.setdefault(suspect.array, Doubt(explanation.reason))
         elif needed:

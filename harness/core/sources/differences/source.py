@@ -21,7 +21,7 @@ from gradconform.core.sources.differences.modes import Differentiator, slope
 from gradconform.core.sources.differences.moves import Effort, Group, Move, Moves
 from gradconform.core.sources.differences.projection import Comparison, Projection, Verdict, compare
 from gradconform.core.tolerance import FLOAT64, FLOOR_FLOAT32, REQUIRED_RESOLUTION, target_resolution
-from gradconform.core.vectors import Vector, largest
+from gradconform.core.vectors import Vector, largest, norm
 
 MOST_OBJECTIONS = 4  # Arrays with a fault, or with a doubt, after which the search ends. More are nearly always echoes.
 
@@ -50,6 +50,7 @@ class Differences:
         self._output_scale = 0.0  # its largest slope, to which `accuracy` is relative
         self._best: dict[int, float] = {}  # the finest resolution so far
         self._enough: set[int] = set()  # the arrays for which that will do
+        self._excused: dict[int, float] = {}  # the largest error explained in one output, as a share of the gradient
         self._zeros: set[int] = set()
         self._takes_shortcuts = True
 
@@ -77,8 +78,11 @@ class Differences:
             return objection
         if array in self._zeros:
             return Resolved(max(tolerance.floor, tolerance.accuracy), is_zero=True)
+        if (excused := self._excused.get(array, 0.0)) > tolerance.required_resolution:
+            return replace(search.remarks[array], resolution=excused if np.isfinite(excused) else None)
         if array in self._enough:
-            return Resolved(max(self._best[array], self._explained_away(array), tolerance.floor, tolerance.accuracy))
+            least = max(excused, self._explained_away(array), tolerance.floor, tolerance.accuracy)
+            return Resolved(max(self._best[array], least))
         if self._has_stopped or search.faults:
             return None
         resolution = self._best.get(array, np.inf)
@@ -198,11 +202,11 @@ class Differences:
             return [(uncertainty, own, accuracy * (own if gradient is None else largest(gradient)))]
         found = []
         for move, uncertainty in mine:
-            total, norm = self._moves.terms_of(move, array)
+            total, size = self._moves.terms_of(move, array)
             own = abs(move.estimate.slope[-1] if gradient is None else total)
-            own = float(own if move.kind == "aligned" else np.fmin(own, norm))
+            own = float(own if move.kind == "aligned" else np.fmin(own, size))
             if np.isfinite(own) and np.isfinite(uncertainty):
-                found.append((uncertainty, own, accuracy * float(np.fmax(self._output_scale, norm))))
+                found.append((uncertainty, own, accuracy * float(np.fmax(self._output_scale, size))))
         return found
 
     def _compare(self, moves: list[Move]) -> None:
@@ -245,12 +249,26 @@ class Differences:
         for move, row in zip(moves, rows, strict=True):
             self._uncertainties[move, move.effort] = float(row.uncertainty[-1])
         for projection, move, is_last in places(lambda row: row.verdict != Verdict.AGREES):
-            has_enough = len(self._search.faults) >= self._most_faults
+            has_enough, known = len(self._search.faults) >= self._most_faults, len(self._search.excused)
             uncertainty = (
                 np.inf if has_enough else self._search.pursue(projection, needed=move.kind in ("entry", "random"))
             )
             if is_last:
                 self._uncertainties[move, move.effort] = uncertainty
+            else:
+                for excused in self._search.excused[known:]:
+                    self._count_in_resolution(excused)
+
+    def _count_in_resolution(self, excused: Projection) -> None:
+        """An error that was explained in one output is still there, even if the sum of the outputs hides it."""
+        array, output, gradient = excused.array, excused.outputs[0], self._moves.gradient
+        error = excused.error * abs(self._moves.cotangent[output] / excused.row[output])
+        own = whole = self._output_scale
+        if gradient is not None:
+            length, span = norm(excused.direction), self._base.function.inputs.spans[array]
+            own, whole = length * largest(gradient[span]), length * largest(gradient)
+        if error > self._base.tolerances[array].accuracy * whole:
+            self._excused[array] = max(self._excused.get(array, 0.0), float(error / own) if own else np.inf)
 
     def _blurred(self, moves: list[Move], rows: list[Comparison], largest_slope: Vector) -> list[Move]:
         """The moves that need more steps. A move of an array whose fault is known needs none."""
