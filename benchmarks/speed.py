@@ -20,6 +20,7 @@ from targets import Row, report, use_one_core
 
 import gradconform
 from gradconform.core.door import guarded
+from gradconform.core.sources.differences.line import Line
 
 MILLION = 1_000_000
 SAMPLE_SECONDS = 5e-4
@@ -130,19 +131,20 @@ def ratio(call: Callable[[], Any], other: Callable[[], Any], rounds: int = 5) ->
 
 
 def with_least_cost(what: str, check: Callable[[], Any], other: Callable[[], Any], target: float) -> Iterator[Row]:
-    """The ratio, and what it would be if the check made the same calls and its own work took no time."""
+    """The ratio, the part of it that the same calls would always cost, and the part that batching could shorten."""
     yield Row(what, figure := ratio(check, other), target)
-    yield Row("  of which in the function and the framework", figure * share_outside(check))
+    yield Row("  of which in the function and the framework", figure * share_within(guarded, check))
+    yield Row("  of which in values for finite differences", figure * share_within(Line.__call__, check))
 
 
-def share_outside(check: Callable[[], Any]) -> float:
-    """The share of a check's time that is spent in calls of outside code, from samples of the stack."""
+def share_within(part: Callable[..., Any], check: Callable[[], Any]) -> float:
+    """The share of a check's time that is spent in calls of this part, from samples of the stack."""
     spent, last = [0.0, 0.0], time.process_time()
 
     def sample(_: int, frame: Any) -> None:
         nonlocal last
-        is_outside = any(caller.f_code is guarded.__code__ for caller, _ in traceback.walk_stack(frame))
-        spent[is_outside] += time.process_time() - last  # A long operation delays the sample, and counts in full.
+        is_within = any(caller.f_code is part.__code__ for caller, _ in traceback.walk_stack(frame))
+        spent[is_within] += time.process_time() - last  # A long operation delays the sample, and counts in full.
         last = time.process_time()
 
     signal.signal(signal.SIGALRM, sample)

@@ -13,6 +13,9 @@ FLOOR_FLOAT32 = 64 * FLOAT32  # Rounding errors add up like a random walk, so th
 FLOOR_16_BIT_ULPS = 2  # A 16-bit kernel works in float32, and rounds a few stored results by half an ulp each.
 LONG_CHAIN_ULPS = 16  # The rounding of a whole model, in ulps of an array: a random walk of 16**2 operations.
 
+# The margin on a mean over nearby inputs. With 12 samples, chance takes it this far one way under once in a hundred.
+STANDARD_ERRORS = 3
+
 # The resolution that a pass needs, as a share of an array's gradient. These two are part of the public contract.
 REQUIRED_RESOLUTION = 1e-3
 COARSEST_RESOLUTION = 0.1  # where the caller's own rounding is coarser than the required resolution

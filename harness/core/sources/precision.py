@@ -18,6 +18,7 @@ from gradconform.core.sources.differences.source import Differences, Outcome, Ou
 from gradconform.core.sources.mismatch import Mismatch
 from gradconform.core.sources.rounding import Rounding, averaged_resolutions, measure_rounding
 from gradconform.core.sources.widened import Widened
+from gradconform.core.subject import Subject
 from gradconform.core.tolerance import COARSEST_RESOLUTION, REQUIRED_RESOLUTION
 from gradconform.core.tolerance import rounding as rounding_share
 from gradconform.core.vectors import Vector, finite, largest, norm
@@ -65,9 +66,11 @@ class OwnPrecision:
         """Finer resolutions for those of the arrays that are too noisy."""
         if self.accuracy or not self.moves.thorough or not (noisy := list(filter(rounding.is_too_noisy, arrays))):
             return {}
-        narrow, wide = self.base.function.derivative("reverse"), self.wide.derivative("reverse")
-        point = np.concatenate([self.base.point, self.moves.cotangent])
-        return averaged_resolutions(narrow, wide, point, rounding, noisy, self.base.rng)
+        return averaged_resolutions(*self._derivatives("reverse", self.moves.cotangent), rounding, noisy, self.base.rng)
+
+    def _derivatives(self, mode: Mode, seed: Vector) -> tuple[Subject, Widened, Vector]:
+        """The caller's derivative and the wide form's, as functions of the input and the seed, and where they are."""
+        return self.base.function.derivative(mode), self.wide.derivative(mode), np.concatenate([self.base.point, seed])
 
     def _rounded_gradient(self, array: int, wide: Resolved, rounding: Rounding, averaged: float) -> Outcome:
         """The outcome for an array whose gradient differs from the wide form's by nothing that shows a fault."""
@@ -139,13 +142,11 @@ class OwnPrecision:
 
     def _rounding(self, mode: Mode, seed: Vector, results: tuple[Vector, Vector], enough: float) -> Rounding:
         """No samples are taken for an array whose error here shows a resolution that is `enough`."""
-        narrow, wide = self.base.function.derivative(mode), self.wide.derivative(mode)
-        point = np.concatenate([self.base.point, seed])
 
         def is_settled(rounding: Rounding, array: int) -> bool:
             return rounding.resolution(array) <= enough
 
-        return measure_rounding(narrow, wide, point, results, self.accuracy, self.base.rng, is_settled)
+        return measure_rounding(*self._derivatives(mode, seed), results, self.accuracy, self.base.rng, is_settled)
 
     @cached_property
     def mismatch(self) -> Mismatch:

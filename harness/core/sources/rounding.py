@@ -15,7 +15,7 @@ from gradconform.core.lazy import blocks, cached, entrywise, stored
 from gradconform.core.sources.widened import Widened
 from gradconform.core.space import Space
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, LONG_CHAIN_ULPS, Tolerance
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, LONG_CHAIN_ULPS, STANDARD_ERRORS, Tolerance
 from gradconform.core.vectors import Mask, Vector, dot, finite, largest, norm, random_weights, stays_finite, zeros
 
 # Relative moves of the input, each tried if the one before changes the result too much. The first is two ulps of
@@ -23,7 +23,6 @@ from gradconform.core.vectors import Mask, Vector, dot, finite, largest, norm, r
 NUDGES = 2.0 ** -np.arange(6, 23, 4)
 FEWEST_SAMPLES, MOST_SAMPLES = 4, 12  # More than the fewest are taken only while some bias stands out.
 DEVIATIONS = 2  # The bias allowed, in standard deviations of one sample. For the mean of 12, that is 7 of its own.
-STANDARD_ERRORS = 3  # The mean of 12 samples or more is this far below the truth less than once in a hundred times.
 MOST_AVERAGED = 36  # Samples: enough to bound a factor to 5% where each scatters by the coarsest resolution.
 
 

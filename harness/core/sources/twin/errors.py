@@ -7,7 +7,7 @@ import numpy as np
 
 from gradconform.core.sources.twin.regions import Grid, sums
 from gradconform.core.space import Slot
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64
+from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, STANDARD_ERRORS
 from gradconform.core.vectors import Vector, finite, largest
 
 # The root mean square of one rounding, as a share of epsilon times the number: 1/sqrt(12) of a spacing that is on
@@ -20,7 +20,6 @@ NOISE_LIMIT, BIAS_LIMIT = 4.0, 2.0
 ENTRY_TAIL = 8.0
 # A factor common to a whole array, in epsilons: two constants rounded by half an ulp each, and a typical third.
 FACTOR_LIMIT = 1.25
-STANDARD_ERRORS = 3  # of a mean over nearby inputs, which are taken off it before it counts as a bias
 MOST = 0.75  # of the squared error, which a factor must account for to be given as the cause
 
 Symptom = Literal["nonfinite", "factor", "bias", "noise"]
