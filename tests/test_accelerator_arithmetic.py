@@ -113,13 +113,26 @@ def test_a_step_with_autocast_and_dropout_on_cuda(factor):
     assert check_step(step, model, network_inputs("cuda")[0]).status == ("pass" if factor == 1 else "fail")
 
 
-@pytest.mark.parametrize(("batched", "status"), [(lambda x: (1 + x) - 1, "pass"), (lambda x: 2 * x, "fail")])
-def test_at_a_tiny_input_a_batching_rule_may_round_otherwise_but_not_compute_otherwise(batched, status):
+def copy_with_batching_rule(batched):
     class Copy(torch.autograd.Function):
         forward = staticmethod(lambda x: x.clone())
         setup_context = staticmethod(lambda ctx, inputs, output: None)
         backward = staticmethod(lambda ctx, gradient: gradient)
         vmap = staticmethod(lambda info, axes, x: (batched(x), axes[0]))
 
-    result = check(Copy.apply, torch.tensor([1e-16, -3e-16], dtype=torch.float64), checks=["batched"])
+    return Copy.apply
+
+
+@pytest.mark.parametrize(("batched", "status"), [(lambda x: (1 + x) - 1, "pass"), (lambda x: 2 * x, "fail")])
+def test_at_a_tiny_input_a_batching_rule_may_round_otherwise_but_not_compute_otherwise(batched, status):
+    x = torch.tensor([1e-16, -3e-16], dtype=torch.float64)
+    result = check(copy_with_batching_rule(batched), x, checks=["batched"])
+    assert (result.status, "batched inputs" in result.checked) == (status, True), str(result)
+
+
+@pytest.mark.parametrize(("batched", "status"), [(lambda x: (1e10 + x) - 1e10, "pass"), (lambda x: x + 2e-6, "fail")])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_rounding_of_a_sum_with_a_large_number_is_told_from_a_mistake_of_its_size(batched, status, seed):
+    x = torch.tensor([40.3, -70.1, 55.7, 61.9], dtype=torch.float64)
+    result = check(lambda x: copy_with_batching_rule(batched)(x) - x.new_tensor([40, -70, 55, 61]), x, seed=seed)
     assert (result.status, "batched inputs" in result.checked) == (status, True), str(result)

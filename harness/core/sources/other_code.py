@@ -11,7 +11,7 @@ from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, is_tiny
 from gradconform.core.sources.hidden_precision import hidden_epsilon
 from gradconform.core.space import Space
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import FLOAT64
+from gradconform.core.tolerance import FLOAT64, REQUIRED_RESOLUTION
 from gradconform.core.vectors import Vector, largest
 
 Evaluate = Callable[[Vector], Vector]
@@ -31,18 +31,34 @@ class OtherCode:
     ) -> Difference | None:
         """The difference that is left beside rounding, which an ill-conditioned function magnifies."""
 
-        def at_precision(epsilon: float) -> Difference | None:
+        def error_at(at: Vector) -> Vector:
+            return observe(at) - expect(at)
+
+        def noise_at(epsilon: float) -> Vector:
             noise = sensitivity(expect, point, space, epsilon, self.rng)
             noise[vanishing(*results, noise, epsilon)] = np.inf
-            return differ(*results, space, self.accuracy, noise + jitter)
+            return noise + jitter
 
-        if difference := at_precision(self.epsilon):
-            hidden = hidden_epsilon(
-                lambda at: observe(at) - expect(at), self.subject.inputs, space, point, results, self.rng
-            )
-            if hidden > self.epsilon:
-                difference = at_precision(hidden)
+        def beyond(noise: Vector) -> Difference | None:
+            return differ(*results, space, self.accuracy, noise)
+
+        if difference := beyond(noise := noise_at(self.epsilon)):
+            if self.epsilon == FLOAT64:
+                difference = beyond(noise + self._absorbed(error_at, space, point, results[1]))
+            elif (
+                hidden := hidden_epsilon(error_at, self.subject.inputs, space, point, results, self.rng)
+            ) > self.epsilon:
+                difference = beyond(noise_at(hidden))
         return None if difference and self._is_cancelled(difference, space, observe, expect, point) else difference
+
+    def _absorbed(self, error_at: Evaluate, space: Space, point: Vector, expected: Vector) -> Vector:
+        """The rounding of a sum such as 1 + x for a small x, which a few ulps of x do not change.
+
+        It comes out afresh when half of the digits of x change, and a mistake in the code stays as it is. Only a
+        mistake at a tie would change too, so no more is excused than a pass may miss.
+        """
+        noise = sensitivity(error_at, point, space, np.sqrt(self.epsilon), self.rng)
+        return np.minimum(noise, space.by_array(REQUIRED_RESOLUTION * largest(expected[span]) for span in space.spans))
 
     def _is_cancelled(
         self, difference: Difference, space: Space, observe: Evaluate, expect: Evaluate, point: Vector
