@@ -140,3 +140,16 @@ def test_an_array_whose_gradient_is_all_zero_is_noted():
     a, x = torch.tensor(ROOT), torch.ones(3, dtype=torch.float64)
     assert "The gradient of a is all zero" in str(check(lambda a, b: b @ a @ x, a, torch.zeros_like(a)))
     assert not check(lambda a, b: b @ a @ x, a, a + 1).notes
+
+
+def test_an_array_whose_gradient_is_too_small_to_measure_is_noted():
+    def loss(gate, x):
+        return (gate.sigmoid() + x.sin()).sum()
+
+    x = torch.tensor([0.3, 0.7], dtype=torch.float64)
+    saturated = check(loss, x + 32, x)
+    assert saturated.status == "pass"
+    assert [note.partition(" at ")[0] for note in saturated.notes] == [
+        "The gradient of gate is too small to tell from zero"
+    ]
+    assert not check(loss, x + 1, x).notes

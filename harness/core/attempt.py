@@ -13,7 +13,17 @@ from gradconform.core.checks import first_pass, forward, outside, quick, resourc
 from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
 from gradconform.core.door import CallCounter
 from gradconform.core.errors import OutOfBudget, Refusal, SubjectRaised, Unsupported, summarise
-from gradconform.core.evidence import FORWARD, Claim, Evidence, Unresolved, findings_of, open_claims, verdict
+from gradconform.core.evidence import (
+    FORWARD,
+    REVERSE,
+    Claim,
+    Confirmed,
+    Evidence,
+    Unresolved,
+    findings_of,
+    open_claims,
+    verdict,
+)
 from gradconform.core.location import locate
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result, listed
@@ -126,13 +136,24 @@ class Attempt:
         if paths := [path for i in self._suspects(trial) if (path := inputs.slots[i].path) in blamed]:
             notes.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
         if result.status == "pass":
-            parts = zip(inputs.slots, inputs.spans, strict=True)
-            if zero := [slot.path for slot, span in parts if slot.size and not trial.first.gradient[span].any()]:
-                notes.append(
-                    f"The gradient of {listed(zero)} is all zero at this point, which is right but would hide a wrong "
-                    "factor. Check at another point, or with examples=."
-                )
+            notes += _notes_on_zeros(trial, evidence)
         return replace(result, notes=tuple(notes))
+
+
+def _notes_on_zeros(trial: Trial, evidence: list[Evidence]) -> Iterator[str]:
+    inputs = trial.subject.inputs
+    parts = {slot.path: span for slot, span in zip(inputs.slots, inputs.spans, strict=True) if slot.size}
+    if zero := [path for path, span in parts.items() if not trial.first.gradient[span].any()]:
+        yield (
+            f"The gradient of {listed(zero)} is all zero at this point, which is right but would hide a wrong factor. "
+            "Check at another point, or with examples=."
+        )
+    taken_for_zero = {item.claim for item in evidence if isinstance(item, Confirmed) and item.is_zero}
+    if faint := [path for path in parts if Claim(REVERSE, path) in taken_for_zero and path not in zero]:
+        yield (
+            f"The gradient of {listed(faint)} is too small to tell from zero at this point, so a wrong factor in it "
+            "would not show."
+        )
 
 
 def _why_not_allowed(case: Case) -> str:

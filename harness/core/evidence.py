@@ -38,6 +38,7 @@ class Claim(NamedTuple):
 class Confirmed:
     claim: Claim
     resolution: float = 0.0  # the smallest error that would have been reported, as a share of the array's derivative
+    is_zero: bool = False  # The derivative cannot be told from zero, so an error in proportion to it would not show.
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def evidence_of(
         elif isinstance(outcome, Doubt):
             yield Unresolved(claim, _explain(outcome, derivative, claim.array), outcome.resolution)
         else:
-            yield Confirmed(claim, outcome.resolution)
+            yield Confirmed(claim, outcome.resolution, outcome.is_zero)
 
 
 def _explain(doubt: Doubt, derivative: Derivative, path: str) -> str:
