@@ -125,8 +125,10 @@ class Subject:
             flat = guarded(self.backend.quickened, self.flat, self.inputs.unpack(point))
         except Refusal:
             return self, value
-        if flat is self.flat:
-            return self, value
+        return (self, value) if flat is self.flat else self._by_route(flat, point, value)
+
+    def _by_route(self, flat: Flat, point: Vector, value: Vector) -> tuple["Subject", Vector]:
+        """This subject with another route to its values, unless that does not give this value."""
         quick = replace(self, flat=flat)
         again = quick.value_or_nan(point)  # NaN if it cannot be traced
         is_same = all(np.allclose(a, b, rtol=FLOOR_FLOAT64, atol=0, equal_nan=True) for a, b in blocks(again, value))

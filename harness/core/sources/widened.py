@@ -56,6 +56,6 @@ class Widened(Subject):
 
     def quickened(self, point: Vector, value: Vector) -> tuple[Subject, Vector]:
         if self.widening and not self.widening.types:  # It has found nothing to widen, and only slows each call.
-            return replace(self, flat=self.source.flat), value
+            return self._by_route(self.source.flat, point, value)
         with self.backend.float64():
             return super().quickened(point, value)
