@@ -168,3 +168,11 @@ def test_keywords_are_passed_and_their_arrays_differentiated():
 def test_a_keyword_given_as_an_option_points_to_kwargs():
     with pytest.raises(UsageError, match="use kwargs="):
         check(Net(), X, scale=2.0)
+
+
+@pytest.mark.parametrize(("reads_original", "status"), [(True, "inconclusive"), (False, "pass")])
+def test_an_argument_that_the_function_takes_from_elsewhere_is_not_confirmed_as_unused(reads_original, status):
+    weight, other = (torch.ones(3, requires_grad=True) for _ in range(2))
+    used = weight if reads_original else other
+    result = check(lambda w, x: used * x.sin(), weight, torch.tensor([0.3, 0.5, 0.9]))
+    assert (result.status, "reads the original" in result.reason) == (status, reads_original), str(result)

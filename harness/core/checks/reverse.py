@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.checks import singular
+from gradconform.core.checks import singular, unchecked
 from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
 from gradconform.core.errors import Refusal, summarise
 from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
@@ -33,9 +33,14 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
     if not (trial.cotangent.any() and np.isfinite(trial.point).any()):
         return [*trial.halt(unusable or "No input or no output is finite. Check at a point where they are.")]
     evidence = attempt(trial.claims(), examine)
-    if unusable:  # The finite outputs can still show a fault.
-        return [item if isinstance(item, Refuted) else Unresolved(item.claim, unusable) for item in evidence]
-    return evidence
+    bypassed = unchecked.bypassed(trial)
+
+    def limited(item: Evidence) -> Evidence:
+        """A fault stands, since the finite outputs and the other arrays can still show one."""
+        reason = unusable or (item.claim.array in bypassed and unchecked.BYPASSED)
+        return Unresolved(item.claim, reason) if reason and not isinstance(item, Refuted) else item
+
+    return list(map(limited, evidence))
 
 
 def _examine(trial: Trial) -> Iterator[Evidence]:
