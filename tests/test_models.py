@@ -238,3 +238,12 @@ def test_numpy_arguments_become_the_named_backends_arrays():
 def test_arrays_of_two_frameworks_are_refused():
     with pytest.raises(UsageError, match="mix arrays of"):
         check(lambda a, b: a, torch.ones(2), jnp.ones(2))
+
+
+def test_a_random_draw_that_jit_keeps_is_named():
+    def noisy(x):
+        return x * np.random.rand(3).astype(np.float32)
+
+    assert check(noisy, jnp.ones(3), checks=["value"])
+    (finding,) = check(noisy, jnp.ones(3), backend="jax-jit").findings
+    assert (finding.kind, "keeps one draw" in finding.advice) == ("wrong-value", True)

@@ -124,7 +124,8 @@ class MlxCompile(Mlx):
     name = "mlx-compile"
 
     def prepare(self, fn: Flat, xs: Arrays) -> Flat:
-        compiled = mx.compile(lambda *arrays: fn(*arrays))  # a new function, so that no earlier trace is reused
+        # A new function, so that no earlier trace is reused. Without the random state, one draw would be built in.
+        compiled = mx.compile(lambda *arrays: fn(*arrays), inputs=mx.random.state, outputs=mx.random.state)
         try:
             mx.eval(compiled(*xs))
         except ValueError as error:

@@ -70,7 +70,13 @@ class TensorFlow(Backend):
 
     def vmap(self, fn: Flat) -> Flat:
         def mapped(*xs: Array) -> Arrays:
-            return tf.vectorized_map(_traceable(lambda row: fn(*row)), xs, fallback_to_while_loop=False, warn=False)
+            try:
+                return tf.vectorized_map(_traceable(lambda row: fn(*row)), xs, fallback_to_while_loop=False, warn=False)
+            except Exception as error:
+                # AutoGraph raises a copy whose message starts with a traceback.
+                if hasattr(error.__context__, "ag_error_metadata"):
+                    raise error.__context__ from None  # type: ignore[misc]
+                raise
 
         return mapped
 
@@ -106,7 +112,8 @@ class TensorFlow(Backend):
     def session(self) -> Iterator[None]:
         state, logger = context.context(), tf.get_logger()
         saved = state._seed, copy(getattr(state, "_rng", None)), logger.level, tf.config.functions_run_eagerly()
-        logger.setLevel("ERROR")  # Forward mode warns of each function that it traces again.
+        # Forward mode warns of each function that it traces again, and batching logs each error that it raises.
+        logger.setLevel("CRITICAL")
         try:
             yield
         finally:

@@ -129,3 +129,9 @@ def test_a_kernel_for_bfloat16_is_judged_by_its_twin(factor, status):
 
 def test_the_example_in_the_manual():
     assert run_example("MLX")
+
+
+@pytest.mark.parametrize(("backend", "status"), [("mlx", "pass"), ("mlx-compile", "inconclusive")])
+def test_dropout_is_no_fault(backend, status):
+    result = gradconform.check(nn.Dropout(0.3), mx.array(normal(4, 8)), backend=backend)
+    assert result.status == status, str(result)

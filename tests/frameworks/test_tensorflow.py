@@ -185,3 +185,40 @@ def test_a_kernel_for_bfloat16_is_judged_by_its_twin(factor, status):
 
 def test_the_example_in_the_manual():
     assert run_example("TensorFlow")
+
+
+@pytest.mark.parametrize(("backend", "status"), [("tensorflow", "pass"), ("tensorflow-function", "inconclusive")])
+def test_a_graph_that_draws_other_random_numbers_is_no_fault(backend, status):
+    result = gradconform.check(lambda x: tf.nn.dropout(x, 0.3), array(4, 8), backend=backend)
+    assert result.status == status, str(result)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.01, "fail")])
+def test_a_function_with_an_input_signature(factor, status):
+    tap = scaling_gradient(factor)
+    fn = tf.function(lambda x: tf.tanh(tap(x)), input_signature=[tf.TensorSpec((None,), tf.float32)])
+    result = gradconform.check(fn, array(4), checks=[])
+    assert result.status == status, str(result)
+
+
+def test_a_weight_that_a_concrete_function_is_bound_to_is_not_confirmed():
+    model, x = tf.Module(), array(4)
+    model.weight = tf.Variable(array(4, seed=1))
+    concrete = tf.function(lambda x: model.weight * x).get_concrete_function(x)
+    result = gradconform.check(lambda model, x: concrete(x), model, x, checks=[])
+    assert result.status == "inconclusive"
+    assert "reads the original" in result.reason
+    assert "Not confirmed: model.weight." in result.reason
+
+
+def test_a_loop_that_cannot_be_batched_logs_nothing(caplog):
+    result = gradconform.check(lambda x: tf.scan(lambda a, b: tf.tanh(a + b), x), array(3, 2), checks=["batched"])
+    assert result
+    assert "batched inputs" in result.not_checked
+    assert not caplog.records
+
+
+def test_a_model_says_why_it_is_not_batched():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+    result = gradconform.check(model, array(3, 4), checks=["batched"])
+    assert result.not_checked["batched inputs"] == "a model's variables cannot be batched"

@@ -51,6 +51,8 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
     values, gradients = in_batch(points, trial.cotangent)
     for row, results in enumerate(zip(values, (trial.neighbour[1], trial.value), strict=True)):
         if difference := trial.other_values_differ(partial(value_at, row), function.value, points[row], results):
+            if trial.is_replayed:
+                raise Refusal("the function draws random numbers, and other ones under vmap")
             yield value_finding("wrong-value", "The value is wrong under vmap.", function.outputs, difference, **FIELDS)
     for row, point in enumerate(points):
         yield from _compare(trial, gradients[row], partial(gradient_at, row), point, 1.0)

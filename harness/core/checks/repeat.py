@@ -38,7 +38,7 @@ def _examine(trial: Trial) -> Sequence[Evidence]:
     call, pull = partial(subject.value, point), partial(subject.gradient, point, trial.cotangent)
     state = random_state(trial.backend)
     value, gradient = call(), pull()
-    draws = not trial.is_replayed and random_state(trial.backend) != state
+    draws = not trial.is_replayed and (trial.binding.replay.is_on or random_state(trial.backend) != state)
     message = "The same call, made again, gives another {}. Something is kept from one call to the next."
     if difference := trial.values_differ(value, trial.value):
         if draws or not _is_orderly(call, value, trial.values_differ):

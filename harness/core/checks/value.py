@@ -7,6 +7,8 @@ from gradconform.core.evidence import Evidence, probe
 from gradconform.core.results import Finding
 from gradconform.core.trial import Trial
 
+KEPT_DRAW = "The function draws random numbers, and the recording keeps one draw for good. Pass them as an argument."
+
 
 def check(trial: Trial) -> list[Evidence]:
     return probe("value", lambda: _findings(trial))
@@ -34,4 +36,5 @@ def _findings(trial: Trial) -> Iterator[Finding]:
         ):
             message = "The recorded or compiled function computes another value, at the very input it was made from."
             labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
-            yield value_finding("wrong-value", message, outputs, difference, **labels)
+            advice = KEPT_DRAW if trial.binding.replay.is_on else ""
+            yield value_finding("wrong-value", message, outputs, difference, advice=advice, **labels)
