@@ -72,3 +72,12 @@ def test_chaos_is_no_singularity_where_the_slope_happens_to_dwarf_those_beside_i
         return x.sum(), slope
 
     assert check(orbit, np.array([start]), gradient=True, checks=[]).status == "inconclusive"
+
+
+@pytest.mark.parametrize(("scatter", "status"), [(1e6, "inconclusive"), (0.0, "fail")])
+def test_a_chaotic_slope_is_no_fault_even_if_it_dwarfs_those_beside_it(scatter, status):
+    def gradient(x):
+        return np.where(x == 0.3, 1e12, 1 + scatter * np.sin(1e15 * x))
+
+    result = check(lambda x: (x + 1e-8 * np.sin(1e15 * x)).sum(), np.array([0.3]), gradient=gradient)
+    assert result.status == status, str(result)

@@ -203,6 +203,9 @@ def erratic_backend(projection: Projection) -> Explanation | None:
     slopes += [slope_at(nudged(point, own_epsilon, rng)) for _ in range(NUDGES)]
     if not np.isfinite(slopes).all():
         return Explanation(Reason.ERRATIC) if is_noisy else None
+    # Chaotic slopes differ by orders of magnitude, so the one at the point may lie far outside the range of the others.
+    if is_noisy and np.ptp(slopes) > abs(estimate.slope) + estimate.bound:
+        return Explanation(Reason.ERRATIC, error)
     # Some roundings change only under larger moves. A second difference takes the smooth part out of those.
     smooth_over = min(1.0, float(estimate.step) / projection.own_size / usual_step(epsilon))
     moves = (point * smooth_over * np.sqrt(own_epsilon) * random_weights(rng, len(point)) for _ in range(NUDGES // 2))
