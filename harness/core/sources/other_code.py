@@ -45,10 +45,10 @@ class OtherCode:
         if difference := beyond(noise := noise_at(self.epsilon)):
             if self.epsilon == FLOAT64:
                 difference = beyond(noise + self._absorbed(error_at, space, point, results[1]))
-            elif (
-                hidden := hidden_epsilon(error_at, self.subject.inputs, space, point, results, self.rng)
-            ) > self.epsilon:
-                difference = beyond(noise_at(hidden))
+            else:
+                hidden = hidden_epsilon(error_at, self.subject.inputs, space, point, results, self.rng)
+                if hidden > self.epsilon:
+                    difference = beyond(noise_at(hidden))
         return None if difference and self._is_cancelled(difference, space, observe, expect, point) else difference
 
     def _absorbed(self, error_at: Evaluate, space: Space, point: Vector, expected: Vector) -> Vector:
