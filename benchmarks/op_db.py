@@ -20,15 +20,18 @@ import gradconform
 LARGEST = 2000  # entries; gradcheck is quadratic
 
 
+def copied(leaf):
+    return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
+
+
 def problem(op, sample):
     """The operator as a function of the tensors that the sample differentiates. It may write to the others."""
     leaves, shape = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     active = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
 
     def fn(*tensors):
-        filled = [leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-        for i, tensor in zip(active, tensors, strict=True):
-            filled[i] = tensor
+        given = dict(zip(active, tensors, strict=True))
+        filled = [given[i] if i in given else copied(leaf) for i, leaf in enumerate(leaves)]
         first, args, kwargs = pytree.tree_unflatten(filled, shape)
         output = op.gradcheck_wrapper(op.get_op(), first, *args, **kwargs)
         return sample.output_process_fn_grad(output) if sample.output_process_fn_grad else output

@@ -176,3 +176,19 @@ def test_an_argument_that_the_function_takes_from_elsewhere_is_not_confirmed_as_
     used = weight if reads_original else other
     result = check(lambda w, x: used * x.sin(), weight, torch.tensor([0.3, 0.5, 0.9]))
     assert (result.status, "reads the original" in result.reason) == (status, reads_original), str(result)
+
+
+@pytest.mark.parametrize(
+    ("read", "status"),
+    [
+        (lambda w: w.shape[0] + w.size(0) + len(w) + w.ndim + w.requires_grad, "pass"),
+        (lambda w: torch.ones(3, dtype=w.dtype, device=w.device, layout=w.layout), "pass"),
+        (lambda w: w.tolist()[0], "inconclusive"),
+        (lambda w: w.detach(), "inconclusive"),
+    ],
+    ids=["size", "type", "numbers", "detached"],
+)
+def test_only_the_values_of_an_original_count_as_reading_it(read, status):
+    weight = torch.tensor([0.3, 1.5, 2.6], requires_grad=True)
+    result = check(lambda w: w.floor() * read(weight), weight)
+    assert (result.status, "other trainable" in str(result)) == (status, status != "pass"), str(result)

@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from gradconform.core.protocols.backend import Arrays, Flat
 
+_DESCRIPTIONS = (int, torch.Size, torch.dtype, torch.device, torch.layout)  # No derivative passes through these.
+
 
 class _Reads(TorchFunctionMode):
     def __init__(self, xs: Arrays) -> None:
@@ -18,10 +20,10 @@ class _Reads(TorchFunctionMode):
         self._own = {id(x): x for x in xs}  # They are kept, so that no id is used twice.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for x in _trainable((args, kwargs)):
-            if id(x) not in self._own:
-                self.foreign[id(x)] = x
+        foreign = {id(x): x for x in _trainable((args, kwargs)) if id(x) not in self._own}
         result = func(*args, **(kwargs or {}))
+        if not isinstance(result, _DESCRIPTIONS):
+            self.foreign.update(foreign)
         self._own.update({id(y): y for y in _trainable(result)})
         return result
 
