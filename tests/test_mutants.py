@@ -25,6 +25,14 @@ def test_no_false_pass_and_no_false_alarm(framework, index):
     assert row.mutant in caught, replay
 
 
+@pytest.mark.parametrize("index", [220, 236], ids=["saturated tanh", "nearly uniform softmax"])
+def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_derivative(index):
+    fw = FRAMEWORKS["torch"]()
+    program, labelled = problem(fw, 123006, index)
+    row = mutants.judge(mutants.our_status, fw, program, labelled)
+    assert (row.clean, row.mutant) == ("pass", "fail")
+
+
 def test_a_problem_depends_only_on_its_seed_and_index():
     fw = FRAMEWORKS["torch"]()
     first, again, other = (problem(fw, seed, 2)[0].data["x"] for seed in (SEED, SEED, SEED + 1))

@@ -16,7 +16,7 @@ from gradconform.core.sources.differences.modes import Forward, Reverse
 from gradconform.core.sources.differences.moves import Moves
 from gradconform.core.sources.differences.source import Differences, Outcome, Outcomes, Resolved
 from gradconform.core.sources.mismatch import Mismatch
-from gradconform.core.sources.rounding import Rounding, averaged_resolutions, measure_rounding
+from gradconform.core.sources.rounding import Rounding, averaged_resolutions, measure_rounding, predicted_errors
 from gradconform.core.sources.widened import Widened
 from gradconform.core.subject import Subject
 from gradconform.core.tolerance import COARSEST_RESOLUTION, REQUIRED_RESOLUTION
@@ -120,10 +120,19 @@ class OwnPrecision:
         """Whether the bias of these arrays has an innocent cause.
 
         A second derivative cancels so often that some entries keep one rounding error at all nearby inputs. So
-        there a bias must also be beyond the noise of the other entries.
+        there a bias must also be beyond the noise of the other entries, and beyond the noise that float64 predicts.
         """
-        is_faint = not (self.moves.thorough or any(map(rounding.stands_out, arrays)))
+        is_faint = not self.moves.thorough and (
+            not any(map(rounding.stands_out, arrays)) or self._is_predicted(mode, seed, rounding, arrays)
+        )
         return is_faint or self._is_saturated(mode, seed, rounding, arrays)
+
+    def _is_predicted(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Sequence[int]) -> bool:
+        """Whether the bias of these arrays is within the wide form's own rounding, scaled to the caller's types."""
+        _, wide, point = self._derivatives(mode, seed)
+        spans = [rounding.space.spans[array] for array in arrays]
+        bounds = predicted_errors(wide, point, spans, rounding.epsilon, self.base.rng)
+        return all((np.abs(rounding.entries.mean[s]) <= bound).all() for s, bound in zip(spans, bounds, strict=True))
 
     def _is_saturated(self, mode: Mode, seed: Vector, rounding: Rounding, arrays: Sequence[int]) -> bool:
         """Whether the bias of these arrays is within the rounding of the derivative that they have at smaller inputs.

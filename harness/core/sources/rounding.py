@@ -7,6 +7,7 @@ over a few such inputs is the noise, and its mean is the bias.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import comb
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from gradconform.core.lazy import blocks, cached, entrywise, stored
 from gradconform.core.sources.widened import Widened
 from gradconform.core.space import Space
 from gradconform.core.subject import Subject
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, LONG_CHAIN_ULPS, STANDARD_ERRORS, Tolerance
+from gradconform.core.tolerance import (
+    COARSEST_RESOLUTION,
+    FLOAT32,
+    FLOAT64,
+    LONG_CHAIN_ULPS,
+    STANDARD_ERRORS,
+    Tolerance,
+)
 from gradconform.core.vectors import Mask, Vector, dot, finite, largest, norm, random_weights, stays_finite, zeros
 
 # Relative moves of the input, each tried if the one before changes the result too much. The first is two ulps of
@@ -24,6 +32,9 @@ NUDGES = 2.0 ** -np.arange(6, 23, 4)
 FEWEST_SAMPLES, MOST_SAMPLES = 4, 12  # More than the fewest are taken only while some bias stands out.
 DEVIATIONS = 2  # The bias allowed, in standard deviations of one sample. For the mean of 12, that is 7 of its own.
 MOST_AVERAGED = 36  # Samples: enough to bound a factor to 5% where each scatters by the coarsest resolution.
+# Over steps of one float32 ulp, a difference of this order leaves less than one float64 ulp of a smooth function,
+# even of one that changes 10,000 times as fast as its input.
+NOISE_ORDER = 6
 
 
 @dataclass(frozen=True)
@@ -183,6 +194,23 @@ def averaged_resolutions(
             if (best <= COARSEST_RESOLUTION).all():
                 break
     return dict(zip(arrays, best.tolist(), strict=True))
+
+
+def predicted_errors(
+    wide: Widened, point: Vector, spans: Sequence[slice], epsilon: float, rng: np.random.Generator
+) -> Vector:
+    """For each span: a bound on the rounding error at this epsilon, scaled up from its noisiest entry in float64.
+
+    A number that barely depends on the input, such as a saturated tanh or a nearly uniform softmax, rounds the same way
+    at all nearby inputs, so its error looks like a bias. In float64 it still rounds afresh. A high-order difference
+    over tiny steps removes the function and leaves that noise.
+    """
+    step = finite(point) * FLOAT32 * rng.choice([-2, -1, 1, 2], len(point))  # Each sum with it is exact.
+    values = [wide.value_or_nan(point + k * step) for k in range(NOISE_ORDER + MOST_SAMPLES)]
+    differences = (np.diff([finite(value[span]) for value in values], NOISE_ORDER, axis=0) for span in spans)
+    variances = np.array([np.mean(rows**2, axis=0).max(initial=0.0) for rows in differences])
+    deviations: Vector = np.sqrt(variances / comb(2 * NOISE_ORDER, NOISE_ORDER)) * epsilon / FLOAT64
+    return 2 * STANDARD_ERRORS * deviations  # The differences overlap, so their estimate can be half the true one.
 
 
 def _nearby_errors(
