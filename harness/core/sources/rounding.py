@@ -7,12 +7,12 @@ over a few such inputs is the noise, and its mean is the bias.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import comb
 
 import numpy as np
 
 from gradconform.core.compare import allowance
 from gradconform.core.lazy import blocks, cached, entrywise, stored
+from gradconform.core.sources.differences.jumps import scaled_differences
 from gradconform.core.sources.widened import Widened
 from gradconform.core.space import Space
 from gradconform.core.subject import Subject
@@ -207,9 +207,9 @@ def predicted_errors(
     """
     step = finite(point) * FLOAT32 * rng.choice([-2, -1, 1, 2], len(point))  # Each sum with it is exact.
     values = [wide.value_or_nan(point + k * step) for k in range(NOISE_ORDER + MOST_SAMPLES)]
-    differences = (np.diff([finite(value[span]) for value in values], NOISE_ORDER, axis=0) for span in spans)
+    differences = (scaled_differences(np.array([finite(v[span]) for v in values]), NOISE_ORDER) for span in spans)
     variances = np.array([np.mean(rows**2, axis=0).max(initial=0.0) for rows in differences])
-    deviations: Vector = np.sqrt(variances / comb(2 * NOISE_ORDER, NOISE_ORDER)) * epsilon / FLOAT64
+    deviations: Vector = np.sqrt(variances) * epsilon / FLOAT64
     return 2 * STANDARD_ERRORS * deviations  # The differences overlap, so their estimate can be half the true one.
 
 

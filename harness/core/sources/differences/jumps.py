@@ -1,5 +1,7 @@
 """The slope of a function that moves in small jumps, as a solver or a rounding does, fitted across those jumps."""
 
+from math import comb
+
 import numpy as np
 
 from gradconform.core.sources.differences.line import Line
@@ -85,8 +87,8 @@ def _leeway(values: Vector, magnitude: float) -> float:
 
     Higher differences shrink what is smooth, and keep the jumps.
     """
-    fourth = np.abs(np.diff(values, 4)) / np.sqrt(70)  # these divisors keep independent noise at its size
-    sixth = np.abs(np.diff(values, 6)) / np.sqrt(924)
+    fourth = scaled_differences(values, 4)
+    sixth = scaled_differences(values, 6)
     variation = np.ptp(values)
     if fourth.max() / 3 < sixth.max() <= FAINT_JUMPS * variation:
         return JUMP_GAIN * float(sixth.max())
@@ -97,3 +99,9 @@ def _leeway(values: Vector, magnitude: float) -> float:
     rises = np.diff(values)
     jump = np.abs(rises[1:-1] - np.median([rises[:-2], rises[1:-1], rises[2:]], axis=0)).max()
     return LONE_JUMP_GAIN * float(jump) if 10 * np.median(sixth) < sixth.max() < jump <= small else 0.0
+
+
+def scaled_differences(values: Vector, order: int) -> Vector:
+    """The sizes of the differences of this order along the first axis, scaled to keep independent noise at its size."""
+    sizes: Vector = np.abs(np.diff(values, order, axis=0)) / np.sqrt(comb(2 * order, order))
+    return sizes
