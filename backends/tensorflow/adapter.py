@@ -73,10 +73,13 @@ class TensorFlow(Backend):
             try:
                 return tf.vectorized_map(_traceable(lambda row: fn(*row)), xs, fallback_to_while_loop=False, warn=False)
             except Exception as error:
-                # AutoGraph raises a copy whose message starts with a traceback.
-                if hasattr(error.__context__, "ag_error_metadata"):
-                    raise error.__context__ from None  # type: ignore[misc]
-                raise
+                # AutoGraph raises a copy whose message starts with a traceback. A nested trace loses the original.
+                original: Any = error.__context__
+                if not hasattr(original, "ag_error_metadata"):
+                    raise
+                if str(original).startswith("in user code:"):
+                    raise Unsupported(original.ag_error_metadata.cause_message) from error
+                raise original from None
 
         return mapped
 

@@ -218,6 +218,20 @@ def test_a_loop_that_cannot_be_batched_logs_nothing(caplog):
     assert not caplog.records
 
 
+def test_nested_loops_in_a_trace_say_why_they_are_not_batched():
+    @tf.function
+    def nested(x):
+        y = x
+        for _ in tf.range(3):
+            for _ in tf.range(2):
+                y = tf.sin(y) * x
+        return y
+
+    result = gradconform.check(nested, array(3, dtype="float64"), checks=["batched"])
+    assert result
+    assert result.not_checked["batched inputs"].startswith("ValueError: Required handle data not set")
+
+
 def test_a_model_says_why_it_is_not_batched():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     result = gradconform.check(model, array(3, 4), checks=["batched"])
