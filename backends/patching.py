@@ -1,10 +1,11 @@
 """Watching a framework that has no hook for it, by replacing its functions for the length of one call."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat
 from gradconform.core.protocols.locator import Operation, Rule, Watcher
@@ -17,15 +18,10 @@ Patch = tuple[Any, str, Handler]  # a module or a class, the name of a function 
 @contextmanager
 def patched(patches: Iterable[Patch]) -> Iterator[None]:
     """Hand every call of these functions to their handlers."""
-    saved = []
-    try:
+    with ExitStack() as stack:
         for owner, name, handler in patches:
-            saved.append((owner, name, vars(owner).get(name)))
-            setattr(owner, name, _calling(handler, getattr(owner, name)))
+            stack.enter_context(mock.patch.object(owner, name, _calling(handler, getattr(owner, name))))
         yield
-    finally:
-        for owner, name, original in reversed(saved):
-            delattr(owner, name) if original is None else setattr(owner, name, original)
 
 
 def _calling(handler: Handler, original: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,12 +3,18 @@
 Start with `print(gradconform.check(fn, *args))`. In a test, call `gradconform.assert_gradients(fn, *args)`.
 """
 
-from gradconform.api import assert_gradients, check, check_step
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gradconform.backends import register_profiles
 from gradconform.core.case import case
 from gradconform.core.errors import UsageError
 from gradconform.core.options import Reference
 from gradconform.core.results import Finding, Result, renderers
-from gradconform.reports.frames import dataframe
+
+if TYPE_CHECKING:
+    from gradconform.api import assert_gradients, check, check_step
+    from gradconform.reports.frames import dataframe
 
 __all__ = [
     "Finding",
@@ -21,6 +27,21 @@ __all__ = [
     "check_step",
     "dataframe",
 ]
+# pytest imports this package before any conftest.py, which may have to set variables that NumPy reads as it loads.
+_IMPORTED_ON_USE = {"assert_gradients": "api", "check": "api", "check_step": "api", "dataframe": "reports.frames"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(
+            name, getattr(importlib.import_module(f".{_IMPORTED_ON_USE[name]}", __name__), name)
+        )
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def _html(result: Result) -> str:
@@ -30,3 +51,4 @@ def _html(result: Result) -> str:
 
 
 renderers["html"] = _html
+register_profiles()

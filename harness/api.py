@@ -138,7 +138,7 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
     losses = {"twin": training.twin, "surrogate": training.surrogate}
     bound = {name: loss for name, loss in losses.items() if options.get(name) is not None}
     case = Case(id="", build=lambda: (training.step, ()), options=Options.parse(options | bound), rebuilds=False)
-    return training.judge(lambda: run_case(case, training.backend, seed))
+    return training.judge(lambda: run_case(case, training.backend, seed, restores=False))
 
 
 def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:

@@ -81,6 +81,6 @@ class Profile:
         return f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
 
 
-# By name, in order of rank. `run.registry` fills this as gradconform is imported, so that the cases and the reports
+# By name, in order of rank. `backends` fills this as gradconform is imported, so that the cases and the reports
 # can read it and yet import no backend. A backend from another package has no profile.
 PROFILES: dict[str, Profile] = {}

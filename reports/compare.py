@@ -1,6 +1,5 @@
 """What changed between two runs, and the commands that find out why."""
 
-import shlex
 from dataclasses import dataclass, replace
 
 from gradconform.core.results import KINDS
@@ -8,6 +7,8 @@ from gradconform.profiles import PROFILES
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import RANK, diagnosis, error_pattern
 from gradconform.reports.run import NO_BACKEND, Record, Run
+from gradconform.reports.shell import command
+from gradconform.reports.text import one_line
 
 # From worst to best. A more basic kind is worse, since it hides the later ones.
 SEVERITY = {name: len(KINDS) + 1 - rank for rank, name in enumerate(("error", *KINDS))}
@@ -19,10 +20,19 @@ UNDECIDED = ("inconclusive", "unsupported")
 
 @dataclass(frozen=True)
 class Change:
-    """One case on one backend, whose diagnosis is not the same in both runs."""
+    """One case on one backend, whose result is not the same in both runs."""
 
-    old: Record
+    old: Record | None  # None if only the new run has it
     new: Record
+
+    @property
+    def lost_checks(self) -> list[str]:
+        """Where both results are passes, each check that only the old one made, with the reason."""
+        if self.old is None or not self.old.result.status == self.new.result.status == "pass":
+            return []
+        return [
+            f"{name} ({why})" for name, why in self.new.result.not_checked.items() if name in self.old.result.checked
+        ]
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,8 @@ class Comparison:
 
     regressions: list[Change]
     fixes: list[Change]
-    others: list[Change]  # a verdict was gained, or a fault gave way to a milder one or to no verdict
-    added: list[Record]
+    others: list[Change]  # a verdict was gained, a pass lost a check, or a fault gave way to a milder one
+    added: list[Record]  # those that are no regression
     removed: list[Record]
     shared: int  # how many results both runs have
     versions: dict[str, list[str]]  # old and new, of what changed
@@ -50,14 +60,17 @@ def compare(old: Run, new: Run, *, faults_only: bool = False) -> Comparison:
     pairs = [Change(before[key], record) for key, record in after.items() if key in before]
     broken = {record.path: record for record in new.records if record.result.backend == NO_BACKEND}
     gone = [record for key, record in before.items() if key not in after]
-    changes = [pair for pair in pairs if state(pair.old) != state(pair.new)]
-    unloadable = [Change(record, _as_unloaded(record, broken[record.path])) for record in gone if record.path in broken]
-    unloadable = [change for change in unloadable if change.old.result.status != "error"]
+    changes = [pair for pair in pairs if state(before[pair.new.key]) != state(pair.new) or pair.lost_checks]
+    lost = [record for record in gone if record.path in broken and record.result.status != "error"]
+    unloadable = [Change(record, _as_unloaded(record, broken[record.path])) for record in lost]
+    explained = {broken[record.path].key for record in lost}
+    added = [record for key, record in after.items() if key not in before and key not in explained]
+    arrivals = [Change(None, record) for record in added if _is_new_fault(record)]
     return Comparison(
-        regressions=[change for change in changes if is_regression(change)] + unloadable,
+        regressions=[change for change in changes if is_regression(change)] + unloadable + arrivals,
         fixes=[change for change in changes if _is_fix(change)],
         others=[change for change in changes if not is_regression(change) and not _is_fix(change)],
-        added=[record for key, record in after.items() if key not in before],
+        added=[record for record in added if not _is_new_fault(record)],
         removed=[record for record in gone if record.path not in broken],
         shared=len(pairs) + len(unloadable),
         versions=differing_versions([old, new]),
@@ -75,23 +88,34 @@ def state(record: Record) -> str:
 def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
     """Commands that search for the cause of a change, the likeliest first."""
     result = change.new.result
-    if "inconclusive" in (result.status, change.old.result.status) or result.backend == NO_BACKEND:
+    if not change.old or "inconclusive" in (result.status, change.old.result.status) or result.backend == NO_BACKEND:
         return []  # a search needs a diagnosis at both ends
-    target = [change.new.path, "-k", result.case] if change.new.path else [result.case]
-    start = ["gradconform", "bisect", *target, "--backend", result.backend]
-    searches = [("--package", name, old, new) for name, (old, new) in _suspects(change, comparison).items()]
+    start = ["gradconform", "bisect", *_target(change.new), "--backend", result.backend]
+    suspects = _suspects(change.old, change.new, comparison)
+    searches = [("--package", name, old, new) for name, (old, new) in suspects.items()]
     if all(comparison.commits) and len(set(comparison.commits)) > 1:
         searches.append(("--repo", ".", *comparison.commits))
     if not searches:  # then the code changed, and only its owner knows between which commits
         searches.append(("--repo", "DIR", "OLD_COMMIT", "NEW_COMMIT"))
     seed = ["--seed", str(result.seed)] if result.seed else []
-    return [shlex.join([*start, flag, name, "--old", old, "--new", new, *seed]) for flag, name, old, new in searches]
+    return [command([*start, flag, name, "--old", old, "--new", new, *seed]) for flag, name, old, new in searches]
 
 
-def _suspects(change: Change, comparison: Comparison) -> dict[str, list[str]]:
+def _target(record: Record) -> list[str]:
+    """The arguments with which `bisect` runs a result in the way that it was first run."""
+    case = record.result.case
+    _, is_upgraded, test = case.partition("::")  # The checks of an upgraded test go by the test's own id.
+    if is_upgraded and "--gradconform-upgrade" in record.result.replay:
+        return [f"{record.path}::{test}", "--upgrade"]
+    if record.test:
+        return [f"{record.path}::{record.test}"]
+    return [record.path, "-k", one_line(case)] if record.path else [case]
+
+
+def _suspects(old: Record, new: Record, comparison: Comparison) -> dict[str, list[str]]:
     """The two releases of the framework if it changed, and otherwise of other packages that did."""
-    framework = change.new.result.backend.partition("-")[0]
-    own = [record.result.version.partition(" ")[2] for record in (change.old, change.new)]
+    framework = new.result.backend.partition("-")[0]
+    own = [record.result.version.partition(" ")[2] for record in (old, new)]
     versions = ({framework: own} if all(own) else {}) | comparison.versions
     releases = {name: [version.partition("+")[0] for version in pair] for name, pair in versions.items()}
     changed = {name: pair for name, pair in releases.items() if all(pair) and pair[0] != pair[1]}
@@ -116,12 +140,19 @@ def _as_unloaded(old: Record, file: Record) -> Record:
     return replace(file, result=replace(file.result, case=old.result.case, backend=old.result.backend))
 
 
-def _severity(record: Record) -> int:
+def _severity(record: Record | None) -> int:
     """How bad a result is, with 0 for no fault. For a planted fault, what is bad is not to find it."""
+    if record is None:
+        return 0
     result = record.result
     if result.role == "reproduction" and result.must_find:
         return 0 if diagnosis(result) in (result.must_find, "unsupported") else 1
     return SEVERITY.get(diagnosis(result), int(result.status == "fail"))
+
+
+def _is_new_fault(record: Record) -> bool:
+    """For a result that the old run lacks. The failures that a built-in suite is known to have are no news."""
+    return _severity(record) > 0 and (record.unexpected or record.result.role == "user")
 
 
 def _is_worse(change: Change) -> bool:
@@ -129,6 +160,7 @@ def _is_worse(change: Change) -> bool:
 
 
 def _is_regression(change: Change) -> bool:
+    assert change.old is not None
     old, new = change.old.result, change.new.result
     if old.status == new.status == "error":
         return error_pattern(old).partition(":")[0] != error_pattern(new).partition(":")[0]

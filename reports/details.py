@@ -10,6 +10,7 @@ from gradconform.reports.outcomes import LOOKS, ROLES
 from gradconform.reports.pictures import numbers, picture
 from gradconform.reports.resolution import MEANING, coarsest_first, shown
 from gradconform.reports.run import Record
+from gradconform.reports.unchecked import left_out
 
 
 def result_html(result: Result) -> str:
@@ -63,7 +64,7 @@ def _facts(record: Record) -> Markup:
         "Source": _link(result.source or ""),
         "Resolution": _resolutions(result),
         "Checked": _grouped(result.checked),
-        "Not checked": "\n".join(f"{probe}: {why}" for probe, why in result.not_checked.items()),
+        "Not checked": "\n".join(left_out(result)),
         "Notes": "\n".join(result.notes),
         "Printed": record.printed and tag("pre", record.printed),
     }

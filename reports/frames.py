@@ -13,6 +13,7 @@ from gradconform.reports.outcomes import RANK
 from gradconform.reports.resolution import worst
 from gradconform.reports.run import Record, Run
 from gradconform.reports.runfile import read_run
+from gradconform.reports.unchecked import left_out
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +24,7 @@ COLUMNS = (
     *("run", "case", "backend", "status", "outcome", "unexpected", "kind", "findings"),
     *FINDING_COLUMNS,
     *RESULT_COLUMNS,
-    *("expectation", "note", "resolution", "resolution_array"),
+    *("expectation", "note", "resolution", "resolution_array", "not_checked"),
 )
 NUMBER_COLUMNS = ("observed", "expected", "bound", "seconds", "resolution")
 ABSENT = -1
@@ -108,5 +109,5 @@ def _row(run: Run, record: Record) -> list[Any]:
         *(record.kind or None, len(result.findings)),
         *(getattr(first, name) if first else None for name in FINDING_COLUMNS),
         *(getattr(result, name) for name in RESULT_COLUMNS),
-        *(record.expectation, record.note, resolution, array),
+        *(record.expectation, record.note, resolution, array, "\n".join(left_out(result))),
     ]

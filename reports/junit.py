@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from gradconform.reports.output import Kind
 from gradconform.reports.resolution import worst
 from gradconform.reports.run import Record, Run
 from gradconform.reports.text import explain, one_line
+from gradconform.reports.unchecked import left_out
 
+KIND = Kind("a JUnit report", r'\A<\?xml[^>]*>\s*<testsuites name="gradconform"')
 COUNTED_AS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -49,8 +52,10 @@ def _add_test(suite: Element, record: Record) -> None:
         SubElement(test, tag, type=record.outcome, message=message).text = explain(record)
     elif record.outcome == "reproduced" or record.note:
         SubElement(test, "system-out").text = explain(record)
-    elif coarsest := worst(result):  # as text, since that schema gives a test no properties
-        SubElement(test, "system-out").text = one_line(f"Resolution: {float(coarsest[1])!r} for {coarsest[0]}")
+    else:  # as text, since that schema gives a test no properties
+        lines = [f"Resolution: {float(coarsest[1])!r} for {coarsest[0]}"] if (coarsest := worst(result)) else []
+        if lines := lines + [f"Not checked: {line}" for line in left_out(result)]:
+            SubElement(test, "system-out").text = "\n".join(map(one_line, lines))
 
 
 def _count(element: Element) -> None:

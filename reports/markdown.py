@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from gradconform.reports import resolution
+from gradconform.reports import resolution, unchecked
 from gradconform.reports.frames import ABSENT, matrix
+from gradconform.reports.green import verdict
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import LOOKS
-from gradconform.reports.run import Record, Run, count_outcomes, plural, verdict
+from gradconform.reports.output import Kind
+from gradconform.reports.run import Record, Run, count_outcomes, plural
 from gradconform.reports.text import explain, one_line
 
+KIND = Kind("a Markdown report", r"\A## gradconform: ")
 # GitHub drops a job summary of more than 1 MiB, so the parts that grow with a run each get a share of that.
 SECTION_BYTES = 300_000
 MAX_ROWS = 200
@@ -33,7 +36,7 @@ def render(runs: Sequence[Run]) -> str:
     if versions := differing_versions(runs):
         rows = ([_text(name), *map(_text, row)] for name, row in versions.items())
         blocks.append(_table(["Version of", *(_text(run.name) for run in runs)], rows))
-    return "\n\n".join([*blocks, *_details(runs), *_coarsest(runs), *_cases(runs)]) + "\n"
+    return "\n\n".join([*blocks, *_details(runs), *_unchecked(runs), *_coarsest(runs), *_cases(runs)]) + "\n"
 
 
 def _summary(runs: Sequence[Run]) -> str:
@@ -59,6 +62,13 @@ def _detail(record: Record, run_name: str) -> str:
         text = f"{text[: MAX_DETAIL_LENGTH // 2]}\n[...]\n{text[-MAX_DETAIL_LENGTH // 2 :]}"
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"**{_cell(record)}** {_where(record, run_name)}\n\n{fence}text\n{text}\n{fence}"
+
+
+def _unchecked(runs: Sequence[Run]) -> list[str]:
+    found = unchecked.omissions(record for run in runs for record in run.records)
+    rows = [list(map(_text, (one.check, one.where, one.reason))) for one in found[: unchecked.MOST_SHOWN]]
+    more = [f"And {len(found) - len(rows):,} more."] if len(rows) < len(found) else []
+    return ["### Not checked in a pass", _table(["Check", "Results", "Reason"], rows), *more] if rows else []
 
 
 def _coarsest(runs: Sequence[Run]) -> list[str]:

@@ -1,5 +1,6 @@
 """Joining the parts of one run, and naming the runs that must stay apart."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from gradconform.reports.run import Record, Run
 
 
 def merge(runs: Iterable[Run]) -> list[Run]:
-    """The runs, with those joined that share their versions and settings and do not contradict one another."""
+    """The runs, with those joined that share their versions, code and settings and do not contradict one another."""
     merged = _joined(_joined(runs))  # runs that were split in different ways meet only once each is whole
     names = [run.name for run in merged]
     if len(set(names)) < len(names):
@@ -20,6 +21,12 @@ def differing_versions(runs: Iterable[Run]) -> dict[str, list[str]]:
     versions = [run.environment.versions for run in runs]
     table = {name: [own.get(name, "") for own in versions] for name in sorted(set().union(*versions))}
     return {name: row for name, row in table.items() if len(set(row)) > 1}
+
+
+def differing_code(runs: Iterable[Run]) -> list[str]:
+    """The user's Python files that several of the runs used, and that were not the same for them all."""
+    pairs = {pair for run in runs for pair in run.environment.sources.items() if pair[0].lower().endswith(".py")}
+    return sorted(path for path, count in Counter(path for path, _ in pairs).items() if count > 1)
 
 
 def _joined(runs: Iterable[Run]) -> list[Run]:
@@ -36,7 +43,7 @@ def _joined(runs: Iterable[Run]) -> list[Run]:
 def _belong_together(first: Run, second: Run) -> bool:
     if first.settings != second.settings or first.environment.commit != second.environment.commit:
         return False
-    if any(all(row) for row in differing_versions([first, second]).values()):
+    if any(all(row) for row in differing_versions([first, second]).values()) or differing_code([first, second]):
         return False
     if len({count for _, count in first.shards + second.shards}) > 1:
         return False
@@ -55,9 +62,10 @@ def _join(first: Run, second: Run) -> Run:
     known = {record.key for record in first.records}
     added = [record for record in second.records if record.key not in known]
     packages = {**first.environment.packages, **second.environment.packages}
-    return replace(
+    sources = {**first.environment.sources, **second.environment.sources}
+    joined = replace(
         first,
-        environment=replace(first.environment, packages=dict(sorted(packages.items()))),
+        environment=replace(first.environment, packages=dict(sorted(packages.items())), sources=sources),
         shards=tuple(sorted({*first.shards, *second.shards})),
         plan=first.plan or second.plan,
         running=first.running or second.running,
@@ -65,3 +73,4 @@ def _join(first: Run, second: Run) -> Run:
         warnings=tuple(dict.fromkeys(first.warnings + second.warnings)),
         records=tuple(sorted([*first.records, *added], key=lambda record: record.result.case)),
     )
+    return joined.replacing(Run(records=first.earlier + second.earlier))

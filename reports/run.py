@@ -1,7 +1,7 @@
 """A run: results with their outcomes, and the environment and settings that gave them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ class Record:
     expectation: str = ""  # the entry that it was held to, with its reason
     note: str = ""  # what a fresh process showed, if that differed
     path: str = ""  # the file of a user's case
+    test: str = ""  # the name of the pytest test in that file, if pytest gave the result
     printed: str = ""  # the end of what the case printed, unless it passed
 
     @classmethod
@@ -71,7 +72,7 @@ class Environment:
     packages: Mapping[str, str] = field(default_factory=dict)  # every installed distribution's version
     imported: tuple[str, ...] = ()  # those of them that loading the cases imported
     commit: str = ""  # of the git repository that the run was started in
-    sources: Mapping[str, str] = field(default_factory=dict)  # a digest of each of the user's modules, by path
+    sources: Mapping[str, str] = field(default_factory=dict)  # a digest of each of the user's files, by path
 
     @property
     def versions(self) -> dict[str, str]:
@@ -90,9 +91,10 @@ class Run:
     shards: tuple[tuple[int, int], ...] = ()  # (I, N) for each --shard I/N that the run holds
     plan: str = ""  # a digest of the cases and backends that were dealt out to the shards
     running: bool = False  # true until the run ends, and so for ever if it is killed
-    unfinished: int = 0  # how many results an interruption cost
+    unfinished: int = 0  # how many results it lacks
     warnings: tuple[str, ...] = ()
     records: tuple[Record, ...] = ()
+    earlier: tuple[Record, ...] = ()  # what its file held before, and it did not run again; they do not count
     name: str = ""  # tells the run from others beside it; not saved
     accepted: bool = False  # whether the user asked for only part of a run; not saved
 
@@ -109,20 +111,32 @@ class Run:
     @property
     def notices(self) -> list[str]:
         """What a reader of any report must be told."""
-        return [*self.gaps, *self.warnings]
+        failed = [record for record in self.earlier if record.unexpected]
+        if not failed:
+            return [*self.gaps, *self.warnings]
+        case, backend = failed[0].key
+        lack = f"{plural(len(failed), 'unexpected result')} of an earlier run, such as {case} on {backend}"
+        return [*self.gaps, f"Not run again: {lack}.", *self.warnings]
 
     @property
     def gaps(self) -> list[str]:
         """The reasons why the run is not whole."""
         notices = []
         if self.running or self.unfinished:
-            how = "did not finish (it was killed, or is still going)" if self.running else "was stopped early"
+            is_cut = "did not finish (it was killed, or is still going)"
+            how = f"The run {is_cut if self.running else 'was stopped early or narrowed'}"
             lack = f", and lacks {plural(self.unfinished, 'result')}" if self.unfinished else ""
-            notices.append(f"The run {how}{lack}.")
+            notices.append(f"{how}{lack}.")
         if self.lacks_shards:
             held = ", ".join(str(index) for index, _ in self.shards)
             notices.append(f"This is part of a run: of its {self.shards[0][1]} shards, only {held}.")
         return notices
+
+    def replacing(self, older: "Run | None") -> "Run":
+        """This run as it is saved over another, with those results of the other that it has none of its own for."""
+        known = {record.key: record for record in (*older.earlier, *older.records)} if older else {}
+        own = {record.key for record in self.records}
+        return replace(self, earlier=tuple(record for key, record in known.items() if key not in own))
 
     @property
     def frameworks(self) -> list[str]:
@@ -144,27 +158,6 @@ def count_outcomes(records: Iterable[Record]) -> dict[Outcome, int]:
     """How often each outcome occurs, the most urgent first."""
     counts = Counter(record.outcome for record in records)
     return {outcome: counts[outcome] for outcome in LOOKS if counts[outcome]}
-
-
-def verdict(runs: Sequence[Run]) -> str:
-    """One sentence on whether the results are as expected."""
-    records = [record for run in runs for record in run.records]
-    start = "Incomplete run: " if any(run.falls_short for run in runs) else ""
-    if unexpected := sum(record.unexpected for record in records):
-        return f"{start}{unexpected:,} of {plural(len(records), 'result')} not as expected."
-    if start:
-        return f"{start}no verdict, with {plural(len(records), 'result')} so far."
-    if checked_nothing(records):
-        return "Nothing was checked."
-    part = ", in part of a run" if any(run.gaps for run in runs) else ""
-    unsupported = sum(record.result.status == "unsupported" for record in records)
-    but = f", but {unsupported:,} are unsupported and checked nothing" if 2 * unsupported > len(records) else ""
-    return f"{plural(len(records), 'result')}, {'all ' * (len(records) > 1)}as expected{part}{but}."
-
-
-def checked_nothing(records: Iterable[Record]) -> bool:
-    """Whether there is no result other than `unsupported`."""
-    return all(record.result.status == "unsupported" for record in records)
 
 
 def unloaded(path: str, message: str) -> Record:

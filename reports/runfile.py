@@ -12,20 +12,22 @@ from gradconform.core.results import Result
 from gradconform.reports.codec import Mismatch, decode, encode
 from gradconform.reports.files import MEBIBYTE, read_limited
 from gradconform.reports.outcomes import UNEXPECTED, Outcome
+from gradconform.reports.output import Kind
 from gradconform.reports.run import Record, Run
 
 SCHEMA = 1
 MAX_BYTES = 256 * MEBIBYTE  # some 200,000 results, and a few gigabytes once loaded
-RECORD_TEXTS = ("expectation", "note", "path", "printed")
+RECORD_TEXTS = ("expectation", "note", "path", "test", "printed")
 RESULTS_START = ' "results": ['
 
 
 def render(run: Run) -> str:
     """The text of a run file, with one result on each line so that two files can be compared by eye."""
-    head = {"schema": SCHEMA, **encode(replace(run, records=()))}
-    for key in ("records", "name", "accepted", "unfinished"):
+    head = {"schema": SCHEMA, **encode(replace(run, records=(), earlier=()))}
+    for key in ("records", "earlier", "name", "accepted", "unfinished"):
         del head[key]
     lines = [f' "{key}": {json.dumps(value, allow_nan=False)},' for key, value in head.items()]
+    lines += [' "earlier": [', ",\n".join(map(line, run.earlier)), " ],"] if run.earlier else []
     return "\n".join(["{", *lines, RESULTS_START, ",\n".join(map(line, run.records))]) + ending(run)
 
 
@@ -51,14 +53,17 @@ def read_run(path: str | os.PathLike[str]) -> Run:
     if type(schema) is not int or schema != SCHEMA:
         raise UsageError(f'{path} is not a gradconform run file: its "schema" is not the integer {SCHEMA}')
     try:
-        run = decode(Run, document | {"records": None, "name": path.stem, "accepted": None})
+        run = decode(Run, document | {"records": None, "earlier": None, "name": path.stem, "accepted": None})
         if wrong := [shard for shard in run.shards if not 1 <= shard[0] <= shard[1] == run.shards[0][1]]:
             raise Mismatch(f"{list(wrong[0])} is not [I, N], with I from 1 to N and the same N for all", "shards")
         run = replace(run, shards=tuple(sorted(set(run.shards))))
-        results = decode(tuple[dict[str, Any], ...], document.get("results"), "results")
-        return replace(run, records=tuple(decode_record(item, f"results[{at}]") for at, item in enumerate(results)))
+        earlier = Run(records=_records(document.get("earlier", []), "earlier"))
+        return replace(run, records=_records(document.get("results"), "results")).replacing(earlier)
     except Mismatch as error:
         raise UsageError(f"{path}: {error.place.lstrip('.')}: {error}") from error
+
+
+KIND = Kind("a run file", rf'\A\s*{{\s*"schema": {SCHEMA},\s*"environment"', read_run)
 
 
 def encode_record(record: Record) -> dict[str, Any]:
@@ -79,6 +84,11 @@ def decode_record(item: dict[str, Any], place: str = "") -> Record:
     unexpected = decode(bool, item.get("unexpected", outcome in UNEXPECTED), f"{place}.unexpected")
     texts = {name: decode(str, item[name], f"{place}.{name}") for name in RECORD_TEXTS if item.get(name)}
     return Record(result=result, outcome=outcome, unexpected=unexpected, **texts)
+
+
+def _records(items: Any, key: str) -> tuple[Record, ...]:
+    items = decode(tuple[dict[str, Any], ...], items, key)
+    return tuple(decode_record(item, f"{key}[{at}]") for at, item in enumerate(items))
 
 
 def _parse(path: Path) -> Any:

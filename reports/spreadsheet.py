@@ -6,9 +6,11 @@ from typing import Any
 
 from gradconform.reports.codec import encode
 from gradconform.reports.frames import results_frame
+from gradconform.reports.output import Kind
 from gradconform.reports.run import Run
 from gradconform.reports.text import printable
 
+KIND = Kind("a CSV report", r"\Arun,case,backend,status,outcome,")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 

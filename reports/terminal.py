@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from rich.console import Console
 from rich.text import Text
 
+from gradconform.reports import unchecked
 from gradconform.reports.compare import Change, Comparison, bisect_commands, state
 from gradconform.reports.frames import backend_order
+from gradconform.reports.green import verdict
 from gradconform.reports.outcomes import LOOKS, RANK
-from gradconform.reports.run import Record, Run, count_outcomes, plural, verdict
-from gradconform.reports.text import explain, one_line
+from gradconform.reports.run import Record, Run, count_outcomes, plural
+from gradconform.reports.text import explain, inert, one_line
 
 MAX_ROWS = 120  # about two screens; a longer table is folded
 MAX_DETAILS = 20
@@ -21,9 +24,15 @@ GAP = "  "
 STYLES = {outcome: "dim" if look.colour == "grey" else look.colour for outcome, look in LOOKS.items()}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> NoReturn:
+        """rich would exit with 1, which here means that a check failed."""
+        raise BrokenPipeError
+
+
 def make_console(*, stderr: bool = False) -> Console:
     """A console that prints text as it is given, and never breaks a command across lines."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def show_run(console: Console, run: Run, *, verbose: bool = False) -> None:
@@ -32,8 +41,10 @@ def show_run(console: Console, run: Run, *, verbose: bool = False) -> None:
         _show_matrix(console, run.records, verbose)
     _show_details(console, run.records, verbose)
     console.print()
+    if lines := unchecked.summary(run.records, verbose=verbose):
+        console.print(Text("".join(f"{inert(one_line(line))}\n" for line in lines), "dim"))
     for notice in run.notices:
-        console.print(Text(one_line(notice), "yellow"))
+        console.print(Text(inert(one_line(notice)), "yellow"))
     counts = count_outcomes(run.records)
     for outcome, count in counts.items():
         look = LOOKS[outcome]
@@ -59,7 +70,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         if rows:
             shown = rows[:MAX_LISTED] if title.startswith("Only") else rows
             console.print(Text(f"{title} ({len(rows):,})", "bold"))
-            console.print(_aligned([[Text(), *(Text(one_line(cell)) for cell in row)] for row in shown]))
+            console.print(_aligned([[Text(), *(Text(inert(one_line(cell))) for cell in row)] for row in shown]))
             console.print(f"{GAP}and {len(rows) - len(shown):,} more\n" if len(shown) < len(rows) else "")
     _show_next_steps(console, comparison)
     regressions, fixes = plural(len(comparison.regressions), "regression"), len(comparison.fixes)
@@ -85,7 +96,7 @@ def _matrix(groups: dict[str, list[Record]], backends: list[str], *, narrow: boo
         cells = [_cell([one for one in members if one.result.backend == backend], narrow) for backend in backends]
         planted = "planted" * all(record.result.role == "reproduction" for record in members)
         kinds = ", ".join(sorted({record.kind for record in members} - {""})) if narrow and "*" not in name else ""
-        rows.append([Text(one_line(name)), *cells, Text(one_line(f"{planted} {kinds}".strip()), "dim")])
+        rows.append([Text(inert(one_line(name))), *cells, Text(one_line(f"{planted} {kinds}".strip()), "dim")])
     return _aligned(rows)
 
 
@@ -154,16 +165,17 @@ def _show_details(console: Console, records: Sequence[Record], verbose: bool) ->
     shown = chosen if verbose else chosen[:MAX_DETAILS]
     for record in shown:
         look = LOOKS[record.outcome]
-        title = one_line(f"{look.symbol} {look.label}: {record.result.case} on {record.result.backend}")
+        title = inert(one_line(f"{look.symbol} {look.label}: {record.result.case} on {record.result.backend}"))
         text = explain(record) if in_full(record) else GAP + one_line(record.headline)
-        console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", text))
+        console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", inert(text)))
     if len(shown) < len(chosen):
         console.print(f"\nAnd {len(chosen) - len(shown):,} more: --verbose or --html shows them all.")
 
 
 def _change_row(change: Change) -> list[str]:
     planted = " (a planted fault)" if change.new.result.role == "reproduction" else ""
-    return [*change.new.key, f"{state(change.old)} -> {state(change.new)}{planted}"]
+    lost = "".join(f", without {line}" for line in change.lost_checks)
+    return [*change.new.key, f"{state(change.old) if change.old else 'absent'} -> {state(change.new)}{lost}{planted}"]
 
 
 def _lone_rows(records: list[Record]) -> list[list[str]]:

@@ -8,11 +8,15 @@ from dataclasses import asdict
 
 from gradconform.reports.details import asset, record_html
 from gradconform.reports.frames import Matrix, matrix
+from gradconform.reports.green import verdict
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import LOOKS
-from gradconform.reports.run import Record, Run, count_outcomes, verdict
+from gradconform.reports.output import Kind
+from gradconform.reports.run import Record, Run, count_outcomes
 from gradconform.reports.text import one_line, printable
+from gradconform.reports.unchecked import MOST_SHOWN, left_out, omissions
 
+KIND = Kind("an HTML report", r"(?s)\A\s*<!DOCTYPE html>.*<title>gradconform: ")
 # They are joined into one script, and each uses only those before it.
 SCRIPTS = ("data.js", "address.js", "view.js", "controls.js", "table.js", "detail.js", "page.js")
 
@@ -36,6 +40,8 @@ def render(runs: Sequence[Run]) -> str:
         looks=LOOKS,
         counts=count_outcomes(table.records),
         kinds=sorted({record.kind for record in table.records} - {""}),
+        omissions=omissions(table.records),
+        most_omissions=MOST_SHOWN,
         versions=differing_versions(runs),
         backends=dict.fromkeys(backend for backend, _ in table.columns),
         data=_data(runs, table),
@@ -62,6 +68,7 @@ def _searched(record: Record) -> str:
     """The text in which the search box looks, besides the name of the case."""
     result = record.result
     parts: list[str | None] = [record.path, result.reason, result.traceback, *record.remarks, *result.notes]
+    parts += left_out(result)
     for finding in result.findings:
         parts += [finding.kind, finding.message, finding.argument, finding.location, finding.code, finding.operation]
     return printable(" ".join(dict.fromkeys(filter(None, parts))))

@@ -86,13 +86,9 @@ def test_a_case_for_a_mode_runs_on_it_by_default(capfd):
         @gradconform.case(backends="autograd-tape")
         def taped(xp):
             return xp.sin, X
-        @gradconform.case(backends="pytorch")
-        def misspelt(xp):
-            return xp.sin, X
     """
-    run = command(capfd, "run", write_cases("model.py", modes), "--json", "run.json")
+    command(capfd, "run", write_cases("model.py", modes), "--json", "run.json")
     assert [(name, result["backend"]) for name, result in saved().items()] == [("taped", "autograd-tape")]
-    assert "Not run: model/misspelt is for pytorch" in run.out
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,11 @@ def test_diff_fails_on_a_new_run_that_is_cut_short(capfd):
     assert [command(capfd, "diff", "old.json", "new.json", *more).code for more in ([], ["--partial"])] == [1, 0]
 
 
+def saved_runs(old, new):
+    """Two run files, each with one of these results beside a pass."""
+    return save("old.json", run_of(old, result("m/same"))), save("new.json", run_of(new, result("m/same")))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "code"),
     [
@@ -61,7 +66,7 @@ def test_diff_fails_on_a_new_run_that_is_cut_short(capfd):
     ],
 )
 def test_a_lost_verdict_or_another_error_is_a_regression(capfd, old, new, code):
-    assert command(capfd, "diff", save("old.json", run_of(old)), save("new.json", run_of(new))).code == code
+    assert command(capfd, "diff", *saved_runs(old, new)).code == code
     assert command(capfd, "diff", "old.json", "new.json", "--faults-only").code == 0
 
 
@@ -88,13 +93,11 @@ def test_a_run_that_loads_nothing_leaves_no_green_file_in_place(capfd):
     assert outcomes() == {"model.py": "error"}
 
 
-@pytest.mark.parametrize(
-    ("option", "code", "statuses"), [("--strict", 1, ["fail", "error"]), ("--no-strict", 0, ["pass", "pass"])]
-)
-def test_a_fault_or_a_crash_that_was_seen_once_fails_a_strict_run(capfd, option, code, statuses):
+@pytest.mark.parametrize(("option", "statuses"), [("--strict", ["fail", "error"]), ("--no-strict", ["pass", "error"])])
+def test_a_fault_that_was_seen_once_counts_unless_another_case_causes_it(capfd, option, statuses):
     once = "def crash_once(): (HERE / 'seen').exists() or (HERE / 'seen').touch() or os._exit(3)\nSPOILT = []"
     cases = {"culprit": "SPOILT.append(1) or x", "victim": "getval(x) if SPOILT else x", "flaky": "crash_once() or x"}
-    assert run(capfd, write_cases("model.py", once, **cases), option).code == code
+    assert run(capfd, write_cases("model.py", once, **cases), option).code == 1
     assert [saved()[name]["status"] for name in ("victim", "flaky")] == statuses
 
 

@@ -11,6 +11,7 @@ from front_doors import command, result, run_of, saved, write_cases
 from gradconform import UsageError
 from gradconform.reports import runfile
 from gradconform.reports.journal import Journal
+from gradconform.reports.output import Output
 from gradconform.reports.run import Record
 
 COUNTING = """
@@ -39,7 +40,7 @@ def run(capfd, *options):
 
 def journal_of(count):
     start = run_of(unfinished=count)
-    journal = Journal(Path("run.json"), start)
+    journal = Journal(Output(Path("run.json"), runfile.KIND), start)
     for number in range(count):
         journal.add(Record.of(result(f"m/{number}")), count - number - 1, start.environment)
     return journal

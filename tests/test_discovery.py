@@ -5,7 +5,9 @@ import pytest
 from front_doors import write_cases
 
 from gradconform import UsageError
-from gradconform.planning.discovery import load_paths, load_suite, select
+from gradconform.planning.discovery import load_paths
+from gradconform.planning.selection import select
+from gradconform.run.loading import load_suite
 
 IDS = ["ops/sin", "ops/sin/zero", "ops/sinh/zero", "ops/sum/axis=(0, 1)", "model/Decay"]
 

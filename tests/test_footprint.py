@@ -1,17 +1,21 @@
 """A check that would not fit in memory says so first."""
 
+from types import SimpleNamespace
+
+import psutil
 import pytest
 import torch
 
 import gradconform
 from gradconform.core import footprint
+from gradconform.run import memory
 
 
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     """Writes files of a made-up /proc and /sys/fs/cgroup."""
-    monkeypatch.setattr(footprint, "PROC", tmp_path / "proc")
-    monkeypatch.setattr(footprint, "CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "PROC", tmp_path / "proc")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path / "cgroup")
 
     def write(files):
         for name, text in files.items():
@@ -19,6 +23,11 @@ def system(tmp_path, monkeypatch):
             (tmp_path / name).write_text(text)
 
     return write
+
+
+@pytest.fixture
+def available(monkeypatch):
+    return lambda size: monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=size))
 
 
 def test_a_huge_input_is_refused_before_any_call():
@@ -33,17 +42,17 @@ def test_a_huge_output_is_refused_before_it_is_copied():
         gradconform.check(lambda x: x.expand(10**12), torch.ones(1))
 
 
-def test_wrt_makes_a_check_fit(system):
-    system({"proc/meminfo": "MemAvailable:  60000 kB\n"})
+def test_wrt_makes_a_check_fit(available):
+    available(60_000 * 1024)
     large, small = torch.ones(2_000_000), torch.ones(2)
     with pytest.raises(gradconform.UsageError, match="wrt="):
         gradconform.check(lambda a, b: a.mean() * b, large, small)
     assert gradconform.check(lambda a, b: a.mean() * b, large, small, wrt=1, checks=[])
 
 
-def test_an_optional_check_that_would_not_fit_is_listed(system, monkeypatch):
+def test_an_optional_check_that_would_not_fit_is_listed(available, monkeypatch):
     monkeypatch.setattr(footprint, "NEGLIGIBLE_BYTES", 0)
-    system({"proc/meminfo": "MemAvailable:  117 kB\n"})
+    available(117 * 1024)
     result = gradconform.check(torch.tanh, torch.linspace(-1, 1, 1000))
     assert result.status == "pass"
     assert list(result.not_checked) == ["second-order"]
@@ -51,11 +60,6 @@ def test_an_optional_check_that_would_not_fit_is_listed(system, monkeypatch):
 
 
 LIMITS = {
-    "available memory": {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:  488281 kB\n"},
-    "address space": {
-        "proc/self/limits": "Max address space         1524000000   unlimited   bytes\n",
-        "proc/self/status": "VmPeak:\t9 kB\nVmSize:\t 1000000 kB\n",
-    },
     "a parent control group": {
         "proc/self/cgroup": "0::/jobs/7\n",
         "cgroup/jobs/7/memory.max": "max\n",
@@ -75,5 +79,12 @@ LIMITS = {
 @pytest.mark.parametrize("name", LIMITS)
 def test_each_limit_counts(system, name):
     system(LIMITS[name])
+    assert "only 0.5 GB is free" in footprint.shortage(6e8)
+    assert not footprint.shortage(4e8)
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_AS"), reason="needs a limit on the address space")
+def test_the_address_space_counts(monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda process, _: (process.memory_info().vms + 5 * 10**8,) * 2)
     assert "only 0.5 GB is free" in footprint.shortage(6e8)
     assert not footprint.shortage(4e8)

@@ -53,4 +53,4 @@ def test_only_the_step_s_summary_is_added_to(capfd, monkeypatch, summary, kept):
     Path("r.md").write_text("Built in 3 s.\n")
     command(capfd, "report", save("run.json", run_of(result())), "--markdown", "r.md")
     text = Path("r.md").read_text()
-    assert (text.startswith("Built in 3 s.\n\n"), text.count("1 result, as expected")) == (kept, 1)
+    assert (text.startswith("Built in 3 s.\n\n"), text.count("1 result, as expected")) == (kept, kept)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gradconform
-from gradconform.planning.discovery import load_file
+from gradconform.run.loading import load_file
 from gradconform.run.runner import run_case
 
 CASE = """

@@ -17,11 +17,12 @@ from gradconform.cases.ops.operator import NUMPY_LIKE, TORCH, calls, op
 from gradconform.cases.ops.points import arrays
 from gradconform.cases.programs import define
 from gradconform.core.errors import Unsupported, UsageError
-from gradconform.planning.discovery import load_suite, select
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.judge import Judge, shipped_entries
 from gradconform.planning.plan import Listing, Origin
+from gradconform.planning.selection import select
 from gradconform.profiles import PROFILES, Spelling
+from gradconform.run.loading import load_suite
 from gradconform.run.runner import run_case
 
 
@@ -65,7 +66,7 @@ def test_an_id_works_as_a_word_of_an_expression():
 
 def test_listing_imports_no_framework_and_no_reference():
     code = (
-        "import sys; from gradconform.planning.discovery import load_suite; load_suite('ops'); load_suite('wild');"
+        "import sys; from gradconform.run.loading import load_suite; load_suite('ops'); load_suite('wild');"
         "print({'torch', 'jax', 'autograd', 'scipy', 'mpmath'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from front_doors import saved, write_cases
 
-from gradconform.planning.discovery import load_suite
 from gradconform.reports.runfile import read_run
+from gradconform.run.loading import load_suite
 
 ROOT = Path(__file__).parent.parent
 
@@ -56,7 +56,7 @@ def test_each_status_has_its_pytest_outcome():
     assert outcomes(run) == {
         "above[autograd]": "SKIPPED",
         "below[autograd]": "SKIPPED",
-        "elsewhere": "SKIPPED",
+        "elsewhere[absent]": "FAILED",
         "test_ordinary": "PASSED",
         "fine[autograd]": "PASSED",
         "test_lost[autograd]": "FAILED",
@@ -64,9 +64,9 @@ def test_each_status_has_its_pytest_outcome():
         "known[autograd]": "XFAIL",
         "fixed[autograd]": "FAILED",
     }
-    assert "Replay: gradconform run test_m.py -k test_m/test_lost --backend autograd" in run.stdout
+    assert "Replay: pytest 'test_m.py::test_lost[autograd]' --gradconform-backend=autograd" in run.stdout
     assert "'*/gone' matches nothing" in run.stdout
-    assert sorted(saved()) == ["corner", "fine", "fixed", "known", "test_lost"]
+    assert sorted(saved()) == ["corner", "elsewhere", "fine", "fixed", "known", "test_lost"]
 
 
 def test_backend_and_strict_options():
@@ -93,7 +93,7 @@ def test_wrong_option_is_a_usage_error(option):
 
 
 def test_a_project_without_cases_imports_nothing_heavy():
-    heavy = {"torch", "jax", "autograd", "pandas", "rich"}
+    heavy = {"torch", "jax", "autograd", "pandas", "rich", "numpy"}
     Path("test_m.py").write_text(f"import sys\ndef test_imports(): assert not {heavy} & set(sys.modules)")
     assert run_pytest().returncode == 0
 

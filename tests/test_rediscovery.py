@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from gradconform.cases.programs import Program
-from gradconform.planning.discovery import load_suite
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin
+from gradconform.run.loading import load_suite
 from gradconform.run.runner import run_case
 
 CASES = {case.id: case for suite in ("ops", "wild") for case in load_suite(suite)}

@@ -15,7 +15,7 @@ from front_doors import FIXTURES, HOSTILE, command, hostile_result, result, run_
 from markdown_it import MarkdownIt
 
 from gradconform import Finding, UsageError
-from gradconform.reports import files, junit, markdown, runfile, spreadsheet, terminal
+from gradconform.reports import junit, markdown, runfile, spreadsheet, terminal
 from gradconform.reports.compare import bisect_commands, compare
 from gradconform.reports.details import result_html
 from gradconform.reports.frames import dataframe, matrix
@@ -94,17 +94,6 @@ def test_oversized_run_file_is_refused_unread():
         file.truncate(runfile.MAX_BYTES + 1)
     with pytest.raises(UsageError, match="size limit of 256 MiB"):
         read_run("huge.json")
-
-
-def test_a_failed_write_leaves_the_old_file(monkeypatch):
-    def full_disk(_):
-        raise OSError(28, "No space left on device")
-
-    Path("run.json").write_text("old")
-    monkeypatch.setattr(files.os, "fsync", full_disk)
-    with pytest.raises(UsageError, match="No space left"):
-        files.write_atomically(Path("run.json"), "new")
-    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("run.json", "old")]
 
 
 def test_parts_are_merged_and_versions_kept_apart(capfd):

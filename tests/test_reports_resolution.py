@@ -42,8 +42,8 @@ def test_released_run_file_has_none():
     assert dataframe(released)["resolution"].isna().all()
 
 
-def test_tables_end_with_the_worst_and_its_array():
-    rows = [row[-3:] for row in csv.reader(io.StringIO(spreadsheet.render([RUN])))]
+def test_tables_have_the_worst_and_its_array():
+    rows = [row[-4:-1] for row in csv.reader(io.StringIO(spreadsheet.render([RUN])))]
     assert rows == [["note", "resolution", "resolution_array"], ["", "0.03", "model.bias"], ["", "", ""]]
     measured, unmeasured = dataframe(save("run.json", RUN))["resolution"]
     assert (measured, math.isnan(unmeasured)) == (0.03, True)

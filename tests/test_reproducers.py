@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import load_suite
 from gradconform.reproducers import write_reproducers
+from gradconform.run.loading import load_suite
 from gradconform.run.runner import run_case
 
 CASES = {case.id: case for suite in ("ops", "wild") for case in load_suite(suite)}

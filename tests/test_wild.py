@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from gradconform.planning.discovery import load_suite
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.judge import Judge, shipped_entries
 from gradconform.planning.plan import Origin
+from gradconform.run.loading import load_suite
 from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in load_suite("wild")}  # the plugin would collect a list of cases as tests

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -95,6 +95,15 @@ class Jax(Backend):
         paths = {id(leaf): path for path, leaf in inner if counts[id(leaf)] == 1}
         labels = [jax.tree_util.keystr(paths.get(id(leaf), path)).replace("'", '"') for path, leaf in pairs]
         return Node(labels, [leaf for _, leaf in pairs], lambda leaves: jax.tree_util.tree_unflatten(shape, leaves))
+
+    def expendable(self, array: Array) -> Callable[[], Array] | None:
+        """`donate_argnums` deletes an argument."""
+
+        def stand_in() -> Array:
+            with jax.ensure_compile_time_eval():  # The function may need its value while it is traced.
+                return array.copy()
+
+        return None if isinstance(array, jax.core.Tracer) else stand_in
 
     def uncompiled(self, fn: Any) -> Any:
         return getattr(fn, "__wrapped__", fn) if hasattr(type(fn), "lower") and callable(fn) else fn

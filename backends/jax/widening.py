@@ -1,7 +1,7 @@
 """Running jax's operations in float64: the function is traced in the caller's types, and its jaxpr is evaluated wider.
 
 So it takes the caller's own Python path and draws the caller's own random numbers. What does not depend on the inputs
-keeps its type. Private API: the jaxpr classes.
+keeps its type. Private API: `subjaxprs`.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import core
+from jax._src import core as jax_internals
+from jax.extend import core
 
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays, Flat
@@ -45,7 +46,7 @@ class JaxWidening:
     def _note_types(self, jaxpr: Any) -> None:
         variables = [*jaxpr.invars, *(variable for equation in jaxpr.eqns for variable in equation.outvars)]
         self.types |= {_type_name(variable.aval) for variable in variables} & WIDER.keys()
-        for inner in core.subjaxprs(jaxpr):
+        for inner in jax_internals.subjaxprs(jaxpr):
             self._note_types(inner)
 
     def _run_wide(self, jaxpr: Any, consts: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
@@ -74,7 +75,7 @@ class JaxWidening:
             raise Unsupported(f"{name} cannot be widened")
         if name in ON_BITS:
             arrays = [jnp.asarray(array, atom.aval.dtype) for array, atom in zip(arrays, equation.invars, strict=True)]
-        elif moves or not all(isinstance(atom.aval, core.ShapedArray) for atom in equation.outvars):
+        elif moves or not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in equation.outvars):
             moves = True  # A new Ref counts too, since it may be written to later.
             arrays, params = list(map(_widen, arrays)), {key: self._widen_param(item) for key, item in params.items()}
         results = equation.primitive.bind(*arrays, **params)

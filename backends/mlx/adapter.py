@@ -95,6 +95,13 @@ class Mlx(Backend):
     def locator(self) -> Locator:
         return watching.locator(self)
 
+    def is_model(self, value: Any) -> bool:
+        return isinstance(value, nn.Module)
+
+    @property
+    def has_float64(self) -> bool:
+        return bool(mx.default_device() == mx.cpu)
+
     def float64(self) -> AbstractContextManager[Any]:
         return mx.stream(mx.cpu)  # The GPU has no float64.
 

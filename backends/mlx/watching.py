@@ -2,10 +2,8 @@
 
 import gc
 import inspect
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -26,21 +24,32 @@ SPECIAL_METHODS = {
     *(f"__{name}__" for name in ("neg", "abs", "getitem", "setitem", "float", "complex")),
 }
 RULE_ARGUMENTS: dict[Mode, int] = {"reverse": 3, "forward": 2}  # (primals, cotangent, output) and (primals, tangents)
-_is_uncompiled = ContextVar("is_uncompiled", default=False)
 
 
 @contextmanager
 def uncompiled() -> Iterator[None]:
-    """MLX cannot say whether compilation is on, so afterwards it is as the environment asks."""
-    outermost = not _is_uncompiled.get()
-    token = _is_uncompiled.set(True)
+    """Turn compilation off, and afterwards leave it as it was."""
+    was_on = _is_compiling()
     mx.disable_compile()
     try:
         yield
     finally:
-        _is_uncompiled.reset(token)
-        if outermost and "MLX_DISABLE_COMPILE" not in os.environ:
+        if was_on:
             mx.enable_compile()
+
+
+def _is_compiling() -> bool:
+    """MLX cannot be asked, but it runs a compiled function's Python only once."""
+    calls: list[None] = []
+
+    @mx.compile
+    def traced(x: Array) -> Array:
+        calls.append(None)
+        return x
+
+    for _ in range(2):
+        traced(mx.array(0))
+    return len(calls) == 1
 
 
 def inner_function(fn: Any) -> Any:

@@ -38,7 +38,10 @@ class TensorFlow(Backend):
         values = np.array(values, tf.as_dtype(dtype).as_numpy_dtype, order="C")
         if isinstance(like, tf.Variable) and like.shape == values.shape:
             return models.variable_like(like, values)
-        return tf.constant(values)
+        if like is None or not tf.executing_eagerly():
+            return tf.constant(values)
+        with tf.device(like.device):
+            return tf.identity(tf.constant(values))  # A constant alone may stay on the host.
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         values = np.asarray(array.numpy())
@@ -95,6 +98,9 @@ class TensorFlow(Backend):
 
     def is_variable(self, value: Any) -> bool:
         return models.is_trained_variable(value)
+
+    def is_model(self, value: Any) -> bool:
+        return models.is_model(value)
 
     def expand(self, value: Any) -> Node | None:
         return models.node_of(value)

@@ -24,7 +24,7 @@ STAND_IN = "gradconform_stand_in"  # the name of every variable that is made her
 
 def variable_like(like: Array, values: Any) -> Array:
     """A new variable. While a function is traced, it is made outside the graph and lives as long as that does."""
-    with tf.init_scope():
+    with tf.init_scope(), tf.device(like.device):
         variable = ResourceVariable(values, trainable=like.trainable, name=STAND_IN)
     if not tf.executing_eagerly():
         tf.compat.v1.add_to_collection(STAND_IN, variable)
@@ -40,6 +40,13 @@ def is_trained_variable(value: Any) -> bool:
         dtype = tf.as_dtype(value.dtype)
         return bool(value.trainable and (dtype.is_floating or dtype.is_complex))
     return False
+
+
+def is_model(value: Any) -> bool:
+    """A layer that is not built yet is left out, since it could not be put back to that."""
+    if _is_keras(value, "Layer"):
+        return bool(value.built)
+    return isinstance(value, tf.Module) or _is_keras(value, "Variable")
 
 
 def node_of(value: Any) -> Node | None:

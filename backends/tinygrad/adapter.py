@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
 import tinygrad
 from numpy.typing import NDArray
-from tinygrad import Context, Tensor, TinyJit, dtypes
+from tinygrad import Context, Device, Tensor, TinyJit, dtypes
 
 from gradconform.backends.holders import Held, Put, held_by, model_node
 from gradconform.backends.patching import PatchingLocator, Target, patched
@@ -24,6 +24,7 @@ STOPS = {"detach", "realize", "numpy", "item", "tolist"}
 NOT_OPERATIONS = {"backward", "gradient", "numel", "size", "nbytes", "element_size", "is_floating_point", "is_param_"}
 ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "matmul")
 SPECIAL_METHODS = {f"__{p}{name}__" for name in ARITHMETIC for p in ("", "r")} | {"__neg__", "__getitem__"}
+CPU = "CPU"
 RANDOM_STATE = ("_seed", "_device_seeds", "_device_rng_counters")
 
 
@@ -40,7 +41,8 @@ class Tinygrad(Backend):
         return NAMES.get(dtype, dtype.name)
 
     def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
-        return tensor_of(values, dtype, getattr(like, "device", None))
+        device = getattr(like, "device", None)
+        return tensor_of(values, dtype, CPU if dtype == "float64" and not _has_float64(device) else device)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return array.numpy()
@@ -79,6 +81,13 @@ class Tinygrad(Backend):
 
     def locator(self) -> Locator:
         return PatchingLocator(self, _targets())
+
+    @property
+    def has_float64(self) -> bool:
+        return _has_float64(None)
+
+    def float64(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.has_float64 else Context(DEV=CPU)
 
     def widenings(self) -> Sequence[Widening]:
         return (TinygradWidening(),)
@@ -121,6 +130,13 @@ class TinygradWidening:
             return original(x, dtype)
         self.types.add(NAMES[wanted])
         return x
+
+
+def _has_float64(device: Any) -> bool:
+    """Metal has none. A tensor that is sharded has several devices, which are all of one kind."""
+    _require_device()
+    name = device[0] if isinstance(device, tuple) else device or Device.DEFAULT
+    return dtypes.float64 in Device[name].renderer.supported_dtypes()
 
 
 @cache

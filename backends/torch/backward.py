@@ -6,6 +6,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -99,10 +100,9 @@ def _empty_grads(xs: Tensors) -> Iterator[None]:
         backward(tensors, *args, **kwargs)
 
     set_aside(xs)
-    torch.autograd.backward = watched
     try:
-        yield
+        with mock.patch.object(torch.autograd, "backward", watched):
+            yield
     finally:
-        torch.autograd.backward = backward
         for leaf, grad in saved.values():
             leaf.grad = grad

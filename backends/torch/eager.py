@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils import _pytree
 
-from gradconform.backends.torch import backward, reach, sparse
+from gradconform.backends.torch import backward, devices, preconditions, reach, snapshots, sparse
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable, leaves_summed_by_rules
 from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
 from gradconform.backends.torch.widening import TorchWidening
 from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback, Widening
+from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback, Snapshot, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
@@ -45,15 +46,17 @@ class Torch(Backend):
     def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
         source, kind = _shared(values), getattr(torch, dtype)
         if like is None:
-            return source.to(kind, copy=True)
+            return source.to(devices.holding(kind, devices.default_device()), kind, copy=True)
         if like.layout != torch.strided:
             raise Unsupported(f"tensors with layout {like.layout} cannot be checked")
+        device = devices.holding(kind, like.device)
         if like.is_contiguous() or like.shape != source.shape or _overlaps(like):
-            return source.to(like.device, kind, copy=True)
-        return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=like.device).copy_(source)
+            return source.to(device, kind, copy=True)
+        return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=device).copy_(source)
 
     def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
-        is_plain = like is None or (like.layout == torch.strided and like.is_cpu and like.is_contiguous())
+        device = devices.default_device() if like is None else like.device
+        is_plain = device == devices.CPU and (like is None or (like.layout == torch.strided and like.is_contiguous()))
         return torch.from_numpy(values).to(getattr(torch, dtype)) if is_plain else self.from_numpy(values, dtype, like)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
@@ -180,24 +183,34 @@ class Torch(Backend):
     def other_trainables(self, fn: Flat, xs: Arrays) -> Arrays:
         return reach.other_trainables(fn, xs)
 
+    def is_model(self, value: Any) -> bool:
+        return snapshots.is_model(value)
+
+    def snapshot(self, value: Any) -> Snapshot | None:
+        return snapshots.snapshot(value)
+
+    @property
+    def has_float64(self) -> bool:
+        return devices.has_float64(devices.default_device())
+
+    def float64(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.has_float64 else devices.CPU
+
     @contextmanager
     def session(self) -> Iterator[None]:
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         dtype = torch.get_default_dtype()
         try:
-            with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+            with devices.generators_kept(), preconditions.enforced(), torch.inference_mode(False), torch.enable_grad():
                 yield
         finally:
             torch.set_default_dtype(dtype)
 
     def seed(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(seed)
+        devices.seed_generators(seed)
 
     def random_state(self) -> bytes:
-        devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        return b"".join(state.numpy().tobytes() for state in (torch.get_rng_state(), *devices))
+        states = (torch.get_rng_state(), *(state for *_, state in devices.generator_states()))
+        return b"".join(state.numpy().tobytes() for state in states)
 
 
 class TorchFunc(Torch):
@@ -246,12 +259,11 @@ def _overlaps(tensor: Tensor) -> bool:
 
 def _registered_node(value: Any) -> Node | None:
     """One level of a class registered with torch's pytrees, whose module is private."""
-    pytree = getattr(torch.utils, "_pytree", None)
-    definition = getattr(pytree, "SUPPORTED_NODES", {}).get(type(value))
+    definition = _pytree.SUPPORTED_NODES.get(type(value))
     if definition is None or isinstance(value, dict | list | tuple):
         return None
     children, context = definition.flatten_fn(value)
     labels = [f"[{i}]" for i in range(len(children))]
-    if getattr(definition, "flatten_with_keys_fn", None):
-        labels = [str(key) for key, _ in definition.flatten_with_keys_fn(value)[0]]
+    if with_keys := getattr(definition, "flatten_with_keys_fn", None):
+        labels = [str(key) for key, _ in with_keys(value)[0]]
     return Node(labels, children, lambda new: definition.unflatten_fn(new, context))

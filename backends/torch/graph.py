@@ -7,6 +7,7 @@ from typing import Any
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
+from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Arrays
 
 ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__  # every use of the decorator shares this code
@@ -40,6 +41,8 @@ def leaves_summed_by_rules(outputs: Arrays) -> Iterator[Any]:
     """The leaves that reach a custom Function through views and casts alone, and are not its largest tensors."""
     for node in graph_nodes(outputs):
         if hasattr(node, "_forward_cls"):
+            if not hasattr(node, "_input_metadata"):
+                raise Unsupported("this release of torch does not show which sums a custom rule makes")
             parents = [(parent, i) for parent, i in node.next_functions if parent is not None]
             sizes = [math.prod(parent._input_metadata[i].shape) for parent, i in parents]
             largest = max(*sizes, *(math.prod(output.shape) for output in node._input_metadata))

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -192,21 +193,10 @@ def _hooked(watch: _Watch) -> Iterator[None]:
         return make_subclass(cls, watch.parameter(data) if threading.get_ident() == thread else data, *args, **kwargs)
 
     with (
-        _overriding(_SingleLevelFunction, "apply", classmethod(apply)),
-        _overriding(Tensor, "_make_subclass", staticmethod(subclass)),
+        mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)),
+        mock.patch.object(Tensor, "_make_subclass", staticmethod(subclass)),
     ):
         yield
-
-
-@contextmanager
-def _overriding(cls: type, name: str, method: Any) -> Iterator[None]:
-    if name in vars(cls):
-        raise RuntimeError(f"{cls.__name__}.{name} is overridden already")
-    setattr(cls, name, method)
-    try:
-        yield
-    finally:
-        delattr(cls, name)
 
 
 def _hook(tensor: Tensor, hook: Any) -> Operation:

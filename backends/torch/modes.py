@@ -1,15 +1,13 @@
-"""Other ways of running torch: function transforms, the compiler and the tracer."""
+"""Other ways of running torch: the compiler and the tracer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-from gradconform.backends.torch.eager import Torch, TorchFunc
+from gradconform.backends.torch.eager import Torch
 from gradconform.core.errors import Unsupported, summarise
 from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode
-
-__all__ = ["TorchCompile", "TorchFunc", "TorchTrace"]
 
 
 class TorchTrace(Torch):
@@ -18,8 +16,6 @@ class TorchTrace(Torch):
     name = "torch-trace"
 
     def prepare(self, fn: Flat, xs: Arrays) -> Flat:
-        if not hasattr(torch.jit, "trace"):
-            raise Unsupported(f"{self.version} has no torch.jit.trace")
         return torch.jit.trace(fn, xs, check_trace=False)
 
     @contextmanager

@@ -53,7 +53,7 @@ class TorchNamespace(Namespace):
     def asarray(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
         if isinstance(values, list | tuple) and any(isinstance(item, Tensor | list | tuple) for item in values):
             values = torch.stack([self.asarray(item) for item in values])  # torch.asarray would drop the gradients
-        array = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        array = values if isinstance(values, Tensor) else torch.as_tensor(np.array(values))
         return array if dtype is None else array.to(dtype)
 
     def arange(self, *limits: float, dtype: torch.dtype | None = None) -> Tensor:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from gradconform.backends.torch import devices
 from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array, Arrays, Flat
 
@@ -20,6 +22,8 @@ WIDER = {
 }
 WIDE = set(WIDER.values())
 BUFFER_MAKERS = ("empty", "zeros", "ones", "full", "new_")  # what they make may be written to later
+# They take a loss scaler's numbers only in float32. They can be left out, since the gradient has been read by then.
+FUSED_UPDATES = ("_fused_adam_.", "_fused_adamw_.", "_fused_sgd_.", "_fused_adagrad_.")
 FILLERS = ("full", "full_like", "new_full", "scalar_tensor")  # they refuse a number that their type cannot hold
 
 
@@ -63,7 +67,8 @@ class _SameTypesMode(TorchFunctionMode):
         # An operand that is written to, or differentiated by, must stay the same tensor.
         if name.endswith("_") or name in ("grad", "backward") or "out" in kwargs:
             return func(*args, **kwargs)
-        return func(*_widen(args, self._types), **_widen(kwargs, self._types))
+        args, kwargs = _widen((args, kwargs), self._types)
+        return func(*args, **kwargs)
 
 
 class _Float64Mode(TorchDispatchMode):
@@ -81,6 +86,8 @@ class _Float64Mode(TorchDispatchMode):
         # A copy would lose the writes that are made through a view, or by other processes.
         if func.is_view or func.namespace == "c10d":
             return func(*args, **kwargs)
+        if func.__name__.startswith(FUSED_UPDATES):
+            return None
         is_reached = any(tensor.dtype in WIDE for tensor in _tensors([*args, *kwargs.values()]))
         written = (args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(func))
         if any(tensor.dtype in WIDER for tensor in _tensors(written)):
@@ -94,7 +101,10 @@ class _Float64Mode(TorchDispatchMode):
         if func.overloadpacket.__name__ in FILLERS and any(map(_needs_float64, args)):
             return func(*args, **kwargs | {"dtype": _widen(kwargs.get("dtype") or torch.float32, self._types)})
         if is_reached or (self._constants and not is_random):
-            return FLOAT64_FORMS.get(func.__name__, func)(*_widen(args, self._types), **_widen(kwargs, self._types))
+            args, kwargs = _widen((args, kwargs), self._types)
+            if devices.accelerators():
+                args, kwargs = _without_narrow_devices((args, kwargs))
+            return FLOAT64_FORMS.get(func.__name__, func)(*args, **kwargs)
         result = func(*args, **kwargs)
         return _widen(result, self._types) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
 
@@ -130,7 +140,20 @@ def _widen(value: Any, replaced: set[str]) -> Any:
     if not (isinstance(dtype, torch.dtype) and dtype in WIDER):
         return value
     replaced.add(str(dtype).removeprefix("torch."))
-    return value.to(WIDER[dtype]) if isinstance(value, Tensor) else WIDER[dtype]
+    if not isinstance(value, Tensor):
+        return WIDER[dtype]
+    # In two steps, since a device that lacks float64 cannot convert to it either.
+    return value.to(devices.holding(WIDER[dtype], value.device)).to(WIDER[dtype])
+
+
+def _without_narrow_devices(operands: Any) -> Any:
+    """With the indices, masks and `device=` that belong to a device without float64 moved to the CPU too."""
+
+    def moved(item: Tensor | torch.device) -> Any:
+        device = devices.holding(torch.float64, item.device if isinstance(item, Tensor) else item)
+        return item.to(device) if isinstance(item, Tensor) else device
+
+    return tree_map_only((Tensor, torch.device), moved, operands)
 
 
 def _needs_float64(value: Any) -> bool:

@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
 
 from gradconform.bisect.question import Question
 from gradconform.bisect.verdict import CRASHED, Verdict
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
-from gradconform.planning.discovery import load_paths, load_suite, select
+from gradconform.planning.discovery import load_paths
+from gradconform.planning.selection import select
+from gradconform.run import reads
+from gradconform.run.loading import load_suite
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 
@@ -43,29 +45,6 @@ class EnvironmentFirst:
                 return None
             spec.submodule_search_locations = list(spec.submodule_search_locations or ())
         return spec
-
-
-class Inputs:
-    """The user's files that this process reads. A cached verdict holds for as long as they stay the same."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._opened: set[str] = set()
-        self._not_the_users = [scratch, *map(Path, (*sys.path, *SYSTEM_FOLDERS))]
-        sys.addaudithook(self._audit)
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))
-
-    def paths(self) -> list[str]:
-        """Those read so far. A module that came from its bytecode counts as its source."""
-        found = []
-        for path in map(Path, list(self._opened)):
-            if path.parent.name == "__pycache__":
-                path = path.parent.with_name(path.name.partition(".")[0] + ".py")
-            if not any(map(path.is_relative_to, self._not_the_users)) and os.path.isfile(path):
-                found.append(str(path))
-        return sorted(set(found))
 
 
 def choose_case(question: Question) -> Case:
@@ -104,11 +83,14 @@ def main(request_file: Path, reply_file: Path) -> None:
     """Answer the question."""
     request = json.loads(request_file.read_text(encoding="utf-8"))
     question = Question(**request["question"])
-    inputs = Inputs(Path(request["scratch"]))
+    not_the_users = list(map(Path, (request["scratch"], *sys.path, *SYSTEM_FOLDERS)))
+    reads.watch()
     sys.meta_path.insert(0, EnvironmentFirst(request["reserved"]))
 
     def reply(verdict: Verdict) -> None:
-        reply_file.write_text(json.dumps({"verdict": asdict(verdict), "inputs": inputs.paths()}), encoding="utf-8")
+        own = (path for path in reads.paths() if not any(map(Path(path).is_relative_to, not_the_users)))
+        inputs = sorted(filter(os.path.isfile, own))  # A cached verdict holds for as long as these stay the same.
+        reply_file.write_text(json.dumps({"verdict": asdict(verdict), "inputs": inputs}), encoding="utf-8")
 
     reply(Verdict.untestable(f"{CRASHED} during an import"))
     try:

@@ -34,6 +34,7 @@ def run_test(question: Question, reply: Callable[[Verdict], None]) -> None:
     options = [f"-k={question.expression}"] if question.expression else []
     options += [f"--gradconform-backend={question.backend}"] if question.backend else []
     options += [f"--gradconform-seed={question.seed}"] if question.seed else []
+    options += ["--gradconform-upgrade"] if question.upgrade else []
     watcher = _Watcher(question, reply)
     code = pytest.main([os.path.abspath(question.file) + question.node, *ARGUMENTS, *options], plugins=[watcher])
     reply(watcher.verdict(code))

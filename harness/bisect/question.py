@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from gradconform.planning.discovery import suite_names
+from gradconform.run.loading import suite_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class Question:
     backend: str  # empty for a test that is left to choose its own
     backend_target: str  # the import string
     seed: int
+    upgrade: bool = False  # whether gradconform judges the test's calls of the frameworks' own checkers
 
     @property
     def file(self) -> str:

@@ -7,14 +7,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
+from typing import TextIO
 
 from gradconform.cli import exit_codes
 from gradconform.core.errors import UsageError
 from gradconform.profiles import PROFILES
-from gradconform.reports.text import printable
+from gradconform.reports.text import inert, printable
 
 COMMANDS = ("listing", "run", "report", "diff", "bisect")
+EXHAUSTED = {MemoryError: "there is not enough memory", RecursionError: "an input is nested too deeply"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,16 +26,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not cost the report
     args = _parse(sys.argv[1:] if argv is None else argv)
+    is_for_git = getattr(args, "git_bisect", False)
     try:
-        return args.handler(args)
+        code = args.handler(args)
+        sys.stdout.flush()
     except UsageError as error:
-        print(f"gradconform: {printable(str(error).rstrip())}", file=sys.stderr)
-        return exit_codes.UNTESTABLE if getattr(args, "git_bisect", False) else exit_codes.USAGE
+        return _complain(str(error), exit_codes.UNTESTABLE if is_for_git else exit_codes.USAGE)
     except KeyboardInterrupt:
         return exit_codes.after_signal(signal.SIGINT)
     except BrokenPipeError:  # as in `gradconform list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_if_stuck(sys.stdout)
         return exit_codes.BROKEN_PIPE
+    except (OSError, MemoryError, RecursionError) as error:  # The machine is at fault, and no gradient.
+        _discard_if_stuck(sys.stdout)
+        cause = next((words for kind, words in EXHAUSTED.items() if isinstance(error, kind)), str(error))
+        return _complain(f"cannot go on: {cause}", exit_codes.ABORT if is_for_git else exit_codes.USAGE)
+    return code
+
+
+def _complain(message: str, code: int) -> int:
+    with suppress(OSError):
+        print(f"gradconform: {inert(printable(message.rstrip()))}", file=sys.stderr)
+    _discard_if_stuck(sys.stderr)
+    return code
+
+
+def _discard_if_stuck(stream: TextIO) -> None:
+    """Python flushes the stream once more as it exits, and would change the exit code if that failed."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from gradconform.bisect.question import Question
 from gradconform.cli.options import number
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import select
-from gradconform.reports.files import check_writable, write_atomically
+from gradconform.planning.selection import select
+from gradconform.reports.output import Kind, Output
 from gradconform.reports.text import printable
 from gradconform.run.registry import backend_target
 
@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     from gradconform.bisect.bisection import Answer
 
 # The `bisect` extra. These are imported only once the command runs, so that the other commands work without them.
-EXTRA = ("filelock", "platformdirs", "psutil", "unearth", "uv")
+EXTRA = ("filelock", "platformdirs", "unearth", "uv")
 DEFAULT_TIMEOUT = 600.0  # seconds for one probe, which imports a framework that has no bytecode yet
 SCHEMA = 1
+KIND = Kind("a bisection file", rf'\A\s*{{\s*"schema": {SCHEMA},\s*"backend":[^\n]*\s*"seed"')
 
 
 def add_parser(subparsers: Any) -> None:
@@ -46,6 +47,7 @@ def add_parser(subparsers: Any) -> None:
     )
     add("-k", dest="expression", metavar="EXPR", help="choose the case to follow, if PATH has several")
     add("--backend", metavar="NAME", help="run the case on this backend. A pytest test needs none.")
+    add("--upgrade", action="store_true", help="run the pytest test with --gradconform-upgrade")
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--package", metavar="NAME", help="search this package's releases")
     subject.add_argument("--repo", type=Path, metavar="DIR", help="search this git repository's commits")
@@ -96,11 +98,12 @@ def handle(args: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again, and the search resumes.", file=sys.stderr)
         raise
-    print("\n" + printable(describe(answer)))
-    if args.json:
+    output = Output(args.json, KIND) if args.json else None
+    print("\n" + printable(describe(answer)), file=sys.stderr if output and output.descriptor else sys.stdout)
+    if output:
         subject = {"package": answer.history.name} if args.repo is None else {"repo": str(args.repo)}
         data = {"schema": SCHEMA, "backend": args.backend, "seed": args.seed, **subject, **as_json(answer)}
-        write_atomically(args.json, json.dumps(data, indent=2) + "\n")
+        output.write(json.dumps(data, indent=2) + "\n")
     return 0
 
 
@@ -138,6 +141,7 @@ def _question(args: argparse.Namespace) -> Question:
         backend=args.backend or "",
         backend_target=backend_target(args.backend) if args.backend else "",
         seed=args.seed,
+        upgrade=args.upgrade,
     )
 
 
@@ -158,10 +162,10 @@ def _validate(args: argparse.Namespace) -> None:
             raise UsageError("a case needs --backend NAME; for a pytest test, give FILE::TEST")
     if args.build is not None and args.repo is None:
         raise UsageError("--build works only with --repo, since releases are installed from the package index")
-    if args.json and args.json.suffix.lower() == ".py":
-        raise UsageError(f"--json would overwrite the Python file {args.json}")
+    if args.upgrade and not question.node:
+        raise UsageError("--upgrade works only with a pytest test, given as FILE::TEST")
     if args.json:
-        check_writable(args.json)
+        Output(args.json, KIND).check()
 
 
 def _ends(args: argparse.Namespace) -> tuple[str, str]:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gradconform.cli.options import chosen_cases
-from gradconform.cli.outputs import replace_stale_outputs
+from gradconform.cli.outputs import Reports
 from gradconform.cli.progress import with_progress
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import select
 from gradconform.planning.earlier import Work, divide
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.entries import Entry, read_entries
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.expectations.update import Update
 from gradconform.planning.plan import Task, idle_warnings, mark_warnings, plan, plan_digest
+from gradconform.planning.selection import select
 from gradconform.reports.journal import Journal
-from gradconform.reports.run import Environment, Record, Run, plural, unloaded
+from gradconform.reports.run import NO_BACKEND, Environment, Record, Run, plural, unloaded
 from gradconform.reports.terminal import make_console
 from gradconform.reports.text import one_line
 from gradconform.workers.pool import Pool, usable_cores
@@ -25,10 +25,16 @@ from gradconform.workers.pool import Pool, usable_cores
 class Execution:
     """The options of `gradconform run`, carried out on a pool of workers."""
 
-    def __init__(self, args: argparse.Namespace, pool: Pool, entries: Sequence[Entry]) -> None:
-        self._args, self._pool = args, pool
+    def __init__(
+        self, args: argparse.Namespace, pool: Pool, entries: Sequence[Entry], reports: Reports, older: Run | None
+    ) -> None:
+        """`older` is the run in the file that this one is saved to."""
+        self._args, self._pool, self._reports = args, pool, reports
         self._found = found = pool.survey(args.paths, args.suites)
+        self._cases = {case.id: case for case in found.cases}
         self._origins = {case.id: case.origin for case in found.cases}
+        self._older = older and self._still_declared(older)
+        self._takes_up = args.resume or args.last_failed
         self._finished: dict[tuple[str, str], Record] = {}
         self._start = Run(
             environment=replace(current_environment(found.imported), sources=found.sources),
@@ -39,11 +45,12 @@ class Execution:
         )
         self._judge = Judge(entries, self._start.environment.packages, strict=args.strict)
 
-    def run(self, earlier: Run | None) -> tuple[Run, UsageError | None]:
+    def run(self) -> tuple[Run, UsageError | None]:
         """The run, and any error that must wait until its finished results are safe."""
         args, found = self._args, self._found
-        if found.broken and not earlier and not select(found.cases, args.expression):
-            return self._start, UsageError("\n".join(found.left_out))  # so that no older, green report stays in place
+        if found.broken and not select(found.cases, args.expression):
+            # Saved all the same, so that no older, green report stays in place.
+            return self._start.replacing(self._older), UsageError("\n".join(found.left_out))
         chosen = chosen_cases(found, args.expression)
         tasks = plan(chosen, args.backends, args.shard)
         self._start = replace(
@@ -51,7 +58,8 @@ class Execution:
             plan=plan_digest(chosen, args.backends) if args.shard else "",
             warnings=(*found.warnings, *idle_warnings(chosen, args.backends), *mark_warnings(chosen)),
         )
-        work = self._work(tasks, earlier)
+        work = self._work(tasks)
+        self._start = replace(self._start, unfinished=self._owed(tasks, work))
         failure = None
         try:
             self._check(tasks, work)
@@ -66,27 +74,63 @@ class Execution:
         accepted = all(task.key in self._finished for task in work.tasks)
         return replace(outcome, warnings=(*outcome.warnings, *unmatched), accepted=accepted), failure
 
-    def _work(self, tasks: list[Task], earlier: Run | None) -> Work:
-        if earlier is None:
+    def _still_declared(self, older: Run) -> Run:
+        """The older run without the results that can never be run again, since their file has no such case now."""
+        paths = {case.origin.path for case in self._found.cases} - {""}
+
+        def remains(record: Record) -> bool:
+            case = self._cases.get(record.result.case)
+            if record.path not in paths or record.test or "::" in record.result.case:  # pytest has ids of its own
+                return True
+            return case is not None and record.result.backend in (*case.allowed, *case.unknown)
+
+        return replace(
+            older, records=tuple(filter(remains, older.records)), earlier=tuple(filter(remains, older.earlier))
+        )
+
+    def _work(self, tasks: list[Task]) -> Work:
+        args, console = self._args, make_console(stderr=True)
+        if not self._takes_up:
             return Work(tasks)
-        args = self._args
-        work = divide(tasks, earlier, self._start, self._judge, resume=args.resume, last_failed=args.last_failed)
-        make_console(stderr=True).print(one_line(work.message))
-        return work
+        if self._older is None:
+            console.print(one_line(f"There is no {args.json} yet, so everything is run."))
+            return Work(tasks)
+        work = divide(tasks, self._older, self._start, self._judge, resume=args.resume, last_failed=args.last_failed)
+        console.print(one_line(work.message))
+        again = {record.key for record in self._start.records}
+        return replace(work, others=[record for record in work.others if record.key not in again])
+
+    def _owed(self, tasks: Sequence[Task], work: Work) -> int:
+        """How many results the file will lack although this run does not ask for them.
+
+        A run that is taken up owes all that the earlier one had or lacked. Any other owes only the failures of the
+        cases that it loaded, so that choosing fewer of them does not turn a red file green.
+        """
+        older, args = self._older, self._args
+        if older is None or args.shard:  # A shard says by itself that it is only a part.
+            return 0
+        failures = [record for record in (*older.earlier, *older.records) if record.unexpected]
+        owed = {record.key for record in failures if record.result.case in self._cases}
+        if self._takes_up:
+            owed |= {record.key for record in older.records if record.result.backend != NO_BACKEND}
+        if self._takes_up and older.gaps:
+            owed |= {task.key for case in self._found.cases for task in case.tasks(args.backends)}
+        owed -= {task.key for task in tasks} | {record.key for record in work.others}
+        return sum(not (case in self._cases and self._cases[case].marked.skip) for case, _ in owed)
 
     def _check(self, tasks: Sequence[Task], work: Work) -> None:
         args, pool = self._args, self._pool
         self._finished = {record.key: record for record in work.kept}
         start = self._so_far(tasks, work)
-        journal, environment, sources = Journal(args.json, start), start.environment, pool.sources
-        replace_stale_outputs(args, start)
+        journal, environment, sources = Journal(self._reports.run_file, start), start.environment, pool.sources
+        self._reports.announce(replace(start, running=True))
         records = pool.run(work.tasks, self._judge, args.jobs or usable_cores(), exit_first=args.exitfirst)
         for record in with_progress(records, len(work.tasks)):
             self._finished[record.key] = record
             if pool.sources is not sources:
                 sources = pool.sources
                 environment = self._environment(work)
-            journal.add(record, len(tasks) - len(self._finished), environment)
+            journal.add(record, self._start.unfinished + len(tasks) - len(self._finished), environment)
         if pool.misuses:
             raise _misuse(pool.misuses)
 
@@ -95,9 +139,9 @@ class Execution:
         return replace(
             self._start,
             environment=self._environment(work),
-            unfinished=len(tasks) - len(records),
-            records=(*self._start.records, *records),
-        )
+            unfinished=self._start.unfinished + len(tasks) - len(records),
+            records=(*self._start.records, *records, *work.others),
+        ).replacing(self._older)
 
     def _environment(self, work: Work) -> Environment:
         return replace(self._start.environment, sources=dict(sorted({**work.sources, **self._pool.sources}.items())))

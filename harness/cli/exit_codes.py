@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from gradconform.reports.run import Record, Run, checked_nothing
+from gradconform.reports.green import Standing, standing
+from gradconform.reports.run import Run
 
 AS_EXPECTED = 0
 UNEXPECTED = 1  # also for part of a run
@@ -18,16 +19,13 @@ def after_signal(number: int) -> int:
 
 
 def for_runs(runs: Sequence[Run]) -> int:
-    """The exit code of `run` and `report`."""
-    records = [record for run in runs for record in run.records]
-    if any(record.unexpected for record in records) or any(run.falls_short for run in runs):
-        return UNEXPECTED
-    return USAGE if checked_nothing(records) else AS_EXPECTED
+    """The exit code of `run`, `report` and `diff`."""
+    return {Standing.GREEN: AS_EXPECTED, Standing.EMPTY: USAGE}.get(standing(runs), UNEXPECTED)
 
 
-def for_git_bisect(records: Sequence[Record]) -> int:
+def for_git_bisect(run: Run) -> int:
     """Bad only on a measured verdict. A commit at which a case merely breaks says nothing about its gradient."""
-    decided = [record for record in records if record.result.status in ("pass", "fail")]
+    decided = [record for record in run.records if record.result.status in ("pass", "fail")]
     if any(record.unexpected for record in decided):
         return UNEXPECTED
-    return AS_EXPECTED if decided and not any(record.unexpected for record in records) else UNTESTABLE
+    return AS_EXPECTED if decided and standing([run]) is Standing.GREEN else UNTESTABLE

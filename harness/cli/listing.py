@@ -6,11 +6,11 @@ from typing import Any
 from gradconform.cli import exit_codes
 from gradconform.cli.options import add_case_options, apply_defaults, chosen_cases
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import suite_names
 from gradconform.planning.plan import Listing
 from gradconform.planning.settings import Settings
 from gradconform.reports.run import plural
 from gradconform.reports.text import one_line
+from gradconform.run.loading import suite_names
 from gradconform.run.registry import backend_target, backend_targets, framework_of, is_installed
 from gradconform.workers.pool import Pool
 

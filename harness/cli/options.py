@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gradconform.core.errors import UsageError
-from gradconform.planning.discovery import select, suite_names
 from gradconform.planning.plan import DEFAULT_SUITE, Listing, matching
 from gradconform.planning.project import RANGES, default_timeout, read_project
+from gradconform.planning.selection import select
 from gradconform.profiles import PROFILES
+from gradconform.run.loading import suite_names
 from gradconform.workers.survey import Survey
 
 DEFAULTS = [name for name, profile in PROFILES.items() if profile.is_default]

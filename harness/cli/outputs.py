@@ -2,16 +2,21 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+
 from gradconform.core.errors import UsageError
 from gradconform.reports import annotations, junit, markdown, runfile, spreadsheet, webpage
-from gradconform.reports.files import check_writable, is_stream, write_atomically
 from gradconform.reports.frames import require
+from gradconform.reports.journal import mark_as_running
+from gradconform.reports.output import STDOUT, Kind, Output, is_same_file
 from gradconform.reports.run import Run
+from gradconform.reports.terminal import make_console
 
 
 @dataclass(frozen=True)
@@ -19,16 +24,17 @@ class Format:
     """One kind of report file."""
 
     description: str
+    kind: Kind
     render: Callable[[Sequence[Run]], str]
     needs: tuple[str, ...] = ()  # optional modules
 
 
 FORMATS = {
-    "json": Format("save the results for `report` and `diff` to read", lambda runs: runfile.render(runs[0])),
-    "html": Format("write a report as a single web page", webpage.render, ("pandas", "jinja2")),
-    "junit": Format("write the results as JUnit XML", junit.render),
-    "markdown": Format("write a Markdown summary for a CI job", markdown.render, ("pandas",)),
-    "csv": Format("write a table with one row for each result", spreadsheet.render, ("pandas",)),
+    "json": Format("save the results for `report` and `diff`", runfile.KIND, lambda runs: runfile.render(runs[0])),
+    "html": Format("write a report as a single web page", webpage.KIND, webpage.render, ("pandas", "jinja2")),
+    "junit": Format("write the results as JUnit XML", junit.KIND, junit.render),
+    "markdown": Format("write a Markdown summary for a CI job", markdown.KIND, markdown.render, ("pandas",)),
+    "csv": Format("write a table with one row for each result", spreadsheet.KIND, spreadsheet.render, ("pandas",)),
 }
 
 
@@ -41,55 +47,76 @@ def add_output_options(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def check_outputs(args: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
-    """Raise UsageError for any output that could not be written, or that would replace an input or another output."""
-    taken = {Path(path).resolve(): "an input" for path in inputs}
-    for name, path in _chosen(args).items():
-        require(f"--{name}", *FORMATS[name].needs)
-        check_writable(path)
-        if path.suffix.lower() == ".py":  # as when the FILE is forgotten before a PATH
-            raise UsageError(f"--{name} {path} names a Python file, which a report must not overwrite")
-        if path.resolve() in taken and not path.is_char_device():
-            raise UsageError(f"--{name} {path} would overwrite {taken[path.resolve()]}")
-        taken[path.resolve()] = f"the file for --{name}"
+class Reports:
+    """The files that a command's options name."""
 
+    def __init__(self, args: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
+        """Raises UsageError for any that could not be written, or that would replace what it must not."""
+        self._outputs: dict[str, Output] = {}
+        inputs = tuple(inputs)
+        for name, format in FORMATS.items():
+            if (path := getattr(args, name)) is None:
+                continue
+            require(f"--{name}", *format.needs)
+            (output := Output(path, format.kind, inputs)).check()
+            for option, other in self._outputs.items():
+                if is_same_file(path, other.path) and not path.is_char_device():
+                    raise UsageError(f"--{name} {path} would overwrite the file for --{option}")
+            self._outputs[name] = output
+        self.run_file = self._outputs.get("json")
+        self._takes_stdout = any(output.descriptor == STDOUT for output in self._outputs.values())
 
-def replace_stale_outputs(args: argparse.Namespace, start: Run) -> None:
-    """Write the reports of a run that has only begun, so that killing it cannot leave an older run's in their place."""
-    for name, path in _chosen(args).items():
-        if name != "json" and not is_stream(path):
-            write_atomically(path, FORMATS[name].render([replace(start, running=True)]))
+    def console(self) -> Console:
+        """Where to print. If a report goes to standard output, nothing else does."""
+        return make_console(stderr=self._takes_stdout)
 
+    @contextmanager
+    def superseded(self) -> Iterator[Run | None]:
+        """Make the files of an earlier run say that this one has not finished. Gives that earlier run.
 
-def annotate(runs: Sequence[Run]) -> None:
-    """In GitHub Actions, mark the line of each unexpected finding."""
-    if annotations.are_wanted():
-        failures = [(record.result, record.path) for run in runs for record in run.records if record.unexpected]
-        for command in annotations.annotations(failures):
-            print(command)
-
-
-def write_outputs(args: argparse.Namespace, runs: Sequence[Run]) -> None:
-    """Write each file, the run file first. One that fails does not cost the others."""
-    failures = []
-    for name, path in _chosen(args).items():
+        A run that is killed at any point then leaves nothing green. One that is refused leaves the files as they were.
+        """
+        before = {name: data for name, output in self._outputs.items() if (data := output.existing())}
+        earlier = mark_as_running(self.run_file)
+        self.announce(Run(running=True), only=before)
         try:
-            write_atomically(path, FORMATS[name].render(runs))
-        except UsageError as error:
-            failures.append(f"{error}{_rescue(runs) if name == 'json' else ''}")
-    if failures:
-        raise UsageError("\n".join(failures))
+            yield earlier
+        except UsageError:
+            for name, data in before.items():
+                with suppress(UsageError):
+                    self._outputs[name].write(data)
+            raise
+
+    def announce(self, start: Run, only: Iterable[str] = FORMATS) -> None:
+        """Write the reports of a run that has only begun. The run file has a journal instead."""
+        for name in only:
+            if name != "json" and name in self._outputs and not self._outputs[name].is_stream:
+                self._outputs[name].write(FORMATS[name].render([start]))
+
+    def write(self, runs: Sequence[Run]) -> None:
+        """Write each file, the run file first. One that fails does not cost the others."""
+        failures = []
+        for name, output in self._outputs.items():
+            try:
+                output.write(FORMATS[name].render(runs))
+            except UsageError as error:
+                failures.append(f"{error}{_rescue(runs) if name == 'json' else ''}")
+        if failures:
+            raise UsageError("\n".join(failures))
+
+    def annotate(self, runs: Sequence[Run]) -> None:
+        """In GitHub Actions, mark the line of each unexpected finding."""
+        if annotations.are_wanted():
+            failures = [(record.result, record.path) for run in runs for record in run.records if record.unexpected]
+            for command in annotations.annotations(failures):
+                print(command, file=self.console().file)
 
 
 def _rescue(runs: Sequence[Run]) -> str:
     """Save the run file in the system's temporary folder, and say where."""
     try:
-        with tempfile.NamedTemporaryFile("wb", prefix="gradconform-run-", suffix=".json", delete=False) as file:
-            file.write(runfile.render(runs[0]).encode())
-    except OSError:
+        path = Path(tempfile.mkdtemp(prefix="gradconform-"), "run.json")
+        Output(path, runfile.KIND).write(runfile.render(runs[0]))
+    except (OSError, UsageError):
         return ""
-    return f"; the run is saved as {file.name}"
-
-
-def _chosen(args: argparse.Namespace) -> dict[str, Path]:
-    return {name: path for name in FORMATS if (path := getattr(args, name)) is not None}
+    return f"; the run is saved as {path}"

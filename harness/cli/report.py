@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gradconform.cli import exit_codes
-from gradconform.cli.outputs import add_output_options, annotate, check_outputs, write_outputs
+from gradconform.cli.outputs import Reports, add_output_options
 from gradconform.core.errors import UsageError
-from gradconform.reports.merge import differing_versions, merge
+from gradconform.reports.journal import held_by
+from gradconform.reports.merge import differing_code, differing_versions, merge
+from gradconform.reports.run import Run, plural
 from gradconform.reports.runfile import read_run
-from gradconform.reports.terminal import make_console, show_run
+from gradconform.reports.terminal import show_run
 from gradconform.reports.text import one_line
 
 
@@ -31,18 +33,36 @@ def add_parser(subparsers: Any) -> None:
 
 def report(args: argparse.Namespace) -> int:
     """Run the command."""
-    check_outputs(args, args.runs)
+    reports = Reports(args, args.runs)
     runs = [replace(run, accepted=args.partial) for run in merge(map(read_run, args.runs))]
+    edited = differing_code(runs)
     if args.json and len(runs) > 1:
-        differences = ", ".join(differing_versions(runs[:2])) or "settings, commits, cases or results"
+        differences = ", ".join([*differing_versions(runs[:2]), *edited]) or "settings, commits, cases or results"
         raise UsageError(f"--json holds one run, but {runs[0].name} and {runs[1].name} differ in their {differences}")
-    write_outputs(args, runs)
-    console = make_console()
+    if older := held_by(reports.run_file):
+        _refuse_to_lose(older, runs[0], args)
+        runs = [runs[0].replacing(replace(older, earlier=older.earlier + runs[0].earlier))]
+    reports.write(runs)
+    console = reports.console()
     for position, run in enumerate(runs):
         if len(runs) > 1:
             console.print("\n" * bool(position) + one_line(run.name), style="bold underline")
         show_run(console, run, verbose=args.verbose)
+    if edited:
+        console.print(one_line(f"The runs are of different code, so they are not merged: {edited[0]} differs."))
     if any(run.falls_short for run in runs):
         console.print("To accept part of a run, add --partial.")
-    annotate(runs)
+    reports.annotate(runs)
     return exit_codes.for_runs(runs)
+
+
+def _refuse_to_lose(older: Run, merged: Run, args: argparse.Namespace) -> None:
+    """`report` runs nothing, so it may replace only an earlier merge. Anything else was meant as an input."""
+    new = {record.key: record for record in merged.records}
+    is_merge = len(args.runs) > 1
+    lost = [one for one in older.records if one.key not in new or not (is_merge or one == new[one.key])]
+    if lost and len(older.shards) <= 1:
+        raise UsageError(
+            f"{args.json} cannot be written: it holds {plural(len(lost), 'result')} that the inputs lack. If you left "
+            f"out the name of the file to write, add it. To replace {args.json}, delete it first."
+        )

@@ -6,21 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
+
 from gradconform.cli import exit_codes
 from gradconform.cli.execution import Execution
 from gradconform.cli.options import add_case_options, apply_defaults, number
-from gradconform.cli.outputs import add_output_options, annotate, check_outputs, write_outputs
+from gradconform.cli.outputs import Reports, add_output_options
 from gradconform.cli.signals import calling_on_signal
 from gradconform.core.errors import UsageError
 from gradconform.core.options import CHECK_NAMES
-from gradconform.planning.expectations.entries import Entry, read_entries
+from gradconform.planning.expectations.entries import KIND, Entry, read_entries
 from gradconform.planning.expectations.judge import shipped_entries
 from gradconform.planning.plan import Shard, require_backends
 from gradconform.planning.settings import Settings
-from gradconform.reports.files import check_folder, check_writable, is_stream
+from gradconform.reports.output import Output, check_folder
 from gradconform.reports.run import Run, plural
-from gradconform.reports.runfile import read_run
-from gradconform.reports.terminal import make_console, show_run
+from gradconform.reports.terminal import show_run
 from gradconform.reports.text import one_line
 from gradconform.run.runner import DEFAULT_TIMEOUT
 from gradconform.workers.pool import Pool
@@ -67,14 +68,14 @@ def add_parser(subparsers: Any) -> None:
     )
     option("-x", "--exitfirst", action="store_true", help="stop at the first unexpected result")
     option("--resume", action="store_true", help="keep the results in the --json file, and run the rest")
-    option("--last-failed", action="store_true", help="rerun only the unexpected results in the --json file")
+    option("--last-failed", action="store_true", help="run only what failed in the --json file, or is not there")
     option = parser.add_argument_group("exit code").add_argument
     option("--expect", type=Path, metavar="FILE", help="accept the known failures that this TOML file lists")
     option("--update-expect", action="store_true", help="record this run's failures in the --expect file")
     option(
         "--strict",
         action=argparse.BooleanOptionalAction,
-        help="also fail on an inconclusive result, and on a failure that does not recur in a fresh process",
+        help="also fail on an inconclusive result, and on a failure that another case causes",
     )
     option(
         "--git-bisect",
@@ -92,23 +93,27 @@ def run(args: argparse.Namespace) -> int:
     """Run the command. Whatever can be refused is refused before a case starts."""
     apply_defaults(args)
     require_backends(args.backends)
-    check_outputs(args, [*args.paths, *filter(None, [args.expect])])
+    reports = Reports(args, [*args.paths, *filter(None, [args.expect])])
     if args.reproducers:
         check_folder(args.reproducers)
-    entries, earlier = _entries(args), _earlier(args)
+    if (args.resume or args.last_failed) and (reports.run_file is None or reports.run_file.is_stream):
+        option = "--resume" if args.resume else "--last-failed"
+        raise UsageError(f"{option} reads the earlier run's file: give both runs the same --json FILE")
+    entries = _entries(args)
     # These suites test derivative rules. Anything else is compiled as its author compiles it.
     quick = set(args.suites) <= {"ops", "reference"} and not args.paths
     pool = Pool(Settings.from_options(vars(args)), args.timeout, quick=quick)
     with calling_on_signal(pool.stop) as signals, suppress(Stopped), pool:
-        outcome, failure = Execution(args, pool, entries).run(earlier)
-        _publish(args, outcome)
+        with reports.superseded() as earlier:
+            outcome, failure = Execution(args, pool, entries, reports, earlier).run()
+        _publish(reports, outcome, verbose=args.verbose)
         if args.reproducers:
-            _write_reproducers(pool, outcome, args.reproducers)
+            _write_reproducers(pool, outcome, args.reproducers, reports.console())
     if signals:
         return exit_codes.after_signal(signals[0])
     if failure:
         raise failure
-    return exit_codes.for_git_bisect(outcome.records) if args.git_bisect else exit_codes.for_runs([outcome])
+    return exit_codes.for_git_bisect(outcome) if args.git_bisect else exit_codes.for_runs([outcome])
 
 
 def _entries(args: argparse.Namespace) -> list[Entry]:
@@ -117,7 +122,7 @@ def _entries(args: argparse.Namespace) -> list[Entry]:
     if args.update_expect:
         if args.expect is None:
             raise UsageError("--update-expect needs a file to write: add --expect FILE")
-        check_writable(args.expect)
+        Output(args.expect, KIND).check()
     if args.expect is None or (args.update_expect and not args.expect.exists()):
         return []
     if not args.expect.exists():
@@ -125,31 +130,17 @@ def _entries(args: argparse.Namespace) -> list[Entry]:
     return read_entries(args.expect)
 
 
-def _earlier(args: argparse.Namespace) -> Run | None:
-    """The run to take up again. A job can always pass these options, so the file need not be there yet."""
-    if not (args.resume or args.last_failed):
-        return None
-    if args.json is None or is_stream(args.json):
-        option = "--resume" if args.resume else "--last-failed"
-        raise UsageError(f"{option} reads the earlier run's file: give both runs the same --json FILE")
-    if args.json.exists():
-        return read_run(args.json)
-    make_console(stderr=True).print(one_line(f"There is no {args.json} yet, so everything is run."))
-    return None
-
-
-def _publish(args: argparse.Namespace, outcome: Run) -> None:
+def _publish(reports: Reports, outcome: Run, *, verbose: bool) -> None:
     """Write the files before printing, so that a closed pipe cannot cost them."""
     try:
-        write_outputs(args, [outcome])
+        reports.write([outcome])
     finally:
-        show_run(make_console(), outcome, verbose=args.verbose)
-        annotate([outcome])
+        show_run(reports.console(), outcome, verbose=verbose)
+        reports.annotate([outcome])
 
 
-def _write_reproducers(pool: Pool, outcome: Run, folder: Path) -> None:
+def _write_reproducers(pool: Pool, outcome: Run, folder: Path, console: Console) -> None:
     scripts, gaps = pool.write_reproducers([record.result for record in outcome.records], folder)
-    console = make_console()
     for line in [*gaps, f"Wrote {plural(len(scripts), 'reproducer')} to {folder}"]:
         console.print(one_line(line))
 

@@ -103,7 +103,12 @@ def _decide(checker: Checker, given: dict[str, Any], ask: Callable[[], Question]
     run = partial(checker.load(), **given | {"raise_exception": True})
 
     def without_numbers(**changes: Any) -> None:
-        run(**WITHOUT_NUMBERS, **changes)
+        try:
+            run(**WITHOUT_NUMBERS, **changes)
+        except error:
+            raise
+        except RuntimeError:  # The fast mode cannot take an empty tensor, so the call is made as it was given.
+            run(**changes)
 
     def ask_if_possible() -> Question:
         try:

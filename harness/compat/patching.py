@@ -1,7 +1,6 @@
 """Putting the stand-ins in the place of the original checkers, and taking them out again."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from types import ModuleType
@@ -11,6 +10,7 @@ from wrapt import register_post_import_hook
 
 from gradconform.compat import for_autograd, for_jax, for_torch
 from gradconform.compat.decision import Checker, is_deciding
+from gradconform.run.loading import loaded_namespaces
 
 Function = Callable[..., Any]
 STAND_INS: dict[Checker, Function] = {
@@ -61,6 +61,5 @@ def _in_place_of(original: Function, ours: Function) -> Function:
 
 def _rebind(old: Function, new: Function) -> None:
     """In every module, since any may have imported it by name."""
-    for module in list(sys.modules.values()):
-        names = vars(module) if issubclass(type(module), ModuleType) else {}
+    for names in loaded_namespaces():
         names.update({name: new for name, value in list(names.items()) if value is old})

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from gradconform.core.errors import UsageError
 from gradconform.core.options import BY_HAND, CASE_CHECKS, DEFAULT_CHECKS, Options
@@ -31,6 +31,10 @@ class Case:
     summary: str = ""
     rebuilds: bool = True  # false when the builder only hands over a function that exists already, as in `check`
     size: int | None = None  # which of the declared sizes to build, if not the first
+    any_exists: ClassVar[bool] = False  # until one does, no module's data need be searched for cases
+
+    def __post_init__(self) -> None:
+        Case.any_exists = True
 
     def allows(self, backend: str) -> bool:
         """Whether the case can run on this backend. Naming a framework allows its modes too."""

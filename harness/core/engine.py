@@ -53,6 +53,6 @@ def settle(case: Case, backend: Backend, seed: int = 0, counter: CallCounter | N
 def trial_context(case: Case, backend: Backend) -> Iterator[ExitStack]:
     """The settings that a trial runs under, and the stack that undoes what it does to the user's objects."""
     with preserved(backend), ExitStack() as cleanup:
-        if case.rebuilds:
+        if case.rebuilds and case.options.uses_float64:
             cleanup.enter_context(backend.float64())
         yield cleanup

@@ -7,6 +7,10 @@ class UsageError(ValueError):
     """The request itself is wrong. The message names the cause, and the command line exits 2."""
 
 
+class DeviceLost(UsageError):
+    """A kernel has failed in a way that leaves its device unusable until the process ends."""
+
+
 class Refusal(Exception):
     """A check cannot go on, through no fault of gradconform's. Only these are ever turned into a verdict."""
 

@@ -1,11 +1,7 @@
-"""How much memory a check needs for its copies of the arrays, and how much the machine has free."""
+"""How much memory a check needs for its copies of the arrays, and whether that much is free."""
 
 import gc
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -20,12 +16,7 @@ HELD_COPIES = 4  # of an array that is not differentiated: ours, a call's, and o
 NEGLIGIBLE_BYTES = 2**26  # Less than importing a framework takes, so it is not worth asking the system.
 ADVICE = "Check fewer arrays at a time with wrt=, or use a smaller model or batch."
 
-PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
-# A control group's limit, its usage, and the part of that which is a cache of files, in versions 2 and 1.
-CGROUP_FILES = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+gauges: list[Callable[[], Iterable[int]]] = []  # Each gives what is free under some limits. The runner supplies them.
 
 
 def bytes_needed(differentiated: Sequence[Slot], held: Iterable[Slot] = ()) -> int:
@@ -40,7 +31,8 @@ def bytes_of(slots: Iterable[Slot]) -> int:
 
 def shortage(needed: float) -> str:
     """Words that say that so many bytes are not free, or an empty string."""
-    if needed < NEGLIGIBLE_BYTES or needed <= (free := min(_limits(), default=np.inf)):
+    limits = (free for gauge in gauges for free in gauge())
+    if needed < NEGLIGIBLE_BYTES or needed <= (free := min(limits, default=np.inf)):
         return ""
     return f"needs about {needed / 1e9:,.1f} GB of memory, but only {max(free, 0) / 1e9:,.1f} GB is free. {ADVICE}"
 
@@ -54,31 +46,3 @@ def reclaim(entries: int) -> None:
     """Free what only reference cycles keep, if it may be large. Python's collector counts objects, and not bytes."""
     if entries > MOST_CACHED:
         gc.collect()
-
-
-def _limits() -> Iterator[int]:
-    """What is left under each limit that this system shows. Windows shows none."""
-    with suppress(AttributeError, ValueError):
-        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        yield 1024 * _number(PROC / "meminfo", "MemAvailable:")
-    with suppress(OSError, ValueError):
-        yield _number(PROC / "self/limits", "Max address space") - 1024 * _number(PROC / "self/status", "VmSize:")
-    for controller, limit, usage, cache in CGROUP_FILES:
-        for group in _control_groups(controller):
-            with suppress(OSError, ValueError):
-                yield _number(group / limit) - _number(group / usage) + _number(group / "memory.stat", cache)
-
-
-def _control_groups(controller: str) -> list[Path]:
-    """The folders of this process's group and of those above it. In a container, only the topmost may exist."""
-    with suppress(OSError):
-        if own := re.search(rf"^\d+:{controller}:/(.*)", (PROC / "self/cgroup").read_text(), re.MULTILINE):
-            return [CGROUPS / controller / part for part in (Path(own[1]), *Path(own[1]).parents)]
-    return []
-
-
-def _number(file: Path, label: str = "") -> int:
-    """The number after the label that starts a line. Raises ValueError if there is none, as for "unlimited"."""
-    found = re.search(rf"^{label}\s*(\d+)", file.read_text(), re.MULTILINE)
-    return int(found[1] if found else "")

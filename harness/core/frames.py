@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cache
@@ -13,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+from gradconform.core.errors import Refusal, SubjectRaised
 from gradconform.core.protocols.locator import Frame, Place
 
 CORE = Path(__file__).parent
@@ -69,6 +71,17 @@ def is_users_call() -> bool:
     """Whether the nearest caller outside the frameworks is the user's code, and not a library's."""
     owners = (owner(file) for file, _, _ in _current_stack())
     return next((whose for whose in owners if whose is not Owner.MACHINERY), None) is Owner.USER
+
+
+def is_own_failure(refusal: Refusal) -> bool:
+    """Whether the exception behind it came from an adapter or what that called, and not from the user's code."""
+    frames = traceback.walk_tb(refusal.error.__traceback__) if isinstance(refusal, SubjectRaised) else ()
+    for frame, _ in reversed(list(frames)):
+        if str(frame.f_globals.get("__name__")).startswith("gradconform.backends."):
+            return True
+        if owner(frame.f_code.co_filename) is not Owner.MACHINERY:
+            break
+    return False
 
 
 def definition(function: Any) -> Place | None:

@@ -26,7 +26,7 @@ class Leaf(NamedTuple):
 
 
 class Tree:
-    """The wanted leaves of a value. A part that holds none is passed through as the very same object."""
+    """The wanted leaves of a value. A part that holds none is passed through as it is, unless a call may delete it."""
 
     def __init__(self, root: Node, backend: Backend, wanted: Callable[[Any], bool]) -> None:
         self.leaves: list[Leaf] = []
@@ -60,6 +60,8 @@ class Tree:
         if not is_sparse and self._wanted(value):
             self.leaves.append(Leaf(self._backend.plain_path(path), value, fixed))
             return next
+        if is_array and (stand_in := self._backend.expendable(value)):
+            return lambda leaves: stand_in()
         if isinstance(value, ATOMS) or is_array != is_sparse or id(value) in ancestors or id(value) in self._shared:
             return None
         if len(ancestors) > MAX_DEPTH:

@@ -63,6 +63,7 @@ class Trial:
     is_primed: bool  # the function's very first call and pullback were made at another input
     first_pass: Call | None = None
     jitter: Jitter = field(default_factory=Jitter)
+    widening_failures: list[Refusal] = field(default_factory=list)  # filled when `wide` is first read
 
     @classmethod
     def start(
@@ -194,12 +195,12 @@ class Trial:
         return guarded(self.backend.reverse_only, self.eager.flat, self.eager.inputs.unpack(self.point))
 
     @cached_property
-    def summed_by_rules(self) -> Collection[int]:
-        """The positions of the arrays whose gradient a hand-written rule adds up, as far as the backend can tell."""
+    def summed_by_rules(self) -> Collection[int] | Refusal:
+        """The positions of the arrays whose gradient a hand-written rule adds up, or why the backend cannot tell."""
         try:
             return guarded(self.backend.summed_by_rules, self.eager.flat, self.eager.inputs.unpack(self.point))
-        except Refusal:
-            return ()
+        except Refusal as refusal:
+            return Refusal(summarise(refusal))
 
     @cached_property
     def truth(self) -> tuple[Subject, Vector]:
@@ -218,8 +219,9 @@ class Trial:
     def wide(self) -> WideForm | str | None:
         """The function in float64, or why it has no such form, or None if it needs none."""
         surrogate = self.truth[0] if self.options.surrogate else None
+        rng, failures = self.rng("twin"), self.widening_failures
         return find_wide_form(
-            self.binding, self.eager, self.subject, self.value, surrogate, self.options, self.rng("twin")
+            self.binding, self.eager, self.subject, self.value, surrogate, self.options, rng, failures
         )
 
     @cached_property

@@ -9,7 +9,8 @@ from pathlib import Path
 from gradconform.core.errors import UsageError
 from gradconform.run.loading import suite_names
 
-SKIPPED_FOLDERS = frozenset({"__pycache__", "build", "node_modules", "site-packages"})
+NEVER_OWN = frozenset({".git", "__pycache__", "node_modules", "site-packages"})  # folders that hold none of the user's
+SKIPPED_FOLDER = "build"  # Like a hidden folder, it usually holds copies.
 SKIPPED_FILES = frozenset({"__main__.py", "conftest.py", "setup.py"})
 # A folder may hold scripts that do real work when imported, so only files that can declare a case are.
 MAY_DECLARE = re.compile(rb"gradconform|^\W*(?:from |import |@).*case", re.MULTILINE)
@@ -44,15 +45,20 @@ def case_files(path: Path) -> CaseFiles:
 
 def _search(folder: Path) -> CaseFiles:
     found, factories, others = CaseFiles(), set(), {}
+    passed_over: dict[Path, Path] = {}  # by what is skipped, the first file with cases in it
     for file, text in _sources(folder, set(), found.unreadable):
-        if file.name in SKIPPED_FILES:
+        if skipped := _skipped_part(file, folder):
             if DECORATES.search(text):
-                found.warnings.append(f"Not run: the cases in {file}, since a folder's {file.name} is never imported")
+                passed_over.setdefault(skipped, file)
         elif MAY_DECLARE.search(text):
             found.files.append(file)
             factories |= {file.stem} if HAS_FACTORY.search(text) else set()
         else:
             others[file] = set(re.findall(r"\w+", b" ".join(IMPORTS.findall(text)).decode(errors="replace")))
+    found.unreadable = {path: why for path, why in found.unreadable.items() if not _skipped_part(path, folder)}
+    for skipped, file in passed_over.items():
+        advice = f"{skipped.name} is skipped in a folder; to run them, name {skipped} on the command line"
+        found.warnings.append(f"Not run: the cases in {file}, since {advice}")
     for file, imported in others.items():
         if used := sorted(imported & factories):
             advice = "if it declares cases, name it on the command line"
@@ -67,8 +73,8 @@ def _sources(entry: Path, visited: set[Path], unreadable: dict[Path, str]) -> It
             if (real := entry.resolve()) not in visited:
                 visited.add(real)
                 for member in sorted(entry.iterdir(), key=lambda member: (member.is_symlink(), member)):
-                    if not _is_skipped(member):
-                        yield from _sources(member, visited, unreadable)
+                    if not _is_foreign(member):
+                        yield from _sources(member, set(visited) if _is_skipped(member) else visited, unreadable)
         elif entry.is_symlink() and not entry.exists() and entry.suffix.lower() in ("", ".py"):
             unreadable[entry] = f"{entry} cannot be read: it is a link to {entry.readlink()}, which is not there"
         elif entry.suffix.lower() == ".py" and entry.is_file():
@@ -77,6 +83,17 @@ def _sources(entry: Path, visited: set[Path], unreadable: dict[Path, str]) -> It
         unreadable[entry] = f"{entry} cannot be read: {error.strerror}"
 
 
-def _is_skipped(entry: Path) -> bool:
+def _is_foreign(entry: Path) -> bool:
+    """Whether it is not worth searching: it is installed code, or a link that would lead out of a skipped place."""
     is_environment = any(os.path.exists(entry / name) for name in ("pyvenv.cfg", "conda-meta"))
-    return entry.name.startswith(".") or entry.name in SKIPPED_FOLDERS or is_environment
+    return entry.name in NEVER_OWN or is_environment or (_is_skipped(entry) and entry.is_symlink())
+
+
+def _is_skipped(entry: Path) -> bool:
+    return entry.name.startswith(".") or entry.name == SKIPPED_FOLDER or entry.name in SKIPPED_FILES
+
+
+def _skipped_part(file: Path, folder: Path) -> Path | None:
+    """The file itself or a folder around it, below the one that is searched, if that is skipped."""
+    below = [file, *file.parents][: len(file.relative_to(folder).parts)]
+    return next(filter(_is_skipped, reversed(below)), None)

@@ -1,4 +1,4 @@
-"""Finding cases in users' files and in the built-in suites. Needs only NumPy and the standard library."""
+"""Finding cases in users' files. Needs only NumPy and the standard library."""
 
 import os
 from collections.abc import Iterable
@@ -7,11 +7,8 @@ from pathlib import Path
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.planning.case_files import case_files
-from gradconform.planning.selection import select
 from gradconform.run.declared.builders import builder_of
-from gradconform.run.loading import load_file, load_suite, suite_module, suite_names
-
-__all__ = ["Loader", "load_file", "load_paths", "load_suite", "no_cases", "select", "suite_module", "suite_names"]
+from gradconform.run.loading import load_file
 
 
 class Loader:

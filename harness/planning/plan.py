@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +10,15 @@ from gradconform.cases.programs import Secondary
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.core.results import Kind, Result, Role
-from gradconform.planning.discovery import suite_module
 from gradconform.planning.selection import select
 from gradconform.planning.settings import Settings
 from gradconform.profiles import PROFILES
 from gradconform.reports.run import plural
+from gradconform.reports.shell import command
+from gradconform.reports.text import one_line
 from gradconform.run.declared.builders import MarkedCase
 from gradconform.run.declared.marks import Marked
+from gradconform.run.loading import suite_module
 from gradconform.run.registry import (
     FRAMEWORKS,
     NUMPY_BACKEND,
@@ -26,6 +27,7 @@ from gradconform.run.registry import (
     framework_of,
     install_command,
     is_installed,
+    is_registered,
     require,
 )
 
@@ -67,6 +69,7 @@ class Listing:
     named: tuple[str, ...] | None  # the case's own `backends`, less those on which it is not worth its cost
     allowed: tuple[str, ...]  # the registered backends that it can run on
     defaults: tuple[str, ...]  # those that it runs on when none is asked for
+    unknown: tuple[str, ...] = ()  # the names in its `backends` that no installed package registers
     marked: Marked = field(default_factory=Marked)
 
     @classmethod
@@ -90,14 +93,19 @@ class Listing:
             named=named,
             allowed=allowed,
             defaults=tuple(name for name in wanted if name in allowed and name not in OPT_IN and is_installed(name)),
+            unknown=tuple(name for name in case.backends or () if not is_registered(name)),
             marked=case.marked if isinstance(case, MarkedCase) else Marked(),
         )
 
     def tasks(self, backends: Sequence[str] = ()) -> list["Task"]:
-        """The case on each of these backends that it allows, or else on its default ones. A skipped case has none."""
+        """The case on each of these backends that it allows, or else on its default ones. A skipped case has none.
+
+        An unknown backend always gets a task, whose error keeps a misspelt name from going unchecked.
+        """
         if self.marked.skip:
             return []
-        return [Task(self, name) for name in dict.fromkeys(backends or self.defaults) if name in self.allowed]
+        chosen = [name for name in backends or self.defaults if name in self.allowed]
+        return [Task(self, name) for name in dict.fromkeys([*chosen, *self.unknown])]
 
 
 @dataclass(frozen=True)
@@ -117,10 +125,10 @@ class Task:
 
     def replay(self, settings: Settings, *more: str) -> str:
         """The command that runs this task alone."""
-        case = self.case
-        choice = [f"-k{case.id}"] if case.id.startswith("-") else ["-k", case.id]
+        case, name = self.case, one_line(self.case.id)
+        choice = [f"-k{name}"] if name.startswith("-") else ["-k", name]
         options = [*choice, "--backend", self.backend, *settings.arguments(), *more]
-        return shlex.join(["gradconform", "run", *case.origin.arguments(), *options])
+        return command(["gradconform", "run", *case.origin.arguments(), *options])
 
     def error(self, settings: Settings, reason: str, **more: Any) -> Result:
         """The result of this task when the checks themselves gave none."""
@@ -185,7 +193,7 @@ def mark_warnings(cases: Sequence[Listing]) -> list[str]:
 def idle_warnings(cases: Iterable[Listing], backends: Sequence[str]) -> list[str]:
     """A line on each user's case that is left out though nobody chose so."""
     idle = [case for case in cases if case.origin.path and not (case.allowed if backends else case.defaults)]
-    return [f"Not run: {_why_idle(case, ())}" for case in idle if not case.marked.skip]
+    return [f"Not run: {_why_idle(case, ())}" for case in idle if not (case.marked.skip or case.unknown)]
 
 
 def _why_idle(case: Listing, backends: Sequence[str]) -> str:

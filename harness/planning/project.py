@@ -1,7 +1,6 @@
 """A project's defaults, from `[tool.gradconform]` in the nearest pyproject.toml."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from gradconform.core.errors import UsageError
 from gradconform.planning import toml_files
+from gradconform.reports.shell import relative
 from gradconform.run.runner import DEFAULT_TIMEOUT
 
 SECONDS_PER_EXAMPLE = 3.0  # added to the default time limit for each searched input, which is about one more trial
@@ -57,20 +57,25 @@ def default_timeout(examples: int) -> float:
     return min(DEFAULT_TIMEOUT + SECONDS_PER_EXAMPLE * examples, MAX_TIMEOUT)
 
 
-def read_project(folder: Path) -> Project:
-    """The settings that apply in this folder."""
+def read_project(*folders: Path) -> Project:
+    """The settings of the first of these folders that has any."""
+    return next(filter(None, map(_nearest, folders)), Project())
+
+
+def _nearest(folder: Path) -> Project | None:
     candidates = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
     if (path := next(filter(Path.is_file, candidates), None)) is None:
-        return Project()
+        return None
     tool = toml_files.parse(toml_files.read_text(path), path).get("tool")
-    table = tool.get("gradconform", {}) if isinstance(tool, dict) else {}
+    if not isinstance(tool, dict) or (table := tool.get("gradconform")) is None:
+        return None
     place = f"{path}: [tool.gradconform]"
     if not isinstance(table, dict):
         raise UsageError(f"{place} must be a table")
     toml_files.refuse_unknown_keys(table, tuple(field.name for field in fields(Project)), place)
 
     def beside(name: str) -> str:
-        return os.path.relpath(path.parent / name)
+        return relative(path.parent / name)
 
     return Project(**{key: _setting(key, value, place, beside) for key, value in table.items()})
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
 from gradconform.core.errors import UsageError
+from gradconform.reports.text import one_line
 
 TOKEN = re.compile(r"[()]|[^\s()]+")
 MAX_NESTING = 50  # far inside Python's recursion limit
@@ -30,6 +31,8 @@ def select(cases: Iterable[T], expression: str | None) -> list[T]:
     chosen = set(expression.split(" or "))  # whole ids may hold spaces and parentheses
     if expression in ids:
         chosen = {expression}
+    elif printed := {name for name in ids if one_line(name) == expression}:  # with a tab or a newline spelled out
+        chosen = printed
     elif not chosen <= ids:
         chosen = _Parser(expression, ids).parse()
     return [case for case in cases if case.id in chosen]

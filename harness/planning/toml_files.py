@@ -34,12 +34,12 @@ def parse(text: str, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: not valid TOML: {str(error).replace('end of document', place)}") from error
 
 
-def strings(value: Any, key: str, place: str) -> tuple[str, ...]:
+def strings(value: Any, key: str, place: str, *, trims: bool = True) -> tuple[str, ...]:
     """The value of a key that takes a string or a list of them."""
     items = value if isinstance(value, list) else [value]
     if not items or not all(isinstance(item, str) and item.strip() for item in items):
         raise UsageError(f"{place}: {key} must be a string or a list of strings, and not empty")
-    return tuple(item.strip() for item in items)
+    return tuple(item.strip() if trims else item for item in items)
 
 
 def refuse_unknown_keys(table: dict[str, Any], known: tuple[str, ...], place: str) -> None:

@@ -11,17 +11,19 @@ import pytest
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Result
-from gradconform.planning.discovery import suite_module
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.entries import read_entries
 from gradconform.planning.expectations.judge import Judge
-from gradconform.planning.plan import Task
+from gradconform.planning.plan import Origin, Task
 from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.planning.settings import Settings
+from gradconform.pytest_plugin.redaction import type_and_place, without_operands
 from gradconform.reports.run import Record
 from gradconform.reports.runfile import encode_record
-from gradconform.reports.text import explain, one_line
+from gradconform.reports.shell import command
+from gradconform.reports.text import explain, inert, one_line
 from gradconform.run.declared.marks import Xfail
+from gradconform.run.loading import suite_module
 from gradconform.run.registry import require
 from gradconform.run.runner import run_case
 
@@ -33,7 +35,8 @@ class Context:
     """pytest's options, over `[tool.gradconform]`. It is also a plugin, in each process that has cases."""
 
     def __init__(self, config: pytest.Config) -> None:
-        project, option = read_project(config.rootpath), config.option
+        start, root, option = config.invocation_params.dir, config.rootpath, config.option
+        project = read_project(start if start.is_relative_to(root) else root, root)
         self.backends = tuple(option.gradconform_backend or project.backends)
         numbers = {"seed": option.gradconform_seed, "examples": option.gradconform_examples}
         given = {name: value for name, value in numbers.items() if value is not None}
@@ -45,7 +48,7 @@ class Context:
             require(name)
         for name in option.gradconform_suite or ():
             suite_module(name)
-        expect = option.gradconform_expect or project.expect
+        self.expect = expect = option.gradconform_expect or project.expect
         self.environment = current_environment()
         self.judge = Judge(
             read_entries(Path(expect)) if expect else [],
@@ -64,15 +67,33 @@ class Context:
         """Count the tests that are cases."""
         self.total = sum(TEST in item.stash for item in session.items)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        """Put the cause of a failure on the report, in a form that is fit for a run file."""
+        report = yield
+        if report.failed and (excinfo := getattr(getattr(report, "call", None), "excinfo", None)):
+            report.gradconform_cause = type_and_place(excinfo.value, collector.path)
+        return report
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         """Put the record on the report, which xdist carries to its controller."""
         report = yield
         if TEST in item.stash:
             record = item.stash[TEST].record_for(report, call)
-            report.gradconform = json.dumps(encode_record(record)) if record else ""
+            report.gradconform = carried(record) if record else ""
             report.gradconform_total = self.total
         return report
+
+
+def carried(record: Record) -> str:
+    """A record as the text that a report carries to the run file."""
+    return json.dumps(encode_record(replace(record, result=without_operands(record.result))))
+
+
+def replay(origin: Origin, test: str, *options: str) -> str:
+    """The command that runs one test again, with the fixtures and the conftest.py files that it had."""
+    return command(["pytest", f"{origin.arguments()[0]}::{test}", *options])
 
 
 @dataclass
@@ -81,22 +102,25 @@ class CaseTest:
 
     task: Task
     context: Context
-    replay: str = ""  # a command in place of `gradconform run`, for a case that needs pytest
+    test: str = ""  # its name in its file, unless it is a built-in case
+    has_fixtures: bool = False
     _record: Record | None = None
 
     def run(self, case: Case, xfail: Xfail | None = None) -> None:
         """Fail if the result is unexpected, xfail if it is a known failure, and skip if there is no verdict."""
         __tracebackhide__ = True
-        settings, self._record = self.context.settings, None
+        settings, timeout, self._record = self.context.settings, self.context.timeout, None
         try:
-            result = run_case(case, self.task.backend, timeout=self.context.timeout, **settings.keywords())
+            result = run_case(
+                case, self.task.backend, timeout=timeout, is_set_up=self.has_fixtures, **settings.keywords()
+            )
         except UsageError as error:
             result = self.task.error(settings, str(error))
         self._record = record = self._judged(result)
         if record.unexpected and xfail and xfail.raises and xfail.allows(result):
             pytest.xfail(xfail.reason)  # pytest would compare `raises` with the exception below
         if record.unexpected:
-            pytest.fail(explain(record), pytrace=False)
+            pytest.fail(inert(explain(record)), pytrace=False)
         if record.outcome == "expected":
             pytest.xfail(one_line(record.headline))
         if record.outcome in ("inconclusive", "unsupported"):
@@ -118,8 +142,13 @@ class CaseTest:
         return record
 
     def _judged(self, result: Result) -> Record:
-        replay = self.replay or self.task.replay(self.context.settings)
-        return self.context.judge.record(replace(result, replay=replay), self.task.case.origin)
+        settings, origin = self.context.settings, self.task.case.origin
+        options = (
+            f"--gradconform-{name}={value}"
+            for name, value in {"backend": self.task.backend, **settings.keywords()}.items()
+        )
+        again = replay(origin, self.test, *options) if self.test else self.task.replay(settings)
+        return replace(self.context.judge.record(replace(result, replay=again), origin), test=self.test)
 
 
 TEST = pytest.StashKey[CaseTest]()

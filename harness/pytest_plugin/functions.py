@@ -1,8 +1,6 @@
 """A user's cases as ordinary test functions, so that pytest itself gives them their fixtures, parameters and marks."""
 
 import inspect
-import os
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,14 +9,15 @@ import pytest
 
 from gradconform.planning.plan import Listing, Origin, Task, idle_warnings
 from gradconform.pytest_plugin.context import BACKEND_PARAMETER, TEST, CaseTest, Context
+from gradconform.reports.shell import relative
 from gradconform.run.declared.builders import Parameters, bind, variant_id
 from gradconform.run.declared.finding import Declared, inherited_marks
-from gradconform.run.declared.marks import marks_in, parametrized_names, read_marks
+from gradconform.run.declared.marks import indirect_names, marks_in, parametrized_names, read_marks
 
 
 def collect(collector: pytest.Module | pytest.Class, declared: Declared, context: Context) -> Iterator[pytest.Item]:
     """One test for each backend and set of parameters. A case with no backend is skipped, so that it is not missed."""
-    origin = Origin(path=os.path.relpath(collector.path, collector.config.invocation_params.dir))
+    origin = Origin(path=relative(collector.path, collector.config.invocation_params.dir))
     listing = Listing.of(declared.case, origin)
     backends = [task.backend for task in listing.tasks(context.backends)]
     idle = idle_warnings([listing], context.backends)
@@ -27,7 +26,8 @@ def collect(collector: pytest.Module | pytest.Class, declared: Declared, context
     depth = sum(isinstance(node, pytest.Class) for node in collector.listchain())
     # pytest knows the marks of the module, and of the classes that it has collected.
     own_marks = [*declared.marks, *inherited_marks(replace(declared, classes=declared.classes[depth:]), {})]
-    parametrized = parametrized_names([*own_marks, *marks_in(list(collector.iter_markers()))])
+    marks = [*own_marks, *marks_in(list(collector.iter_markers()))]
+    parametrized, indirect = parametrized_names(marks), indirect_names(marks)
     parameters = Parameters.of(declared, parametrized)
     test = _stand_in(declared, parameters, backends, in_class=depth > 0)
     test.pytestmark = [
@@ -43,9 +43,13 @@ def collect(collector: pytest.Module | pytest.Class, declared: Declared, context
         if backends:
             backend = item.callspec.params[BACKEND_PARAMETER]
             name = variant_id(declared, item.callspec.id.removesuffix(backend).removesuffix("-"))
-            needs_pytest = not parametrized.issuperset(parameters.supplied)
-            replay = _pytest_command(item, origin, backend, context) if needs_pytest else ""
-            item.stash[TEST] = CaseTest(Task(replace(listing, id=name), backend), context, replay)
+            direct = {"request", BACKEND_PARAMETER, *parametrized} - indirect
+            item.stash[TEST] = CaseTest(
+                Task(replace(listing, id=name), backend),
+                context,
+                test=item.nodeid.partition("::")[2],
+                has_fixtures=not direct.issuperset(item.fixturenames),
+            )
         yield item
 
 
@@ -76,9 +80,3 @@ def _label(declared: Declared, depth: int) -> str:
     if len(declared.path) == depth + 1:
         return declared.path[-1]
     return declared.case.id.split("/", depth + 1)[-1]
-
-
-def _pytest_command(item: pytest.Item, origin: Origin, backend: str, context: Context) -> str:
-    settings = [f"--gradconform-{name}={value}" for name, value in context.settings.keywords().items()]
-    node = f"{origin.arguments()[0]}::{item.nodeid.partition('::')[2]}"
-    return shlex.join(["pytest", node, f"--gradconform-backend={backend}", *settings])

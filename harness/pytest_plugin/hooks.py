@@ -1,9 +1,9 @@
 """The plugin's hooks. The rest of it is imported only when a case is met or an option is given."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +19,11 @@ from gradconform.run.raised import result_behind
 
 if TYPE_CHECKING:
     from gradconform.pytest_plugin.context import Context
+    from gradconform.pytest_plugin.upgrade import Upgrade
 
 CONTEXT = pytest.StashKey["Context"]()
-IS_UPGRADED = pytest.StashKey[bool]()
+RECORDER = pytest.StashKey["Recorder"]()
+UPGRADE = pytest.StashKey["Upgrade"]()
 DECLARED = pytest.StashKey[dict[tuple[str, ...], list[Declared]]]()  # by each start of their paths
 
 
@@ -61,9 +63,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Replace the frameworks' checkers before any conftest.py can import them."""
-    if _upgrades(early_config.known_args_namespace):
-        _replace_checkers(early_config)
+    """Replace the frameworks' checkers before any conftest.py can import them, or fail and leave a green run file."""
+    options = early_config.known_args_namespace
+    if getattr(options, "gradconform_json", None) and "PYTEST_XDIST_WORKER" not in os.environ:
+        from gradconform.pytest_plugin.destination import destination
+        from gradconform.reports.journal import mark_as_running
+
+        with _as_pytests_error():
+            mark_as_running(destination(options))
+    if _upgrades(options):
+        _upgrade(early_config, options)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -149,23 +158,27 @@ def _upgrades(options: Any) -> bool:
     return any(getattr(options, name, False) for name in ("gradconform_upgrade", "gradconform_upgrade_report_only"))
 
 
-def _replace_checkers(config: pytest.Config) -> None:
-    if not config.stash.get(IS_UPGRADED, False):
+def _upgrade(config: pytest.Config, options: Any) -> "Upgrade":
+    if UPGRADE not in config.stash:
+        from gradconform.compat.decision import watchers
         from gradconform.compat.patching import replace_checkers
+        from gradconform.pytest_plugin.upgrade import Upgrade
 
-        config.stash[IS_UPGRADED] = True
+        config.stash[UPGRADE] = upgrade = Upgrade(options)
         config.add_cleanup(replace_checkers())
+        watchers.append(upgrade)
+        config.add_cleanup(partial(watchers.remove, upgrade))
+    return config.stash[UPGRADE]
 
 
 def _watch_checkers(config: pytest.Config) -> None:
-    from gradconform.compat.decision import watchers
-    from gradconform.pytest_plugin.upgrade import Summary, Upgrade
+    from gradconform.pytest_plugin.upgrade import Summary
 
-    _replace_checkers(config)  # if a conftest.py has loaded this plugin, and so after the first chance
-    watchers.append(Upgrade(_context(config), reports_only=config.option.gradconform_upgrade_report_only))
-    config.add_cleanup(partial(watchers.remove, watchers[-1]))
-    config.pluginmanager.register(watchers[-1])
-    config.pluginmanager.register(Summary())
+    upgrade = _upgrade(config, config.option)  # It is new if a conftest.py has loaded this plugin.
+    upgrade.start(_context(config))
+    config.pluginmanager.register(upgrade)
+    if RECORDER in config.stash:
+        config.pluginmanager.register(Summary(config.stash[RECORDER].keep))
 
 
 def _is_test_class(made: Any) -> bool:
@@ -182,15 +195,21 @@ def _attributes(obj: Any) -> dict[str, Any]:
 
 def _context(config: pytest.Config) -> "Context":
     if CONTEXT not in config.stash:
+        from gradconform.pytest_plugin import record
         from gradconform.pytest_plugin.context import Context
-        from gradconform.pytest_plugin.record import Recorder
 
-        try:
+        with _as_pytests_error():
             config.stash[CONTEXT] = context = Context(config)
             if not hasattr(config, "workerinput"):  # under xdist, only the controller writes
-                path = config.getoption("gradconform_json")
-                config.pluginmanager.register(Recorder(config, context, Path(path).absolute() if path else None))
-        except UsageError as error:
-            raise pytest.UsageError(f"gradconform: {error}") from error
+                config.stash[RECORDER] = record.Recorder(config, context)
+                config.pluginmanager.register(config.stash[RECORDER])
         config.pluginmanager.register(context)
     return config.stash[CONTEXT]
+
+
+@contextmanager
+def _as_pytests_error() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(f"gradconform: {error}") from error

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -10,28 +9,29 @@ import pytest
 from gradconform.core.errors import UsageError
 from gradconform.planning.plan import Origin
 from gradconform.pytest_plugin.context import Context
-from gradconform.reports import runfile
-from gradconform.reports.files import check_writable, write_atomically
-from gradconform.reports.journal import Journal
+from gradconform.pytest_plugin.destination import destination, is_dry
+from gradconform.reports import runfile, unchecked
+from gradconform.reports.green import Standing, standing, verdict
+from gradconform.reports.journal import Journal, held_by
 from gradconform.reports.run import Record, Run, unloaded
-from gradconform.reports.text import one_line
+from gradconform.reports.text import inert, one_line
 
-# With any of these options pytest runs no test, so there is no run to put in the last one's place.
-DRY_RUNS = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow")
 CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
 class Recorder:
     """A plugin for the process that sees every report."""
 
-    def __init__(self, config: pytest.Config, context: Context, path: Path | None) -> None:
-        if path:
-            check_writable(path)
-        self.context = context
-        self.is_dry = any(config.getoption(name, None) for name in DRY_RUNS)
-        self.path = None if self.is_dry else path
+    def __init__(self, config: pytest.Config, context: Context) -> None:
+        option = config.option
+        self.context, self.is_dry = context, is_dry(option)
+        self.output = destination(option, [context.expect or ""])
+        self.older = held_by(self.output)
         self.start = Run(environment=context.environment, settings=context.settings.keywords())
-        self.journal = Journal(self.path, self.start)
+        self.journal = Journal(self.output, self.start.replacing(self.older))
+        # Under the upgrade any test may make a check, so the run is whole only once they have all ended.
+        self.follows_all = option.gradconform_upgrade or option.gradconform_upgrade_report_only
+        self.session: pytest.Session | None = None
         self.started: dict[str, str] = {}  # by test, the record that stands if it never ends
         self.records: dict[str, Record] = {}
         self.finished: set[str] = set()
@@ -39,17 +39,23 @@ class Recorder:
         self.skips: list[str] = []
         self.lines: list[str] = []
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Note the session, which counts the tests."""
+        self.session = session
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """A file that cannot be collected may hold cases."""
         if report.failed and report.nodeid not in self.records:
-            last_line = report.longreprtext.rstrip().rpartition("\n")[2].removeprefix("E ").strip()
-            message = f"{report.nodeid} cannot be collected: {last_line}\n{report.longreprtext}"
-            self._keep(report.nodeid, unloaded(report.nodeid or ".", message))
+            cause = getattr(report, "gradconform_cause", "see pytest's own report")
+            self.keep(report.nodeid, unloaded(report.nodeid or ".", f"{report.nodeid} cannot be collected: {cause}"))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Keep the record that a report carries. xdist's report of a crashed worker carries none."""
         if upgraded := getattr(report, "gradconform_upgrade", ""):
-            self._keep(report.nodeid, runfile.decode_record(json.loads(upgraded)))
+            self.keep(report.nodeid, runfile.decode_record(json.loads(upgraded)))
+        if self.follows_all and report.when == "teardown":
+            self.finished.add(report.nodeid)
         carried = getattr(report, "gradconform", self.started.get(report.nodeid))
         self.total = getattr(report, "gradconform_total", self.total)
         if carried is None:
@@ -61,49 +67,66 @@ class Recorder:
         self.finished.add(report.nodeid)
         has_failed = report.nodeid in self.records and self.records[report.nodeid].unexpected
         if carried and not (report.when == "teardown" and has_failed):
-            self._keep(report.nodeid, runfile.decode_record(json.loads(carried)))
+            self.keep(report.nodeid, runfile.decode_record(json.loads(carried)))
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else getattr(report, "wasxfail", "")
             self.skips.append(f"Skipped: {report.nodeid}: {reason.removeprefix('Skipped: ')}")
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        """Write the run file."""
-        records = tuple(sorted(self.records.values(), key=lambda record: record.key))
-        self.lines = [] if self.is_dry else self._unmatched(session, records)
-        if self.path is None:
+        """Write the run file, and keep pytest from ending green where that file is not."""
+        if self.is_dry:
             return
-        is_uncounted = exitstatus in CUT_SHORT and not self._total  # so it is unknown how much is missing
-        warnings = (*self.skips, *self.lines)
-        run = replace(self.start, running=is_uncounted, unfinished=self._unfinished, warnings=warnings, records=records)
+        records = tuple(sorted(self.records.values(), key=lambda record: record.key))
+        is_narrowed = _is_narrowed(session.config)
+        is_stopped = exitstatus in CUT_SHORT or bool(session.shouldfail or session.shouldstop)
+        warnings = [] if is_narrowed or is_stopped else self._unmatched(records)
+        is_uncounted = is_stopped and not self._total  # so it is unknown how much is missing
+        run = replace(self.start, running=is_uncounted, unfinished=self._unfinished, records=records)
+        self.lines = [*unchecked.summary(records, verbose=session.config.option.verbose > 0), *warnings]
+        if exitstatus == pytest.ExitCode.OK and self._is_red(run, session.config):
+            self.lines += [*run.gaps, verdict([run])]
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self.output is None:
+            return
+        run = replace(run, warnings=(*self.skips, *warnings)).replacing(self.older)
+        # Choosing fewer tests does not turn a red file green.
+        owed = sum(record.unexpected for record in run.earlier) if is_narrowed else 0
         try:
-            write_atomically(self.path, runfile.render(run))
-            self.lines.append(f"run file: {self.path}")
+            self.output.write(runfile.render(replace(run, unfinished=run.unfinished + owed)))
+            self.lines.append(f"run file: {self.output.path}")
         except UsageError as error:
             self.lines.append(str(error))
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        """Print the warnings, and where the run file is."""
+        """Print what passes left unchecked, the warnings, and where the run file is."""
         for line in self.lines:
-            terminalreporter.write_line(f"gradconform: {one_line(line)}")
+            terminalreporter.write_line(inert(one_line(line if line.startswith(" ") else f"gradconform: {line}")))
+
+    def keep(self, test: str, record: Record) -> None:
+        """Save the record of a test."""
+        self.records[test] = record
+        self.journal.add(record, self._unfinished, self.start.environment)
 
     @property
     def _total(self) -> int:
-        return self.context.total or self.total
+        return self.session.testscollected if self.follows_all and self.session else self.context.total or self.total
 
     @property
     def _unfinished(self) -> int:
         return max(0, self._total - len(self.finished))
 
-    def _keep(self, test: str, record: Record) -> None:
-        self.records[test] = record
-        self.journal.add(record, self._unfinished, self.start.environment)
+    def _is_red(self, run: Run, config: pytest.Config) -> bool:
+        """A skip is pytest's way of saying that nothing was checked, and a report-only upgrade decides nothing."""
+        is_red = standing([run]) in (Standing.UNEXPECTED, Standing.INCOMPLETE)
+        return is_red and not config.option.gradconform_upgrade_report_only
 
-    def _unmatched(self, session: pytest.Session, records: tuple[Record, ...]) -> list[str]:
-        """Entries that match nothing, if pytest was not told to run only some of the tests."""
-        config = session.config
-        narrowed = any(config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf"))
-        if narrowed or session.shouldfail or session.shouldstop or any("::" in argument for argument in config.args):
-            return []
+    def _unmatched(self, records: tuple[Record, ...]) -> list[str]:
         cases = {record.result.case: Origin(path=record.path) for record in records}
         return self.context.judge.unmatched(cases, [record.result for record in records], whole=True)
+
+
+def _is_narrowed(config: pytest.Config) -> bool:
+    """Whether pytest was told to run only some of the tests that it finds."""
+    is_filtered = any(config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf"))
+    return is_filtered or any("::" in argument for argument in config.args)

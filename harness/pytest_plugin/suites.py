@@ -7,9 +7,9 @@ from typing import Any
 import pytest
 
 from gradconform.core.case import Case
-from gradconform.planning.discovery import load_suite
 from gradconform.planning.plan import Listing, Origin
 from gradconform.pytest_plugin.context import TEST, CaseTest, Context
+from gradconform.run.loading import load_suite
 
 
 class SuiteCollector(pytest.Collector):

@@ -8,11 +8,14 @@ from gradconform.cases.programs import Program, standalone
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError
 from gradconform.core.results import Result
-from gradconform.planning.discovery import load_suite, suite_names
+from gradconform.reports.output import Kind, Output
 from gradconform.reproducers.histories import find_history
 from gradconform.reproducers.lines import find_line
 from gradconform.reproducers.witness import SCRIPTS, Witness
+from gradconform.run.loading import load_suite, suite_names
 from gradconform.run.registry import framework_of, load_backend
+
+KIND = Kind("a reproducer", r"\A# \S.*: [a-z-]+ in .*\n# Prints ", is_python=True)
 
 
 def write_reproducers(results: Iterable[Result], folder: Path) -> tuple[list[Path], list[str]]:
@@ -33,7 +36,7 @@ def write_reproducers(results: Iterable[Result], folder: Path) -> tuple[list[Pat
                 left_out.append(f"{result.case} on {result.backend}: {witness}")
                 continue
             written.append(_free_path(folder, result, written))
-            written[-1].write_text(script(result, witness), encoding="utf-8")
+            Output(written[-1], KIND).write(script(result, witness))
     except OSError as error:
         raise UsageError(f"{error.filename or folder} cannot be written: {error.strerror}") from error
     return written, left_out
@@ -66,10 +69,10 @@ def script(result: Result, witness: Witness) -> str:
 
 
 def _free_path(folder: Path, result: Result, taken: list[Path]) -> Path:
-    """A name that no other script of this run has, even where letter case does not count."""
+    """A name that no other script of this run has, even where letter case does not count, nor a file of the user's."""
     stem = re.sub(r"[^a-z0-9=.-]+", "_", f"{result.case}_{result.backend}".lower())
     path, count = folder / f"{stem}.py", 1
-    while path in taken:
+    while path in taken or (path.exists() and not KIND.describes(path)):
         count += 1
         path = folder / f"{stem}_{count}.py"
     return path

@@ -13,11 +13,13 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import SkipTest
 
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.run.declared.builders import runnable
 from gradconform.run.declared.finding import SUITES_PACKAGE, declared_in
+from gradconform.run.declared.marks import is_from_pytest
 from gradconform.run.declared.recording import recording
 
 _import_roots: set[Path] = set()  # the folders that loading has put on sys.path
@@ -68,12 +70,18 @@ def load_file(path: Path) -> list[Case]:
 
 def cases_in(namespace: Mapping[str, Any]) -> list[Case]:
     """The cases of a module, each under an id of its own."""
-    return [case for declared in declared_in(namespace) for case in runnable(declared, namespace)]
+    return list(runnable(declared_in(namespace), namespace))
+
+
+def loaded_namespaces() -> list[dict[str, Any]]:
+    """The names of every imported module. A module that is loaded lazily is not woken."""
+    modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+    return [object.__getattribute__(module, "__dict__") for module in modules]
 
 
 def is_skip(error: BaseException) -> bool:
     """Whether this comes from `pytest.skip`, `pytest.importorskip` or unittest's equivalent."""
-    return type(error).__name__ in ("Skipped", "SkipTest")
+    return isinstance(error, SkipTest) or is_from_pytest(error, "skip", "Exception")
 
 
 def _import_file(file: Path) -> ModuleType:

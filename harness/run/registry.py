@@ -2,30 +2,17 @@
 
 import importlib
 import importlib.util
-import pkgutil
-import shlex
 from functools import cache
 from importlib import metadata
 
 from gradconform import backends
 from gradconform.core.errors import UsageError, summarise
-from gradconform.core.frames import MACHINERY
 from gradconform.core.protocols.backend import Backend
 from gradconform.profiles import PROFILES
+from gradconform.reports.shell import command
 
 ENTRY_POINT_GROUP = "gradconform.backends"
 
-
-def _register_profiles() -> None:
-    """Hand the profile in each folder of `backends/` to the layers that cannot import it."""
-    folders = [module.name for module in pkgutil.iter_modules(backends.__path__) if module.ispkg]
-    found = [importlib.import_module(f"{backends.__name__}.{folder}.profile").PROFILE for folder in folders]
-    for profile in sorted(found, key=lambda profile: profile.rank):
-        PROFILES[profile.name] = profile
-        MACHINERY.update(profile.packages)
-
-
-_register_profiles()
 FRAMEWORKS = tuple(PROFILES)
 # The backend for arguments that are NumPy arrays, and what to say if the function was not written for it.
 NUMPY_BACKEND, NUMPY_HINT = next((name, one.numpy_hint) for name, one in PROFILES.items() if one.numpy_hint)
@@ -44,6 +31,11 @@ def framework_of(name: str) -> str:
     return name.partition("-")[0]
 
 
+def is_registered(name: str) -> bool:
+    """Whether this is the name of a backend, or of the framework of one."""
+    return any(name in (known, framework_of(known)) for known in backend_targets())
+
+
 def is_installed(name: str) -> bool:
     """Whether the backend's framework is there to import. Another package's backend brings its own framework."""
     framework = framework_of(name)
@@ -60,7 +52,7 @@ def default_backends() -> list[str]:
 def install_command(name: str) -> str:
     """What installs the framework of a backend that has a profile."""
     profile = PROFILES[framework_of(name)]
-    return shlex.join(["pip", "install", profile.name if profile.is_default else profile.requirement])
+    return command(["pip", "install", profile.name if profile.is_default else profile.requirement])
 
 
 def backend_target(name: str) -> str:

@@ -1,20 +1,27 @@
 """Running one case on one backend. The API, pytest, the command line and bisection all come through here."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from gradconform.backends.keeping import Kept, noting
+from gradconform.core import footprint
 from gradconform.core.case import Case
 from gradconform.core.door import CallCounter
 from gradconform.core.engine import settle
+from gradconform.core.errors import DeviceLost
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Result
-from gradconform.run import by_hand
+from gradconform.run import by_hand, memory
 from gradconform.run.import_check import run_after_import
 from gradconform.run.progress import QUIET_SECONDS, is_interactive, progress_line
 from gradconform.run.registry import load_backend
 
 DEFAULT_TIMEOUT = 300.0  # seconds; ample for compiling a case on a busy machine
+ON_THE_CPU = "The case ran on the CPU, because it does not run on the default device, which has no float64."
+
+footprint.gauges.append(memory.free_bytes)
 
 
 def run_case(
@@ -26,6 +33,8 @@ def run_case(
     check: Sequence[str] = (),
     after_import: Sequence[str] = (),
     timeout: float | None = DEFAULT_TIMEOUT,
+    is_set_up: bool = False,
+    restores: bool = True,
 ) -> Result:
     """The case's result. Raises UsageError if the backend or the case itself is unusable.
 
@@ -38,6 +47,8 @@ def run_case(
         after_import: Modules whose import must change no derivative, beside those that the case names. If there are
             any, the case runs in fresh interpreters and not in this one.
         timeout: The seconds that each of those interpreters may take. None suits a caller with a limit of its own.
+        is_set_up: Whether the case relies on something that those interpreters lack, such as pytest's fixtures.
+        restores: Whether to put back what the calls change in the user's models and arrays.
     """
     options = case.options
     options = replace(
@@ -47,11 +58,11 @@ def run_case(
         options = replace(options, checks=(*case.checks, *added))
     case = replace(case, options=options)
     if options.after_import:
-        return run_after_import(case, backend, seed, run_case, timeout)
+        return run_after_import(case, backend, seed, run_case, timeout, is_set_up=is_set_up)
     adapter = load_backend(backend) if isinstance(backend, str) else backend
 
     def judge(case: Case, counter: CallCounter) -> Result:
-        case, result = settle(case, adapter, seed, counter)
+        case, result = _settle_on_device(case, adapter, seed, counter)
         if not options.examples:
             return result
         from gradconform.run.search import search  # needs Hypothesis
@@ -60,10 +71,27 @@ def run_case(
         counter.count = result.calls
         return result
 
+    # The built-in cases have no state but their own.
+    kept = Kept([case.build, options] if restores and case.role == "user" else [], adapter)
     counter = CallCounter(budget=options.budget)
-    with ExitStack() as stack:
-        if options.progress or (options.progress is None and not case.rebuilds and is_interactive()):
-            counter.show = stack.enter_context(
-                progress_line(options.budget, 0.0 if options.progress else QUIET_SECONDS)
-            )
-        return by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)
+    try:
+        with ExitStack() as stack:
+            if options.progress or (options.progress is None and not case.rebuilds and is_interactive()):
+                quiet = 0.0 if options.progress else QUIET_SECONDS
+                counter.show = stack.enter_context(progress_line(options.budget, quiet))
+            result = by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)
+    finally:
+        # After a kernel has ended the device's life, reading its arrays raises, and would hide the cause.
+        left = [] if isinstance(sys.exc_info()[1], DeviceLost) else kept.restore()
+    return noting(result, left)
+
+
+def _settle_on_device(case: Case, backend: Backend, seed: int, counter: CallCounter) -> tuple[Case, Result]:
+    """Where the default device lacks float64, a case is moved to the CPU only if it does not run without that."""
+    if not case.rebuilds or backend.has_float64:
+        return settle(case, backend, seed, counter)
+    settled, result = settle(replace(case, options=replace(case.options, uses_float64=False)), backend, seed, counter)
+    if result.status not in ("error", "unsupported"):
+        return settled, result
+    settled, result = settle(case, backend, seed, counter)
+    return settled, replace(result, notes=(*result.notes, ON_THE_CPU))

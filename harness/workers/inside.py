@@ -1,8 +1,6 @@
 """What runs inside a worker. Only here are cases and frameworks imported."""
 
 import faulthandler
-import inspect
-import mmap
 import multiprocessing
 import os
 import random
@@ -19,21 +17,26 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 
+from gradconform import cases as suites
 from gradconform.core.case import Case
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.frames import Owner, owner
 from gradconform.core.results import Result
-from gradconform.planning.discovery import Loader, load_file, load_suite
+from gradconform.planning.discovery import Loader
 from gradconform.planning.earlier import digests
 from gradconform.planning.plan import Listing, Origin, Task
 from gradconform.planning.settings import Settings
-from gradconform.run.loading import is_skip
+from gradconform.reports.shell import relative
+from gradconform.run import reads
+from gradconform.run.loading import is_skip, load_file, load_suite
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 
 TIGHT_TIMEOUT = 60.0  # seconds; under this, a framework's one-off costs could decide which case times out
 HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+SUITES_FOLDER = os.path.dirname(suites.__file__)
 
 T = TypeVar("T")
 
@@ -46,7 +49,7 @@ class _State:
     folder: str = ""
     first_memory: int = 0  # bytes resident when the first result was ready
     own_modules: set[str] = field(default_factory=set)
-    digested: set[str] = field(default_factory=set)  # the modules that `new_sources` has looked at
+    digested: set[str] = field(default_factory=set)  # the files that `new_sources` has looked at
     loader: Loader = field(default_factory=Loader)
     cases: dict[Origin, dict[str, Case]] = field(default_factory=dict)
 
@@ -62,10 +65,13 @@ def start(printed_path: str, stacks_path: str) -> None:
         os.setsid()  # so that the processes a case starts can be ended with it
     printed = os.open(printed_path, os.O_WRONLY | os.O_APPEND)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+    for descriptor in (1, 2):
         os.dup2(printed, descriptor)
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    # New objects, since those of a Windows console can write only to a console.
+    sys.stdout, sys.stderr = (
+        os.fdopen(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+        for descriptor in (1, 2)
+    )
     _state.stacks = os.open(stacks_path, os.O_WRONLY | os.O_APPEND)
     _state.folder = os.getcwd()
     _state.own_modules = set(sys.modules)
@@ -86,14 +92,15 @@ def limited(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
             sys.stdout.flush()
 
 
-def list_suites(suites: Sequence[str], seed: int) -> list[Listing]:
+def list_suites(names: Sequence[str], seed: int) -> list[Listing]:
     """Import built-in suites, and describe their cases."""
-    origins = [Origin(suite=suite) for suite in suites]
+    origins = [Origin(suite=suite) for suite in names]
     return [Listing.of(case, origin) for origin in origins for case in _load(origin, seed).values()]
 
 
 def list_file(file: Path, seed: int) -> tuple[list[Listing], bool]:
     """Import a file, and describe the cases that no earlier one had. Also says whether it has any at all."""
+    reads.watch()
     _seed_globals(seed)
     (cases, has_cases), origin = _state.loader.load(file), Origin(path=str(file))
     _state.cases[origin] = {case.id: case for case in cases}
@@ -109,13 +116,20 @@ def require_modules(modules: Sequence[str]) -> None:
 
 
 def new_sources() -> dict[str, str]:
-    """A digest of each of the user's own modules that has been imported since the last call."""
-    names = sys.modules.keys() - _state.digested - _state.own_modules
-    _state.digested |= names
-    modules = [sys.modules.get(name) for name in names if name.partition(".")[0] != "gradconform"]
-    files = [inspect.getattr_static(module, "__file__", None) for module in modules]
-    own = [file for file in files if isinstance(file, str) and owner(file) is Owner.USER and os.path.isfile(file)]
-    return digests(os.path.relpath(file, _state.folder) for file in own)
+    """A digest of each of the user's own files that has been read since the last call."""
+    news = reads.paths() - _state.digested
+    _state.digested |= news
+    return digests(relative(file, _state.folder) for file in news if _is_users(Path(file)))
+
+
+def _is_users(file: Path) -> bool:
+    """Code that is not installed, or data that lies in the working folder or beside a file of cases."""
+    if not os.path.isfile(file) or owner(str(file)) is not Owner.USER or file.is_relative_to(SUITES_FOLDER):
+        return False
+    folders = [_state.folder, *(os.path.dirname(os.path.abspath(one.path)) for one in _state.cases if one.path)]
+    inside = [file.relative_to(folder).parts for folder in folders if file.is_relative_to(folder)]
+    is_data = any(not any(part.startswith(".") or part.endswith("-info") for part in parts) for parts in inside)
+    return file.suffix.lower() == ".py" or is_data
 
 
 def imported_modules() -> set[str]:
@@ -183,6 +197,8 @@ def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list
 
 
 def _load(origin: Origin, seed: int) -> dict[str, Case]:
+    if origin.path:
+        reads.watch()
     _seed_globals(seed)
     cases = load_suite(origin.suite) if origin.suite else load_file(Path(origin.path))
     _state.cases[origin] = {case.id: case for case in cases}
@@ -190,11 +206,7 @@ def _load(origin: Origin, seed: int) -> dict[str, Case]:
 
 
 def _resident_memory() -> int:
-    """In bytes, or 0 off Linux. The peak from `getrusage` will not do, since a process inherits its parent's."""
-    try:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-    except OSError:
-        return 0
+    return psutil.Process().memory_info().rss
 
 
 def _seed_globals(seed: int) -> None:

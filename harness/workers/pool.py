@@ -7,13 +7,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from queue import LifoQueue, SimpleQueue
 from threading import Lock, Semaphore
+from unittest import mock
 
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.errors import DeviceLost, UsageError, summarise
 from gradconform.core.results import Result
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin, Task, family_of
@@ -22,8 +24,9 @@ from gradconform.planning.settings import Settings
 from gradconform.profiles import PROFILES
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import Record
+from gradconform.run.registry import backend_target
 from gradconform.workers import inside
-from gradconform.workers.interference import explain_difference
+from gradconform.workers.interference import explain_difference, find_cause
 from gradconform.workers.process import Died, Stopped, Worker
 from gradconform.workers.survey import Survey, survey
 
@@ -57,7 +60,7 @@ class Pool:
             self._environment |= {**profile.worker_environment, **(profile.quick_environment() if quick else {})}
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
-        self.sources: Mapping[str, str] = {}  # a digest of each of the user's modules that a worker has imported
+        self.sources: Mapping[str, str] = {}  # a digest of each of the user's files that a worker has read
         self._sources_lock = Lock()
         self._stopping = False
         self._exit_first = self._has_failed = False
@@ -68,7 +71,8 @@ class Pool:
 
     def __enter__(self) -> "Pool":
         self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gradconform-")))
-        self._cleanup.enter_context(_worker_environment(self._environment))
+        # Libraries read these as they load, which is before any code of ours runs in a spawned process.
+        self._cleanup.enter_context(mock.patch.dict(os.environ, self._environment | dict(os.environ)))
         self._first = self._cleanup.enter_context(self._worker())
         return self
 
@@ -134,7 +138,7 @@ class Pool:
             deliver(None)
 
     def _confirmed(self, worker: Worker, task: Task, judge: Judge) -> Record:
-        """The task's record. Where a fresh process disagrees it counts, unless a strict run has seen a fault."""
+        """The task's record. A fault that a fresh process does not show still counts, unless another case caused it."""
         history = list(worker.history)
         first = self._attempt(worker, task, judge, self._origins)
         undecided = bool(task.case.origin.path) and first.outcome in ("inconclusive", "unsupported")
@@ -150,35 +154,40 @@ class Pool:
         if diagnosis(second.result) == diagnosis(first.result) and second.unexpected == first.unexpected:
             return second
         worker.end()
-        recurs = self._recurs_after(task, first, judge) if self._searches.acquire(blocking=False) else None
-        note = explain_difference(first.result, second.result, history, recurs)
-        if judge.strict and first.unexpected and first.result.status in ("fail", "error") and not second.unexpected:
-            return replace(first, note=f"{note} A strict run counts the first result.")
+        cause = None
+        if not was_alone and self._searches.acquire(blocking=False):
+            with suppress(Stopped):
+                cause = find_cause(history, partial(self._recurs, task, first, judge))
+        note = explain_difference(first.result, second.result, history, cause)
+        saw_fault = first.unexpected and first.result.status in ("fail", "error")
+        if saw_fault and not second.unexpected and (judge.strict or not cause):
+            return replace(first, note=f"{note} The first result counts.")
         return replace(second, note=f"{note} That is the result which counts.")
 
-    def _recurs_after(self, task: Task, first: Record, judge: Judge) -> Callable[[Sequence[Task]], bool]:
-        def recurs(earlier: Sequence[Task]) -> bool:
-            with self._worker() as fresh:
-                last = [self._attempt(fresh, one, judge, self._origins) for one in (*earlier, task)][-1]
-            return diagnosis(last.result) == diagnosis(first.result)
-
-        return recurs
+    def _recurs(self, task: Task, first: Record, judge: Judge, earlier: Sequence[Task] | None) -> bool:
+        origins = [task.case.origin] if earlier is None else self._origins
+        with self._worker() as fresh:
+            last = [self._attempt(fresh, one, judge, origins) for one in (*(earlier or ()), task)][-1]
+        return diagnosis(last.result) == diagnosis(first.result)
 
     def _attempt(self, worker: Worker, task: Task, judge: Judge, origins: Sequence[Origin]) -> Record:
         """Run the task once. Every long-lived worker imports all the origins, so that all of them are alike."""
-        version, crash = self._prepare(worker, task, origins)
+        version, crash = ("", None) if task.backend in task.case.unknown else self._prepare(worker, task, origins)
         replay = task.replay(self.settings)
         worker.history.append(task)
-        started = time.monotonic()
+        started, is_spoilt = time.monotonic(), False
         try:
             if crash:
                 raise crash
+            backend_target(task.backend)  # A case may name one that does not exist.
             result = worker.call(self.timeout, inside.check, task, self.settings)
             self._note_sources(worker, task)
         except Died as death:
             result = task.error(self.settings, str(death), traceback=death.stack)
             if death.timed_out:
                 replay = task.replay(self.settings, "--timeout", f"{self.timeout:g}")
+        except DeviceLost as error:
+            result, is_spoilt = task.error(self.settings, str(error)), True
         except UsageError as error:
             self.misuses[task.case.id] = str(error)
             result = task.error(self.settings, str(error))
@@ -189,7 +198,10 @@ class Pool:
         seconds = result.seconds or time.monotonic() - started
         result = replace(result, version=result.version or version, seconds=seconds, replay=replay)
         record = judge.marked(result, task.case)
-        return record if result.status == "pass" else replace(record, printed=worker.printed())
+        record = record if result.status == "pass" else replace(record, printed=worker.printed())
+        if is_spoilt:
+            worker.end()
+        return record
 
     def _note_sources(self, worker: Worker, task: Task) -> None:
         """A builder may import its model only when it is called."""
@@ -235,15 +247,3 @@ def _batches(tasks: Sequence[Task], jobs: int) -> list[list[Task]]:
         families[family_of(task.case.id), task.backend].append(task)
     most = math.ceil(len(tasks) / jobs)  # so that one large family still keeps every worker busy
     return [family[start : start + most] for family in families.values() for start in range(0, len(family), most)]
-
-
-@contextmanager
-def _worker_environment(wanted: dict[str, str]) -> Iterator[None]:
-    """Libraries read these as they load, which is before any code of ours runs in a spawned process."""
-    added = {name: value for name, value in wanted.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]

@@ -55,6 +55,7 @@ class Worker:
         self._stopping = stopping
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self._printed, self._stacks = folder / "printed", folder / "stacks"
+        self._printed.touch()
         self._discarded = b""  # the end of a flood
         self._spawner = _Spawner()
         self._executor: ProcessPoolExecutor | None = None

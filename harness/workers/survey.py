@@ -22,7 +22,7 @@ class Survey:
     broken: dict[Path, str] = field(default_factory=dict)  # by file, why it cannot be loaded
     warnings: list[str] = field(default_factory=list)
     imported: set[str] = field(default_factory=set)  # the top-level modules that loading brought in
-    sources: Mapping[str, str] = field(default_factory=dict)  # a digest of each of the user's modules among them
+    sources: Mapping[str, str] = field(default_factory=dict)  # a digest of each of the user's files that it read
     skipped: list[str] = field(default_factory=list)  # a line on each file that skips itself
 
     @property

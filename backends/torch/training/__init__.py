@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from gradconform.backends.keeping import noting
 from gradconform.backends.torch.eager import Torch
+from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.ranks import RANK_LEFT, ranks_of
-from gradconform.backends.torch.training.state import TrainingState, unobserved
+from gradconform.backends.torch.training.state import TrainingState
 from gradconform.core.errors import Unsupported, UsageError
 from gradconform.core.options import Options
 from gradconform.core.protocols.backend import Arrays, Backend, Flat, Node
@@ -29,7 +31,8 @@ class Training:
         self.backend: Backend = TorchStep()
         self._model, self._arguments = model, (args, dict(options.kwargs or {}))
         self._losses = {"step": step, "twin": options.twin, "surrogate": options.surrogate}
-        self._state, self._ranks = TrainingState(model), ranks_of(model)
+        self._state = TrainingState(model, [*self._losses.values(), self._arguments], self.backend)
+        self._ranks = ranks_of(model)
         self._values: list[Tensor] = []
 
     def step(self) -> Any:
@@ -53,11 +56,11 @@ class Training:
             if found := self._ranks.disagreement:
                 result = replace(result, status="fail", findings=(found, *result.findings), reason="", resolution={})
         finally:
-            self._state.restore()
+            left = self._state.restore()
             shared = self._ranks.finish(result)
         if shared is None:
             raise UsageError(RANK_LEFT)
-        return shared
+        return noting(shared, left)
 
     def node(self) -> Node:
         def rebuild(children: list[Tensor]) -> "Training":

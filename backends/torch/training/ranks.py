@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradconform.backends.torch.training.state import unobserved
+from gradconform.backends.torch.snapshots import unobserved
 from gradconform.core.errors import UsageError, summarise
 from gradconform.core.results import Finding, Result
 from gradconform.core.tolerance import Tolerance

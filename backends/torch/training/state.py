@@ -6,7 +6,7 @@ The parameters cannot be exchanged for other tensors, as in a plain check: optim
 
 import copy
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,32 +15,41 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils._python_dispatch import _disable_current_modes
 
+from gradconform.backends.keeping import Kept
+from gradconform.backends.reachable import reach
+from gradconform.backends.torch.snapshots import snapshot, unobserved
 from gradconform.core.errors import UsageError
+from gradconform.core.protocols.backend import Backend
 
-
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """For our own bookkeeping, which must be neither widened nor recorded."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
-        yield
+UNSEEN_OPTIMISER = (
+    "the step runs an optimiser that check_step could not find beforehand, so it could not undo the update. "
+    "The update was not made. Pass that optimiser to the step as an argument."
+)
 
 
 class TrainingState:
-    def __init__(self, model: torch.nn.Module) -> None:
+    """The model's own tensors and every optimiser are dealt with here, and all else that the step reaches by `Kept`."""
+
+    def __init__(self, model: torch.nn.Module, roots: Sequence[Any], backend: Backend) -> None:
         self.tensors: dict[str, Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
         if lazy := [name for name, tensor in self.tensors.items() if torch.nn.parameter.is_lazy(tensor)]:
             raise UsageError(f"the model's {lazy[0]} has no value yet; call the model once before the check")
         self.originals = {name: tensor.detach().clone() for name, tensor in self.tensors.items()}
-        self._buffers = [(part._buffers, dict(part._buffers)) for part in model.modules()]
-        self._helpers = [(vars(helper), dict(vars(helper))) for helper in _helpers_of(model)]
-        own = set(map(id, self.tensors.values()))
+        self._memory = [tensor.data for tensor in self.tensors.values()]
+        self._flags = [tensor.requires_grad for tensor in self.tensors.values()]
+        reached = [found.value for found in reach([model, *roots], backend).objects]
+        self._modes = [(part, part.training) for part in reached if issubclass(type(part), torch.nn.Module)]
+        helpers, self._strangers = _helpers_of(reached)
+        self._helpers = [(vars(helper), dict(vars(helper))) for helper in helpers]
+        self._own = set(map(id, self.tensors.values()))
         groups = [group for _, saved in self._helpers for group in saved.get("param_groups", ())]
-        self._others = [(p, p.detach().clone()) for group in groups for p in group["params"] if id(p) not in own]
-        everything = [*self.tensors.values(), *(tensor for tensor, _ in self._others)]
+        self._others = [snapshot(p) for group in groups for p in group["params"] if id(p) not in self._own]
+        held = {id(p) for group in groups for p in group["params"]}
+        self._kept = Kept([model, *roots], backend, leave={*self._own, *held, *map(id, helpers)}, whole_models=True)
         # With values of their own, since a `.grad` may be a view of a bucket that the step fills.
-        self._grads = [(t, t.grad, None if t.grad is None else t.grad.clone()) for t in everything if t.is_leaf]
+        leaves = [tensor for tensor in self.tensors.values() if tensor.is_leaf]
+        self._grads = [(t, t.grad, None if t.grad is None else t.grad.clone()) for t in leaves]
 
     def is_wide(self, values: Sequence[Tensor]) -> bool:
         return any(value.dtype != own.dtype for value, own in zip(values, self.originals.values(), strict=True))
@@ -52,6 +61,8 @@ class TrainingState:
 
         def before_update(optimizer: Optimizer, *_: Any) -> None:
             """The gradient that an optimiser is given counts, even if it is cleared or overwritten afterwards."""
+            if any(optimizer is stranger for stranger in self._strangers):
+                raise UsageError(UNSEEN_OPTIMISER)
             scale = getattr(optimizer, "grad_scale", None)  # A fused optimiser does the unscaling itself.
             for parameter in (p for group in optimizer.param_groups for p in group["params"] if p.grad is not None):
                 applied.setdefault(id(parameter), parameter.grad.clone() if scale is None else parameter.grad / scale)
@@ -73,26 +84,34 @@ class TrainingState:
             stack.enter_context(register_optimizer_step_pre_hook(before_update))
             yield gradients
 
-    def restore(self) -> None:
+    def restore(self) -> list[str]:
+        """Undo the last step. Returns the names of any variables whose arrays could not be put back."""
         with unobserved():
-            self._reset(is_wide=False)
+            left = self._reset(is_wide=False)
             for attributes, saved in self._helpers:
                 attributes.update(saved)
             for tensor, original in zip(self.tensors.values(), self.originals.values(), strict=True):
                 tensor.copy_(original)
             for tensor, grad, values in self._grads:
                 tensor.grad = grad if grad is None or values is None else grad.copy_(values)
+        return left
 
-    def _reset(self, *, is_wide: bool) -> None:
-        for buffers, originals in self._buffers:
-            buffers.update(originals)
+    def _reset(self, *, is_wide: bool) -> list[str]:
+        left = self._kept.restore()
+        for part, is_training in self._modes:
+            part.training = is_training
         for attributes, saved in self._helpers:
             attributes.clear()
-            attributes.update(_scratch_copy(saved, is_wide))
-        for tensor, original in self._others:
-            tensor.copy_(original)
-        for tensor, _, _ in self._grads:
-            tensor.grad = None
+            attributes.update(_scratch_copy(saved, self._own if is_wide else ()))
+        for other in self._others:
+            if other and other.has_changed():
+                other.restore()
+        for tensor, memory, flag in zip(self.tensors.values(), self._memory, self._flags, strict=True):
+            if (tensor.data_ptr(), tensor.dtype) != (memory.data_ptr(), memory.dtype):
+                tensor.data = memory
+            if tensor.is_leaf:
+                tensor.requires_grad_(flag).grad = None
+        return left
 
 
 @contextmanager
@@ -109,27 +128,27 @@ def _holding(tensor: Tensor, value: Tensor) -> Iterator[None]:
         torch._C._swap_tensor_impl(tensor, other)
 
 
-def _helpers_of(model: torch.nn.Module) -> list[Any]:
-    """The model's optimisers, their schedules, and loss scalers. A step may reach them by any route."""
+def _helpers_of(reached: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The optimisers of anything that is reached, their schedules and all loss scalers; and the other optimisers."""
     kinds = (Optimizer, LRScheduler, torch.amp.GradScaler)
     found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
-    own = set(map(id, model.parameters()))
+    known = set(map(id, reached))
 
     def is_concerned(item: Any) -> bool:
         groups = getattr(getattr(item, "optimizer", item), "param_groups", ())
-        return isinstance(item, torch.amp.GradScaler) or any(id(p) in own for group in groups for p in group["params"])
+        return isinstance(item, torch.amp.GradScaler) or any(id(p) in known for one in groups for p in one["params"])
 
-    return list(filter(is_concerned, found))
+    return list(filter(is_concerned, found)), [item for item in found if not is_concerned(item)]
 
 
-def _scratch_copy(value: Any, is_wide: bool) -> Any:
-    """New containers and state tensors, around the same parameters."""
+def _scratch_copy(value: Any, widened: Collection[int], is_wide: bool = False) -> Any:
+    """New containers and state tensors, around the same parameters. The state of the `widened` ones is in float64."""
     if isinstance(value, dict):
         other = copy.copy(value)
-        other.update({key: _scratch_copy(item, is_wide) for key, item in value.items()})
+        other.update({key: _scratch_copy(item, widened, is_wide or id(key) in widened) for key, item in value.items()})
         return other
     if type(value) in (list, tuple):
-        return type(value)(_scratch_copy(item, is_wide) for item in value)
+        return type(value)(_scratch_copy(item, widened, is_wide) for item in value)
     if isinstance(value, Tensor) and not (value.requires_grad or isinstance(value, torch.nn.Parameter)):
         return value.to(torch.float64 if is_wide and value.is_floating_point() else value.dtype, copy=True)
     return value

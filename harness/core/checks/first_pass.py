@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.errors import Refusal
 from gradconform.core.evidence import REVERSE, Claim, Evidence, Refuted
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import Finding
@@ -50,7 +51,10 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
 
 def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, prefix: str = "") -> Iterator[Finding]:
     """A finding if the arrays have ceased to hold `before`."""
-    after = space.pack(arrays, may_share=True)
+    try:
+        after = space.pack(arrays, may_share=True)
+    except Refusal:  # They were donated to the call, and the framework lets nobody read them again.
+        return
     if equal(after, before):
         return
     for coordinate in np.flatnonzero((after != before) & ~(np.isnan(after) & np.isnan(before)))[:1]:

@@ -179,6 +179,7 @@ def updated_in_place(trial: Trial) -> Iterator[Finding]:
     """Finds a cache keyed on which array it was given, or one that keeps the array itself as its key."""
     function, (other, _) = trial.subject, trial.neighbour
     arrays = function.inputs.unpack(other)
+    function.assign(arrays, other)  # Where arrays cannot be updated, this spares the calls, which may delete them.
     function.evaluate(arrays)
     earlier = finish(trial, function.forward(arrays))
     function.assign(arrays, trial.point)

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from gradconform.core.checks.twin_findings import ADVICE, describe
-from gradconform.core.evidence import Evidence, probe
+from gradconform.core.errors import Refusal, summarise
+from gradconform.core.evidence import Claim, Evidence, Unresolved, probe
 from gradconform.core.results import Finding
 from gradconform.core.sources.twin.comparison import Comparison
 from gradconform.core.sources.twin.errors import NOISE_LIMIT, Mismatch
@@ -20,6 +21,7 @@ from gradconform.core.subject import Subject
 from gradconform.core.tolerance import FLOAT32
 from gradconform.core.trial import Trial
 
+PROBE = "long sums"
 FEWEST_TERMS = 2 * NOISE_LIMIT**2  # The roundings of a shorter sum stay within the limit on noise.
 
 
@@ -28,17 +30,19 @@ def terms(derivative: Subject, array: int) -> int:
     return max(slot.size for slot in derivative.inputs.slots) // max(derivative.outputs.slots[array].size, 1)
 
 
+def is_summed_by_a_rule(trial: Trial, array: int) -> bool:
+    return not isinstance(trial.summed_by_rules, Refusal) and array in trial.summed_by_rules
+
+
 def check(trial: Trial) -> list[Evidence]:
     gradient, slots = trial.subject.derivative("reverse"), trial.subject.inputs.slots
     long = [i for i, slot in enumerate(slots) if slot.epsilon > FLOAT32 and terms(gradient, i) >= FEWEST_TERMS]
+    if long and isinstance(trial.summed_by_rules, Refusal):  # With a twin too, the allowance for a long sum then stays.
+        return [Unresolved(Claim(PROBE), summarise(trial.summed_by_rules))]
     if not long or trial.options.twin or not isinstance(wide := trial.wide, WideForm):
         return []
-    summed = [i for i in long if i in trial.summed_by_rules]
-    return (
-        probe("long sums", lambda: _findings(trial, Forms(trial.subject, None, wide.function), summed))
-        if summed
-        else []
-    )
+    summed = [i for i in long if is_summed_by_a_rule(trial, i)]
+    return probe(PROBE, lambda: _findings(trial, Forms(trial.subject, None, wide.function), summed)) if summed else []
 
 
 def _findings(trial: Trial, forms: Forms, summed: list[int]) -> Iterator[Finding]:

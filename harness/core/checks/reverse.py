@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from gradconform.core import frames
 from gradconform.core.checks import singular, unchecked
 from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
 from gradconform.core.errors import Refusal, summarise
@@ -20,6 +21,7 @@ from gradconform.core.trial import NEAR, Trial
 from gradconform.core.vectors import Vector
 
 WIDE_FORM = Claim("float64 reference")
+FINER = "with twin= the check would be finer"
 CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it that rounding cannot have caused.
 
 
@@ -44,8 +46,8 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
 
 
 def _examine(trial: Trial) -> Iterator[Evidence]:
-    if isinstance(trial.wide, str):
-        yield Unresolved(WIDE_FORM, f"{trial.wide}; with twin= the check would be finer")
+    if shortfall := _shortfall(trial):
+        yield Unresolved(WIDE_FORM, shortfall)
     elif trial.wide is not None:
         yield Confirmed(WIDE_FORM)
     try:
@@ -58,6 +60,20 @@ def _examine(trial: Trial) -> Iterator[Evidence]:
                 yield Refuted(trial.claims()[array], found)
                 return
     yield from evidence_of(REVERSE, trial.subject.inputs, outcomes, partial(_describe, trial))
+
+
+def _shortfall(trial: Trial) -> str:
+    """Why the reference is less than the function and its gradient with every operation in float64, if it is."""
+    wide, failures = trial.wide, trial.widening_failures
+    if isinstance(wide, str):
+        return f"{wide}; {FINER}"
+    if wide is None:  # The function is in float64 already, so only a failure of our own could have hidden anything.
+        own = next(filter(frames.is_own_failure, failures), None)
+        return f"gradconform could not look for narrower types in the function: {summarise(own)}" if own else ""
+    if failures and wide.function.widening is None:
+        return f"only the arguments are in float64, and not the operations: {summarise(failures[0])}; {FINER}"
+    refusal = trial.examination.wide_gradient
+    return f"the gradient raised in float64: {summarise(refusal)}; {FINER}" if isinstance(refusal, Refusal) else ""
 
 
 def _describe(trial: Trial, fault: Fault) -> Finding:

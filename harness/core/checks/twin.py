@@ -162,7 +162,7 @@ def _compare(trial: Trial, forms: Forms, point: Vector, observed: Vector, expect
 
     def terms(array: int) -> int:
         """torch's own layer norm, for one, adds the gradient of its weight row by row in 16 bits."""
-        is_users = kernel.outputs.size == trial.subject.inputs.size and array in trial.summed_by_rules
+        is_users = kernel.outputs.size == trial.subject.inputs.size and long_sums.is_summed_by_a_rule(trial, array)
         return 1 if is_users or not forms.seed_size else long_sums.terms(kernel, array)
 
     comparison = Comparison(

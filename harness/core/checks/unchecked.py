@@ -5,12 +5,13 @@ from contextlib import suppress
 import numpy as np
 
 from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal
+from gradconform.core.errors import Refusal, summarise
 from gradconform.core.evidence import Claim, Evidence, Unresolved
 from gradconform.core.protocols.backend import Arrays
 from gradconform.core.results import listed
 from gradconform.core.trial import Trial
 
+OTHERS = Claim("other trainable arrays")
 BYPASSED = (
     "The function reads the original of this array, and not the copy that the check varies. "
     "Make it use its argument, and check a model before it is traced or exported."
@@ -18,13 +19,14 @@ BYPASSED = (
 
 
 def check(trial: Trial) -> list[Evidence]:
-    with suppress(Refusal):
+    try:
         arrays = _other_trainables(trial)
         known = trial.binding.names_of(arrays) if arrays else {}
         names = [known.get(id(array), f"one of shape {tuple(np.shape(array))}") for array in arrays]
-        if names := names or [f"the parameters of {name}" for name in trial.binding.unopened_models()]:
-            return [Unresolved(Claim("other trainable arrays"), f"{listed(names)}; pass them as arguments")]
-    return []
+        names = names or [f"the parameters of {name}" for name in trial.binding.unopened_models()]
+    except Refusal as refusal:
+        return [Unresolved(OTHERS, f"looking for them raised {summarise(refusal)}")]
+    return [Unresolved(OTHERS, f"{listed(names)}; pass them as arguments")] if names else []
 
 
 def bypassed(trial: Trial) -> set[str]:

@@ -17,7 +17,7 @@ from gradconform.core.protocols.arrays import Array, Arrays, Flat, Mode, Pullbac
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
-__all__ = ["Array", "Arrays", "Backend", "Flat", "Mode", "Node", "Pullback", "Widening", "as_numpy"]
+__all__ = ["Array", "Arrays", "Backend", "Flat", "Mode", "Node", "Pullback", "Snapshot", "Widening", "as_numpy"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,14 @@ class Widening(Protocol):
 
     def __call__(self, fn: Flat, xs: Arrays) -> Flat:
         """`fn`, which is written for arrays like `xs`, as a function of float64 ones. It is never differentiated."""
+
+
+class Snapshot(Protocol):
+    """The state that an array or a random generator had at one time."""
+
+    def has_changed(self) -> bool: ...
+
+    def restore(self) -> None: ...
 
 
 class Backend(ABC):
@@ -142,6 +150,18 @@ class Backend(ABC):
         """Whether this is a trainable variable, which is checked like a model's wherever the function holds it."""
         return False
 
+    def is_model(self, value: Any) -> bool:
+        """Whether this is a layer or an optimiser, all of whose attributes are put back after a check."""
+        return False
+
+    def snapshot(self, value: Any) -> Snapshot | None:
+        """That of a random generator, or of an array that has more state than `assign` sets."""
+        return None
+
+    def expendable(self, array: Array) -> Callable[[], Array] | None:
+        """What gives a stand-in for the array to each call, in a framework whose calls may delete their arguments."""
+        return None
+
     def is_sparse(self, array: Array) -> bool:
         """Whether the array is a container of its stored values, which `expand` opens."""
         return False
@@ -180,6 +200,11 @@ class Backend(ABC):
     def float64(self) -> AbstractContextManager[Any]:
         """A context in which float64 arrays can be made."""
         return nullcontext()
+
+    @property
+    def has_float64(self) -> bool:
+        """Whether the default device has float64. If not, `float64` moves the computation to the CPU."""
+        return True
 
     def widenings(self) -> Sequence[Widening]:
         """New widenings, in the order in which to try them. Without any, only a function's inputs are widened."""

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gradconform.core.errors import Refusal
+from gradconform.core.errors import Refusal, summarise
 from gradconform.core.protocols.backend import Mode
 from gradconform.core.sources.differences.explanations import Explainer
 from gradconform.core.sources.differences.fault_search import Doubt, Fault
@@ -148,8 +148,16 @@ class Examination:
         return _gradient_or_none(self.subject, self.point, self.cotangent) if known is None else known
 
     @cached_property
+    def wide_gradient(self) -> Vector | Refusal | None:
+        """The gradient of the wide form if there is one, or what taking it raised."""
+        try:
+            return self.wide.function.gradient(self.point, self.cotangent) if self.wide else None
+        except Refusal as refusal:
+            return Refusal(summarise(refusal))  # without the traceback, which holds the arrays of the call
+
+    @property
     def _wide_gradient(self) -> Vector | None:
-        return _gradient_or_none(self.wide.function, self.point, self.cotangent) if self.wide else None
+        return None if isinstance(self.wide_gradient, Refusal) else self.wide_gradient
 
     def _base(self, function: Subject, truth: Subject, value: Vector, computed_in: float) -> BasePoint:
         truth, value = truth.quickened(self.point, value)

@@ -49,16 +49,19 @@ def find_wide_form(
     surrogate: Subject | None,
     options: Options,
     rng: np.random.Generator,
+    failures: list[Refusal],
 ) -> WideForm | str | None:
     """The first float64 form of `eager` that gives the subject's value, or else why there is none.
 
-    A float64 function whose values do not change under widening needs none, and gets None.
+    A float64 function whose values do not change under widening needs none, and gets None. Each way that does
+    not work is added to `failures`.
     """
-    point, is_narrow, reasons = binding.point, eager.inputs.epsilon > FLOAT64, []
+    point, is_narrow = binding.point, eager.inputs.epsilon > FLOAT64
     try:
         widenings = guarded(eager.backend.widenings)
-    except Refusal:
+    except Refusal as refusal:
         widenings = ()
+        failures.append(refusal)
     for widening in (*widenings, *[None] * is_narrow):
         try:
             function = widened(binding, eager, widening)
@@ -73,8 +76,8 @@ def find_wide_form(
             truth = widened(binding, surrogate, widening, options.surrogate) if surrogate else function
             return WideForm(function, truth, point, truth.value(point) if surrogate else wide_value)
         except Refusal as refusal:
-            reasons.append(summarise(refusal))
-    return reasons[0] if is_narrow else None
+            failures.append(refusal)
+    return summarise(failures[0]) if is_narrow else None
 
 
 def widened(binding: Binding, narrow: Subject | None, widening: Widening | None, instead: object = None) -> Widened:

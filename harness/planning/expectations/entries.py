@@ -16,11 +16,12 @@ from gradconform.core.errors import UsageError
 from gradconform.core.results import KINDS, Result
 from gradconform.planning import toml_files
 from gradconform.reports.outcomes import diagnosis
+from gradconform.reports.output import Kind
 from gradconform.reports.text import one_line
 from gradconform.run.registry import framework_of
 
 SCHEMA = 1
-KEYS = ("case", "backend", "versions", "package", "kind", "error", "reason")
+KEYS = ("case", "exact", "backend", "versions", "package", "kind", "error", "reason")
 DIAGNOSES = (*KINDS, "error", "pass")
 HEADER = re.compile(r"^[ \t]*\[\[[ \t]*expect[ \t]*\]\]", re.MULTILINE)
 
@@ -30,6 +31,11 @@ class Patterns:
     """Names, in which `*` stands for any text. All else is literal, since ids hold brackets."""
 
     texts: tuple[str, ...]
+    is_exact: bool = False  # if so, `*` is literal too
+
+    def only(self, text: str) -> "Patterns":
+        """One of them alone."""
+        return Patterns((text,), self.is_exact)
 
     def match(self, name: str) -> bool:
         """Whether any of them matches the whole name."""
@@ -41,7 +47,8 @@ class Patterns:
 
     @cached_property
     def _globs(self) -> list[re.Pattern[str]]:
-        return [re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", text))) for text in self.texts if "*" in text]
+        starred = [text for text in self.texts if "*" in text and not self.is_exact]
+        return [re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", text))) for text in starred]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,6 +101,9 @@ def read_entries(path: Path, name: str = "") -> list[Entry]:
     return parse_entries(toml_files.read_text(path), Path(name) if name else path)
 
 
+KIND = Kind("an expectation file", r"\A# Known failures, for `gradconform", read_entries)
+
+
 def parse_entries(text: str, path: Path) -> list[Entry]:
     """The entries in the text of a file. Raises UsageError, naming the file and the place, for a malformed one."""
     document = toml_files.parse(text, path)
@@ -123,8 +133,10 @@ def _entry(table: dict[str, Any], place: str) -> Entry:
     if "error" in table and "error" not in kinds:
         raise UsageError(f'{place}: the key error names the expected error, so the entry needs kind = "error"')
     errors = toml_files.strings(table["error"], "error", place) if "error" in table else ()
+    if not isinstance(is_exact := table.get("exact", False), bool):
+        raise UsageError(f"{place}: exact must be true or false")
     return Entry(
-        cases=Patterns(toml_files.strings(table["case"], "case", place)),
+        cases=Patterns(toml_files.strings(table["case"], "case", place, trims=not is_exact), is_exact),
         backends=Patterns(tuple(map(str.lower, toml_files.strings(table.get("backend", "*"), "backend", place)))),
         versions=_versions(table["versions"], place) if "versions" in table else None,
         package=canonicalize_name(table.get("package", "").strip()),

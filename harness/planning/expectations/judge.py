@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from gradconform.core.results import Result
-from gradconform.planning.discovery import suite_module
-from gradconform.planning.expectations.entries import Entry, Patterns, read_entries
+from gradconform.planning.expectations.entries import Entry, read_entries
 from gradconform.planning.plan import Listing, Origin
 from gradconform.reports.outcomes import is_crash
 from gradconform.reports.run import Record
+from gradconform.run.loading import suite_module
 
 SHIPPED_FILE = "expected.toml"
 MAX_WARNINGS = 20
@@ -62,7 +62,7 @@ class Judge:
 
     def again(self, record: Record, case: Listing) -> Record:
         """A record that another judge made, held to these entries."""
-        return replace(self.marked(record.result, case), note=record.note, printed=record.printed)
+        return replace(self.marked(record.result, case), note=record.note, test=record.test, printed=record.printed)
 
     def entry_for(self, result: Result, origin: Origin) -> Entry | None:
         """The last entry that matches, with the user's after the suite's."""
@@ -101,5 +101,5 @@ def _stale(entry: Entry, cases: Mapping[str, Origin]) -> list[str]:
     return [
         f"{entry.place}: {pattern!r} matches nothing: there is no such case"
         for pattern in entry.cases.texts
-        if pattern not in cases and not ("*" in pattern and any(map(Patterns((pattern,)).match, cases)))
+        if pattern not in cases and not ("*" in pattern and any(map(entry.cases.only(pattern).match, cases)))
     ]

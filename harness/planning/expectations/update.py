@@ -10,11 +10,11 @@ import tomlkit
 
 from gradconform.core.errors import UsageError
 from gradconform.planning import toml_files
-from gradconform.planning.expectations.entries import HEADER, SCHEMA, Entry, Patterns, parse_entries, version_of
+from gradconform.planning.expectations.entries import HEADER, KIND, SCHEMA, Entry, parse_entries, version_of
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin, Task, family_of
-from gradconform.reports.files import write_atomically
 from gradconform.reports.outcomes import diagnosis, error_pattern
+from gradconform.reports.output import Output
 from gradconform.reports.run import Record
 from gradconform.reports.text import one_line
 
@@ -46,7 +46,7 @@ class Update:
             text = "\n".join([text.rstrip("\n") + "\n", *self._tables(news, judge)])
         parse_entries(text, self.path)  # an inline `expect = [...]` cannot be added to, and must not be spoilt
         if removed or news or not original:
-            write_atomically(self.path, text.replace("\n", "\r\n") if "\r\n" in original else text)
+            Output(self.path, KIND).write(text.replace("\n", "\r\n") if "\r\n" in original else text)
         return removed, len(news)
 
     def _prune(self, text: str) -> tuple[str, int]:
@@ -65,7 +65,7 @@ class Update:
 
     def _disproves(self, entry: Entry, name: str, held: list[Record]) -> bool:
         """Whether the entry is wrong for every result that this name matches, and could match no others."""
-        pattern = Patterns((name,))
+        pattern = entry.cases.only(name)
         matched = [record for record in held if pattern.match(record.result.case)]
         if not matched or not all(_contradicts(record, entry) for record in matched):
             return False
@@ -104,7 +104,7 @@ def _without(table: str, entry: Entry, names: list[str]) -> str:
         document = tomlkit.parse(table)
         cases = document["expect"][0]["case"]
         for position in reversed(range(len(cases))):
-            if cases[position].strip() in names:
+            if (cases[position] if entry.cases.is_exact else cases[position].strip()) in names:
                 del cases[position]
         kept = tomlkit.dumps(document).rstrip("\n") + "\n"
     lost = Counter(_comments(table)) - Counter(_comments(kept))
@@ -124,6 +124,7 @@ def _table(records: list[Record], backend: str, versions: str, package: str, kin
     reason = first.findings[0].message if first.findings else first.reason
     keys = {
         "case": names[0] if len(names) == 1 else cases,
+        "exact": any("*" in name or name != name.strip() for name in names),
         "backend": backend,
         "package": package,
         "versions": versions,

@@ -1,14 +1,14 @@
 """Giving a builder its instance, parameters and fixtures, so that the core sees one that takes only `xp` and a size."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from gradconform.core.case import Builder, Case
 from gradconform.core.errors import UsageError
 from gradconform.run.declared.finding import Declared, inherited_marks
-from gradconform.run.declared.marks import Marked, parametrized_names, read_marks, variants
+from gradconform.run.declared.marks import Marked, Variant, parametrized_names, read_marks
 
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -85,12 +85,18 @@ def variant_id(declared: Declared, variant: str) -> str:
     return f"{declared.case.id}/{variant}" if variant else declared.case.id
 
 
-def runnable(declared: Declared, namespace: Mapping[str, Any]) -> Iterator[Case]:
-    """The cases that a declaration stands for outside pytest: one for each set of parameters."""
-    marks = [*declared.marks, *inherited_marks(declared, namespace)]
-    parameters = Parameters.of(declared, parametrized_names(marks))
-    for variant in variants(marks):
-        case = bind(declared, variant_id(declared, variant.name), parameters, variant.values)
-        marked = read_marks([*variant.marks, *marks])
-        own = {field.name: getattr(case, field.name) for field in fields(Case)}
-        yield case if marked == Marked() else MarkedCase(**own, marked=marked)
+def runnable(declarations: Sequence[Declared], namespace: Mapping[str, Any]) -> Iterator[Case]:
+    """The cases that a module's declarations stand for outside pytest: one for each set of parameters."""
+    marks = [[*declared.marks, *inherited_marks(declared, namespace)] for declared in declarations]
+    variants, is_strict = [[Variant()]] * len(marks), False
+    if any(mark.name in ("parametrize", "xfail") for own in marks for mark in own):
+        from gradconform.run.declared.variants import ask_pytest  # The module has imported pytest for its marks.
+
+        variants, is_strict = ask_pytest(namespace.get("__file__", ""), marks)
+    for declared, own_marks, own_variants in zip(declarations, marks, variants, strict=True):
+        parameters = Parameters.of(declared, parametrized_names(own_marks))
+        for variant in own_variants:
+            case = bind(declared, variant_id(declared, variant.name), parameters, variant.values)
+            marked = read_marks([*variant.marks, *own_marks], is_strict=is_strict)
+            own = {field.name: getattr(case, field.name) for field in fields(Case)}
+            yield case if marked == Marked() else MarkedCase(**own, marked=marked)

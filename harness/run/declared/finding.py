@@ -13,6 +13,7 @@ from gradconform.run.declared.marks import Mark, marks_in, marks_on, unwrap_mark
 from gradconform.run.declared.recording import rebound_variables, recorded
 
 MAX_DEPTH = 8  # of containers and classes within one another; a case that lies deeper is found as one without a name
+PLAIN_DATA = frozenset({int, float, complex, str, bytes, bool, type(None)})
 SUITES_PACKAGE = "gradconform.cases"
 
 
@@ -31,6 +32,8 @@ class Declared:
 
 def declared_in(namespace: Mapping[str, Any]) -> list[Declared]:
     """The cases that a module holds, however nested, and those that it declared and then lost the name of."""
+    if not Case.any_exists:
+        return []
     seen: set[int] = set()
     places = [one for name, value in list(namespace.items()) for one in _walk(value, (name,), (), seen)]
     chosen: dict[object, Declared] = {}
@@ -96,7 +99,8 @@ def _walk(value: Any, path: tuple[str, ...], classes: tuple[type, ...], seen: se
 def _members(value: Any) -> list[tuple[str | int, Any]]:
     kind = type(value)
     if issubclass(kind, list | tuple):
-        return list(enumerate(value))
+        items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
+        return [(at, member) for at, member in enumerate(items) if type(member) not in PLAIN_DATA]
     if kind is SimpleNamespace or issubclass(kind, dict):
         pairs = dict.items(vars(value) if kind is SimpleNamespace else value)
         return [(key if type(key) in (str, int) else at, member) for at, (key, member) in enumerate(pairs)]

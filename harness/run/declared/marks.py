@@ -1,13 +1,11 @@
 """What pytest's marks say about a case. They are read as plain data, so pytest need not be installed."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
-from itertools import product
+from functools import reduce
 from typing import Any, NamedTuple
 
-from gradconform.core.errors import UsageError
 from gradconform.core.results import Result
 
 
@@ -55,7 +53,7 @@ class Variant:
 def unwrap_marks(value: Any) -> tuple[Any, list[Mark]]:
     """What marks were applied to, and the marks, the nearest first. A mark takes a case as one more argument."""
     marks: list[Mark] = []
-    while type(value).__name__ == "MarkDecorator" and value.args:
+    while is_from_pytest(value, "MarkDecorator") and value.args:
         marks.insert(0, Mark(value.name, value.args[:-1], value.kwargs))
         value = value.args[-1]
     return value, marks
@@ -71,8 +69,8 @@ def marks_in(value: Any) -> list[Mark]:
     return [Mark(mark.name, mark.args, mark.kwargs) for mark in (value if isinstance(value, list | tuple) else [value])]
 
 
-def read_marks(marks: Iterable[Mark]) -> Marked:
-    """Whether the marks skip the case, or expect it to fail."""
+def read_marks(marks: Iterable[Mark], *, is_strict: bool = False) -> Marked:
+    """Whether the marks skip the case, or expect it to fail. `is_strict` is the default for `xfail`."""
     skips, xfails, ignored = [], [], []
     for name, args, kwargs in marks:
         conditions = (kwargs["condition"],) if "condition" in kwargs else args
@@ -85,73 +83,31 @@ def read_marks(marks: Iterable[Mark]) -> Marked:
             if name == "skipif" or not kwargs.get("run", True):
                 skips.append(reason)
             else:
-                xfails.append(Xfail(reason, bool(kwargs.get("strict")), _exception_names(kwargs.get("raises"))))
+                xfails.append(
+                    Xfail(reason, bool(kwargs.get("strict", is_strict)), _exception_names(kwargs.get("raises")))
+                )
     return Marked(next(iter(skips), ""), next(iter(xfails), None), tuple(ignored))
 
 
 def parametrized_names(marks: Iterable[Mark]) -> set[str]:
     """The parameters that the `parametrize` marks give values to."""
-    return {name for mark in marks if mark.name == "parametrize" for name in _Table(*mark.args, **mark.kwargs).names}
+    return {name for mark in marks if mark.name == "parametrize" for name in _names(*mark.args, **mark.kwargs)[0]}
 
 
-def variants(marks: Iterable[Mark]) -> list[Variant]:
-    """Every combination, named as pytest names it. Without a `parametrize` mark there is one, with no name."""
-    tables = [_Table(*mark.args, **mark.kwargs).rows() for mark in marks if mark.name == "parametrize"]
-    return [
-        Variant(
-            "-".join(row.name for row in rows),
-            {name: value for row in rows for name, value in row.values.items()},
-            tuple(mark for row in rows for mark in row.marks),
-        )
-        for rows in product(*tables)
-    ]
+def indirect_names(marks: Iterable[Mark]) -> set[str]:
+    """Those of them whose values go to a fixture."""
+    return {name for mark in marks if mark.name == "parametrize" for name in _names(*mark.args, **mark.kwargs)[1]}
 
 
-class _Table:
-    """The arguments of one `parametrize` mark."""
-
-    def __init__(self, argnames: Any, argvalues: Any, indirect: Any = False, ids: Any = None, scope: Any = None):
-        is_text = isinstance(argnames, str)
-        self.names = [name.strip() for name in argnames.split(",") if name.strip()] if is_text else list(argnames)
-        self._is_single = is_text and len(self.names) == 1 and "," not in argnames
-        self._values, self._ids = argvalues, ids
-        self._indirect = self.names if indirect is True else indirect or ()
-
-    def rows(self) -> list[Variant]:
-        given = [] if self._ids is None or callable(self._ids) else iter(self._ids)
-        rows = [self._row(at, row, next(iter(given), None)) for at, row in enumerate(self._values)]
-        uses, used = Counter(row.name for row in rows), Counter[str]()
-        for at, row in enumerate(rows):
-            if uses[row.name] > 1:
-                name = f"{row.name}{'_' * row.name[-1:].isdigit()}{used[row.name]}"
-                rows[at], used[row.name] = Variant(name, row.values, row.marks), used[row.name] + 1
-        return rows or [Variant("NOTSET", marks=(Mark("skip", ("its parametrize mark has no values",), {}),))]
-
-    def _row(self, position: int, row: Any, name: Any) -> Variant:
-        marks: Sequence[Mark] = ()
-        if type(row).__name__ == "ParameterSet":
-            row, marks, name = row.values, marks_in(row.marks), name if row.id is None else row.id
-        elif self._is_single:
-            row = (row,)
-        if not isinstance(row, Sequence) or len(row) != len(self.names):
-            raise UsageError(f"parametrize: row {position} must have one value for each of {', '.join(self.names)}")
-        values = dict(zip(self.names, row, strict=True))
-        parts = (self._name_of(value) or f"{key}{position}" for key, value in values.items())
-        direct = {key: value for key, value in values.items() if key not in self._indirect}
-        return Variant("-".join(parts) if name is None else _plain_name(name), direct, tuple(marks))
-
-    def _name_of(self, value: Any) -> str:
-        chosen = self._ids(value) if callable(self._ids) else None
-        return _plain_name(value if chosen is None else chosen)
+def is_from_pytest(value: Any, *path: str) -> bool:
+    """Whether the value is of the class at this path in pytest, without importing that."""
+    pytest: Any = sys.modules.get("pytest")
+    return pytest is not None and issubclass(type(value), reduce(getattr, path, pytest))
 
 
-def _plain_name(value: Any) -> str:
-    if isinstance(value, str):
-        return value.encode("unicode_escape").decode("ascii")
-    if value is None or isinstance(value, Enum | int | float | complex):
-        return str(value)
-    name = getattr(value, "__name__", "")
-    return name if isinstance(name, str) else ""
+def _names(argnames: Any, argvalues: Any, indirect: Any = False, *_: Any, **__: Any) -> tuple[list[str], list[str]]:
+    names = argnames.replace(",", " ").split() if isinstance(argnames, str) else list(argnames)
+    return names, names if indirect is True else list(indirect or ())
 
 
 def _exception_names(raises: Any) -> frozenset[str] | None:

@@ -19,9 +19,11 @@ from gradconform.core.instructions import is_library, located
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.results import Finding, Result
 from gradconform.core.space import Slot, Space
+from gradconform.run import reads
 from gradconform.run.declared.builders import builder_of
-from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner
-from gradconform.run.loading import cases_in, load_suite, suite_names
+from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner, measures_of
+from gradconform.run.loading import cases_in, load_suite, loaded_namespaces, suite_names
+from gradconform.run.registry import load_backend
 
 PROBE = "import-interference"
 RULES_NAMED = 4  # in one message
@@ -34,16 +36,20 @@ class _TimedOut(Exception):
     """A fresh interpreter was ended at its time limit. The message says which one."""
 
 
-def run_after_import(case: Case, backend: str | Backend, seed: int, run: Runner, timeout: float | None) -> Result:
+def run_after_import(
+    case: Case, backend: str | Backend, seed: int, run: Runner, timeout: float | None, *, is_set_up: bool = False
+) -> Result:
     """The result that `run` gives without the imports, led by a finding for each derivative that they change.
 
-    It is an error if an interpreter takes more than `timeout` seconds.
+    It is an error if an interpreter takes more than `timeout` seconds. If this process `is_set_up` for the case, as by
+    fixtures, the usual checks run here, and the comparison counts only if a fresh interpreter has the same numbers.
     """
     start = time.perf_counter()
     modules = tuple(dict.fromkeys(case.options.after_import))
     target = backend if isinstance(backend, str) else f"{type(backend).__module__}:{type(backend).__qualname__}"
     try:
-        result = _run(case, Request(*_origin(case), target, seed, modules, case.checks, run, timeout))
+        request = Request(*_origin(case), target, seed, modules, case.checks, run, timeout)
+        result = _run_here(case, load_backend(target), request) if is_set_up else _run(case, request)
     except _TimedOut as error:
         name = backend if isinstance(backend, str) else backend.name
         result = Result(status="error", reason=str(error), backend=name, seed=seed)
@@ -57,6 +63,16 @@ def _run(case: Case, request: Request) -> Result:
     if before.result is None:
         raise UsageError(f"{case.id} cannot be run in a fresh interpreter: {before.crash}")
     return _compared(before.result, request, before, after)
+
+
+def _run_here(case: Case, backend: Backend, request: Request) -> Result:
+    after, before = _ask(replace(request, imports=True)), _ask(request)
+    plain = replace(case, options=replace(case.options, after_import=()))
+    result = _compared(request.run(plain, backend, request.seed), request, before, after)
+    if result and any(_changes(before, Reply(measures_of(plain, backend, request.seed)), "")):
+        checked = tuple(name for name in result.checked if name != PROBE)
+        return _unchecked(replace(result, checked=checked), "without its fixtures, the case gives other numbers")
+    return result
 
 
 def _compared(result: Result, request: Request, before: Reply, after: Reply) -> Result:
@@ -98,7 +114,9 @@ def _changes(before: Reply, after: Reply, modules: str) -> Iterator[Finding]:
             finding
             for label, old in before.measures.items()
             if old.order == order
-            for finding in _differences(old, after.measures[label], f"After importing {modules}, {label}")
+            for finding in _differences(
+                old, after.measures.get(label, Measure(order)), f"After importing {modules}, {label}"
+            )
         ]
         if found:
             yield from found
@@ -168,7 +186,7 @@ def _origin(case: Case) -> tuple[str, str, str]:
     if case.role != "user" and suite in suite_names() and any(other.id == case.id for other in load_suite(suite)):
         return suite, "", case.id
     home = getattr(builder_of(case), "__globals__", {})
-    namespaces = [home, *(getattr(module, "__dict__", {}) for module in list(sys.modules.values()))]
+    namespaces = [home, *loaded_namespaces()]
     for namespace in namespaces if case.rebuilds else ():
         if (file := namespace.get("__file__")) and not is_library(file):
             for other in cases_in(namespace):
@@ -192,4 +210,7 @@ def _ask(request: Request) -> Reply:
         reply = pickle.loads(channel.read_bytes())
     if isinstance(reply, UsageError):
         raise reply
-    return reply if isinstance(reply, Reply) else Reply(crash=f"the interpreter ends with exit code {code}")
+    if not isinstance(reply, Reply):
+        return Reply(crash=f"the interpreter ends with exit code {code}")
+    reads.note(reply.files)
+    return reply

@@ -25,6 +25,7 @@ from gradconform.core.space import Space
 from gradconform.core.state import preserved
 from gradconform.core.trial import Trial
 from gradconform.core.vectors import Vector, random_weights
+from gradconform.run import reads
 from gradconform.run.loading import load_file, load_suite
 from gradconform.run.registry import load_backend
 
@@ -67,13 +68,16 @@ class Reply:
     loaded: tuple[str, ...] = ()  # the modules that were imported though the request did not say to
     result: Result | None = None
     crash: str = ""
+    files: frozenset[str] = frozenset()  # those that the interpreter read
 
 
 def main(channel: str) -> None:
     """Replace the request in this file by its reply. Whatever the case prints cannot reach that."""
     path = Path(channel)
+    request = pickle.loads(path.read_bytes())
+    reads.watch()
     try:
-        reply: Reply | UsageError = answer(pickle.loads(path.read_bytes()))
+        reply: Reply | UsageError = replace(answer(request), files=frozenset(reads.paths()))
     except UsageError as error:
         reply = error
     path.write_bytes(pickle.dumps(reply))
@@ -100,7 +104,7 @@ def answer(request: Request) -> Reply:
         return Reply(crash=str(error))
     with suppress(Unsupported):
         backend.meter().clear_caches()  # the module may have traced something before it replaced a rule
-    measures = _measures(case, backend, request.seed)
+    measures = measures_of(case, backend, request.seed)
     with suppress(Unsupported):
         rules = backend.meter().rules()
     foreign = frozenset(place for places in rules.values() for place in places if _is_foreign(place))
@@ -125,7 +129,7 @@ def _is_foreign(place: str) -> bool:
     return os.path.isfile(file) and not is_library(file)
 
 
-def _measures(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
+def measures_of(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
     """The cotangent and tangent are all ones where there is one entry, so that the numbers are plain derivatives."""
     with preserved(backend), backend.float64(), ExitStack() as cleanup:
         trial = cache(lambda: Trial.start(case, backend, seed, cleanup))

@@ -1,0 +1,146 @@
+"""Putting back what the calls of a check change in the user's models, arrays and random generators."""
+
+import math
+import random
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradconform.backends.reachable import Found, Holder, Items, is_array, is_proxy, reach
+from gradconform.core.door import guarded
+from gradconform.core.errors import Refusal
+from gradconform.core.protocols.backend import Backend, Snapshot
+from gradconform.core.results import Result, listed
+
+# Running statistics, codebooks and queues fit many times over. What does not is a data set or the weights of a large
+# model, which a forward pass leaves alone, and which would take more memory to copy than the check itself needs.
+MOST_ENTRIES = 2**25
+
+
+class _Saved(NamedTuple):
+    found: Found
+    snapshot: Snapshot
+
+
+class Kept:
+    """The state that some objects lead to, as it is now.
+
+    A model is always put back whole. The function's other arrays are put back only if nothing else of its own has
+    changed. Otherwise they may be a cache whose key has moved on, and the old values would be wrong for it.
+    """
+
+    def __init__(
+        self, roots: Iterable[Any], backend: Backend, *, leave: Collection[int] = (), whole_models: bool = False
+    ) -> None:
+        """Arrays are copied up to a limit, from which `whole_models` exempts those of models."""
+        self._backend = backend
+        reached = reach(roots, backend, leave)
+        self._holders = [(found, holder, holder.read()) for found, holder in reached.holders]
+        objects = list({id(found.value): found for found in reached.objects}.values())
+        arrays = [found for found in objects if is_array(found.value, backend)]
+        self._generators = [one for found in objects if (one := _generator(found.value, backend))]
+        self._arrays: list[_Saved] = []
+        room = MOST_ENTRIES
+        for found in sorted(arrays, key=self._priority):
+            size = 0 if whole_models and found.in_model else _size(found.value)
+            with suppress(Refusal):  # It cannot be read, as when it is a tracer, so no call can write to it either.
+                if size <= room and (snapshot := guarded(_snapshot, found.value, backend)):
+                    self._arrays.append(_Saved(found, snapshot))
+                    room -= size
+
+    def restore(self) -> list[str]:
+        """Undo the changes. Returns the names of the variables whose arrays have changed and had to be left."""
+        for generator in self._generators:
+            generator.restore()
+        changed = [(found, holder, then) for found, holder, then in self._holders if _differs(holder.read(), then)]
+        written = [saved for saved in self._arrays if saved.snapshot.has_changed()]
+        plain = [(found, holder, then) for found, holder, then in changed if not found.in_model]
+        swapped = [(found, self._swapped_arrays(holder, then)) for found, holder, then in plain]
+        is_safe = all(keys is not None for _, keys in swapped)
+        for found, holder, then in changed:
+            if found.in_model or is_safe:
+                holder.write(then)
+        for found, snapshot in written:
+            if found.in_model or is_safe:
+                snapshot.restore()
+        left = [found.name for found, _ in written if not found.in_model]
+        left += [found.name or str(key) for found, keys in swapped for key in keys or ()]
+        return [] if is_safe else list(dict.fromkeys(name or "an argument" for name in left))
+
+    def _swapped_arrays(self, holder: Holder, then: Items) -> list[Any] | None:
+        """The keys at which one array has taken the place of another, or None if anything else has changed."""
+        now = holder.read()
+        keys = [key for key in then if now.get(key) is not then[key]]
+        is_only_arrays = all(is_array(items.get(key), self._backend) for key in keys for items in (now, then))
+        return keys if is_only_arrays and len(now) == len(then) else None
+
+    def _priority(self, found: Found) -> tuple[bool, int]:
+        """A forward pass is likeliest to write to a small array that is not trained."""
+        is_trained = self._backend.owns(found.value) and self._backend.requires_gradient(found.value)
+        return is_trained, _size(found.value)
+
+
+def noting(result: Result, left: list[str]) -> Result:
+    """The result, with a note on the variables that `Kept.restore` had to leave."""
+    note = f"The calls changed {listed(left)}, which was not put back, because other state changed with it."
+    return replace(result, notes=(*result.notes, note)) if left else result
+
+
+class _Values:
+    """The values of an array that can be read as NumPy's and overwritten."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], None]) -> None:
+        self._read, self._write, self._values = read, write, np.array(read())
+
+    def has_changed(self) -> bool:
+        return np.asarray(self._read()).tobytes() != self._values.tobytes()
+
+    def restore(self) -> None:
+        self._write(self._values)
+
+
+class _State:
+    """The state of a random generator."""
+
+    def __init__(self, state: Any, write: Callable[[Any], None]) -> None:
+        self._state, self._write = state, write
+
+    def has_changed(self) -> bool:
+        return True
+
+    def restore(self) -> None:
+        self._write(self._state)
+
+
+def _snapshot(array: Any, backend: Backend) -> Snapshot | None:
+    if isinstance(array, np.ndarray):
+        is_own = type(array) is np.ndarray and array.flags.writeable and not array.dtype.hasobject
+        return _Values(lambda: array, lambda values: np.copyto(array, values)) if is_own else None
+    if (own := backend.snapshot(array)) or type(backend).assign is Backend.assign:
+        return own
+    return _Values(lambda: backend.to_numpy(array), lambda values: backend.assign(array, values))
+
+
+def _generator(value: Any, backend: Backend) -> Snapshot | None:
+    if type(value) is np.random.Generator:
+        return _State(value.bit_generator.state, lambda state: setattr(value.bit_generator, "state", state))
+    if type(value) is np.random.RandomState:
+        return _State(value.get_state(legacy=False), value.set_state)
+    if type(value) is random.Random:
+        return _State(value.getstate(), value.setstate)
+    return None if is_proxy(value) or is_array(value, backend) else backend.snapshot(value)
+
+
+def _size(array: Any) -> int:
+    """An array without a shape, as in a layer that has yet to make its weights, counts as too large to copy."""
+    try:
+        return guarded(lambda: math.prod(map(int, array.shape)))
+    except Refusal:
+        return MOST_ENTRIES + 1
+
+
+def _differs(now: Items, then: Items) -> bool:
+    return len(now) != len(then) or any(key not in now or now[key] is not item for key, item in then.items())
