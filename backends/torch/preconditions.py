@@ -7,7 +7,7 @@ The tests sit in the dispatcher, so they see every route to an operator, and cos
 would do neither, and would switch `torch.compile` off. Private API: dispatch keys.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -46,8 +46,8 @@ def _weights(operator: Any, weights: Tensor, *_: Any, **__: Any) -> None:
     _require(weights.sum(-1) > 0, operator, "the probabilities sum to zero")
 
 
-def _condition(operator: Any, condition: Tensor, message: str = "an assertion fails") -> None:
-    _require(condition != 0, operator, message)
+def _condition(operator: Any, condition: Tensor, *message: str) -> None:
+    _require(condition != 0, operator, "".join(message) or "an assertion fails")
 
 
 def _indices(operator: Any, *args: Any, **kwargs: Any) -> None:
@@ -65,7 +65,7 @@ def _indices(operator: Any, *args: Any, **kwargs: Any) -> None:
             raise
 
 
-ON_VALUES: dict[str, Test] = {
+ON_VALUES: Mapping[str, Test] = {
     "binary_cross_entropy": _probabilities(0, 1),
     "bernoulli": _probabilities(0),
     "bernoulli_.Tensor": _probabilities(1),

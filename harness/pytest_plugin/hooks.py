@@ -19,10 +19,11 @@ from gradconform.run.raised import result_behind
 
 if TYPE_CHECKING:
     from gradconform.pytest_plugin.context import Context
+    from gradconform.pytest_plugin.record import Recorder
     from gradconform.pytest_plugin.upgrade import Upgrade
 
+RECORDER: "pytest.StashKey[Recorder]" = pytest.StashKey()
 CONTEXT = pytest.StashKey["Context"]()
-RECORDER = pytest.StashKey["Recorder"]()
 UPGRADE = pytest.StashKey["Upgrade"]()
 DECLARED = pytest.StashKey[dict[tuple[str, ...], list[Declared]]]()  # by each start of their paths
 
