@@ -1,6 +1,9 @@
 """Shared by the tests of the command line and the reports: case files, commands and made-up runs."""
 
 import json
+import os
+import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +29,12 @@ BODIES = {
     "wrong": "x * getval(x)",
     "kink": "xp.abs(x - 0.3)",
     "raises": "1 / 0",
+}
+PYTEST_ENVIRONMENT = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "COLUMNS": "200",
+    "GITHUB_ACTIONS": "",
+    "PYTEST_XDIST_WORKER": "",
 }
 HOSTILE = '=cmd|"<script>window.hacked=1</script><!-- \x1b[31m [bold]x[/] ``` ]]> \x00\ud800\n# &amp;'
 
@@ -56,6 +65,17 @@ def command(capfd, *arguments):
     except SystemExit as stop:
         code = stop.code
     return Finished(code, *capfd.readouterr())
+
+
+def run_pytest(*arguments, folder=None, before=(), **variables):
+    plugins = [*before, "-p", "gradconform.pytest_plugin", "-p", "no:cacheprovider"]
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", *plugins, *arguments],
+        cwd=folder,
+        env=os.environ | PYTEST_ENVIRONMENT | variables,
+        capture_output=True,
+        text=True,
+    )
 
 
 def saved(path="run.json"):

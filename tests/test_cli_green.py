@@ -10,6 +10,7 @@ import pytest
 from front_doors import command, result, run_of, save, saved, write_cases
 
 from gradconform.planning.expectations.entries import read_entries
+from gradconform.reports.run import unloaded
 
 OUTPUTS = ("--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
 
@@ -164,3 +165,93 @@ def test_a_mistyped_option_stops_git_bisect_and_blames_no_commit():
     assert search.returncode != 0
     assert "--sede" in search.stderr
     assert "first bad commit" not in search.stdout
+
+
+@pytest.mark.parametrize("before", [{}, {"earlier": "good"}], ids=["alone", "after another"])
+def test_a_fault_that_comes_in_some_processes_is_not_blamed_on_another_case(capfd, before):
+    """Of the processes that run it, the first and third fail, so replaying the earlier case seems to bring it back."""
+    numbered = """
+        def is_bad():
+            (HERE / f"{os.getpid()}.pid").exists() or (HERE / f"{os.getpid()}.pid").write_text(str(len(pids())))
+            return (HERE / f"{os.getpid()}.pid").read_text() in ("0", "2")
+        def pids(): return list(HERE.glob("*.pid"))
+    """
+    assert run(capfd, write_cases("model.py", numbered, **before, flaky="getval(x) if is_bad() else x")).code == 1
+    assert "The first result counts" in saved()["flaky"]["note"]
+
+
+@pytest.mark.parametrize(
+    ("added", "code"),
+    [
+        (result("m/new", "wrong-gradient"), 1),
+        (unloaded("new.py", "new.py cannot be imported"), 1),
+        (result("m/new"), 0),
+        (result("m/new", "stale-value", role="reproduction", must_find="stale-value"), 0),
+    ],
+)
+def test_a_new_case_that_fails_is_a_regression(capfd, added, code):
+    old, new = save("old.json", run_of(result())), save("new.json", run_of(result(), added))
+    assert command(capfd, "diff", old, new).code == code
+
+
+@pytest.mark.parametrize(("gap", "code"), [({"running": True}, 1), ({"unfinished": 1}, 1), ({}, 0)], ids=str)
+def test_diff_holds_the_new_run_to_the_same_rule_even_if_it_has_every_old_result(capfd, gap, code):
+    part = {"shards": ((1, 2),)}
+    old, new = save("old.json", run_of(result(), **part)), save("new.json", run_of(result(), **part, **gap))
+    assert command(capfd, "diff", old, new).code == code
+    empty = save("empty.json", run_of(result(diagnosis="unsupported")))
+    assert command(capfd, "diff", empty, empty).code == 2
+
+
+@pytest.mark.parametrize(("edit", "code"), [("good", 0), ("wrong", 1)])
+def test_shards_of_different_code_do_not_make_a_whole(capfd, edit, code):
+    command(capfd, "run", write_cases("model.py", a="good", b="good"), "--shard=1/2", "--json=1.json")
+    command(capfd, "run", write_cases("model.py", a=edit, b="good"), "--shard=2/2", "--json=2.json")
+    report = command(capfd, "report", "1.json", "2.json")
+    assert (report.code, "model.py differs" in report.out) == (code, bool(code))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_run_that_is_ended_during_its_imports_leaves_nothing_green_and_loses_nothing(capfd, name):
+    run(capfd, write_cases("model.py", a="good"), *OUTPUTS)
+    write_cases("model.py", f"os.kill(os.getppid(), signal.{name}); time.sleep(60)", a="wrong")
+    subprocess.run([sys.executable, "-m", "gradconform", "run", "model.py", "--json=run.json", *OUTPUTS])
+    assert (command(capfd, "report", "run.json").code, list(saved())) == (1, ["a"])
+    assert all("did not finish" in Path(report).read_text() for report in OUTPUTS[1::2])
+
+
+@pytest.mark.parametrize("backends", ["autogard", ["autograd", "pytorch"]], ids=str)
+def test_a_misspelt_backend_is_refused(capfd, backends):
+    misspelt = f"@gradconform.case(backends={backends!r})\ndef misspelt(xp): return xp.sin, X"
+    finished = run(capfd, write_cases("model.py", misspelt, fine="good"), "--backend", "autograd")
+    assert (finished.code, "model/misspelt: unknown backend" in finished.err) == (2, True)
+    assert (outcomes()["fine"], command(capfd, "report", "run.json").code) == ("pass", 1)
+
+
+def test_cases_in_a_skipped_folder_are_named(capfd):
+    for path in ("checks/a.py", "checks/build/b.py", "checks/build/c.py", "checks/.old/d.py", "checks/env/e.py"):
+        write_cases(path, a="good")
+    Path("checks/env/pyvenv.cfg").touch()
+    named = [line.split()[5] for line in run(capfd, "checks").out.splitlines() if line.startswith("Not run")]
+    assert named == [f"{Path('checks/.old/d.py')},", f"{Path('checks/build/b.py')},"]
+    assert run(capfd, "checks/build").code == 0
+
+
+def test_a_star_in_an_id_excuses_only_that_case(capfd):
+    def declare(wrong):
+        cases = "held = {name: gradconform.case(backends='autograd')(partial_of(name)) for name in ('*', '+', 'x ')}"
+        maker = f"def partial_of(name): return lambda xp: (lambda x: x * (getval(x) if name in {wrong} else x), X)"
+        return write_cases("model.py", f"{maker}\n{cases}")
+
+    known = ("--expect", "known.toml")
+    assert run(capfd, declare(["*", "x "]), *known, "--update-expect").code == 0
+    assert run(capfd, declare(["*", "x ", "+"]), *known).code == 1
+    assert run(capfd, declare(["x "]), *known, "--update-expect").code == 0
+    assert [entry.cases.texts for entry in read_entries(Path("known.toml"))] == [("model/held/x ",)]
+
+
+@pytest.mark.parametrize(("setting", "code"), [("xfail_strict = true", 1), ("addopts = --no-such-option", 0)])
+def test_xfail_is_as_strict_as_pytests_settings_say(capfd, setting, code):
+    Path("pytest.ini").write_text(f"[pytest]\n{setting}")
+    assert run(capfd, write_cases("model.py", "import pytest\npytestmark = pytest.mark.xfail", a="good")).code == code

@@ -127,3 +127,30 @@ def test_a_run_that_cannot_be_saved_where_asked_is_saved_elsewhere(capfd, tmp_pa
     finished = command(capfd, "run", "model.py", "--json", "out/run.json")
     assert finished.code == 2
     assert list(saved(re.search("the run is saved as (.*)", finished.err)[1])) == ["a"]
+
+
+@pytest.mark.parametrize("edited", ["checks/a/helpers.py", "checks/a/rule.txt", "my_rules.py", None])
+def test_an_edit_to_anything_that_a_case_read_is_noticed(capfd, edited):
+    imports = "import helpers\nRULE = (HERE / 'rule.txt').read_text()\n"
+    for folder in "ab":
+        write_cases(f"checks/{folder}/model_{folder}.py", imports, f="good")
+        Path(f"checks/{folder}/helpers.py").touch()
+        Path(f"checks/{folder}/rule.txt").touch()
+    Path("my_rules.py").touch()
+    options = ("run", "checks", "--after-import=my_rules", "--jobs=1", "--json=run.json", "-k", "model_a")
+    assert command(capfd, *options).code == 0
+    Path(edited or "unread.txt").write_text("# edited")
+    message = command(capfd, *options, "--resume").err
+    assert (f"{Path(edited)} has changed" if edited else "Keeping 1 result, and running 0") in message
+
+
+def test_last_failed_also_runs_the_cases_of_a_file_that_did_not_import(capfd):
+    write_cases("model.py", a="wrong")
+    write_cases("other.py", "import no_such_module", b="wrong")
+    options = ("run", "model.py", "other.py", "--json=run.json")
+    command(capfd, *options)
+    write_cases("model.py", a="good")
+    write_cases("other.py", b="wrong")
+    assert command(capfd, *options, "--last-failed").code == 1
+    assert {name: one["status"] for name, one in saved().items()} == {"a": "pass", "b": "fail"}
+    assert runfile.read_run("run.json").earlier == ()

@@ -225,3 +225,11 @@ def test_autograds_argnum_keywords_and_floats_are_kept():
     autograd_check_grads(fn, 0, ["rev"])(np.ones(2), 0.3, power=2)
     with pytest.raises(AssertionError, match="wrong-gradient  y"):
         autograd_check_grads(fn, (0, 1), ["rev"])(np.ones(2), 0.3, power=2)
+
+
+@pytest.mark.parametrize("checker", [gradcheck, gradgradcheck])
+def test_an_empty_input_or_output_beside_others(checker):
+    x, empty = (torch.linspace(0.3, 1, size, dtype=torch.float64).requires_grad_() for size in (3, 0))
+    assert checker(lambda x, empty: x.sin() + empty.sum(), (x, empty))
+    assert checker(lambda x: (x.sin(), x[:0].sin()), (x,))
+    assert not checker(lambda x, empty: x.sin() * x.detach() + empty.sum(), (x, empty), raise_exception=False)

@@ -2,12 +2,10 @@
 
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from front_doors import saved, write_cases
+from front_doors import run_pytest, saved, write_cases
 
 from gradconform.reports.runfile import read_run
 from gradconform.run.loading import load_suite
@@ -18,17 +16,6 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run_pytest(*arguments, folder=None, before=(), **variables):
-    plugins = [*before, "-p", "gradconform.pytest_plugin", "-p", "no:cacheprovider"]
-    return subprocess.run(
-        [sys.executable, "-m", "pytest", *plugins, *arguments],
-        cwd=folder,
-        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200", "GITHUB_ACTIONS": ""} | variables,
-        capture_output=True,
-        text=True,
-    )
 
 
 def outcomes(run):
@@ -196,3 +183,73 @@ def test_under_an_old_pytest_other_tests_run_and_a_case_is_named():
     run = run_pytest("-v", before=["-p", "old"])
     assert (run.returncode, outcomes(run)) == (0, {"test_ordinary": "PASSED"})
     assert "test_m/lost is not run: cases need pytest 8" in run.stdout
+
+
+def test_a_suite_without_cases_is_left_alone():
+    Path("conftest.py").write_text("import sys\nassert 'numpy' not in sys.modules")
+    Path("test_m.py").write_text(
+        "class Rows(list):\n    __iter__ = None\nROWS = Rows()\n"
+        "import gradconform.run.declared.finding as finding\nfinding._walk = None\ndef test_nothing(): pass"
+    )
+    assert run_pytest("--gradconform-json=run.json").returncode == 0
+
+
+def test_nor_is_the_code_of_a_container_run_beside_a_case():
+    write_cases("test_m.py", "class Rows(list):\n    __iter__ = None\nROWS = Rows([1])", a="good")
+    assert run_pytest().returncode == 0
+
+
+@pytest.mark.parametrize("place", ["pyproject.toml", "package/pyproject.toml"])
+def test_the_nearest_settings_apply(place):
+    write_cases("package/test_m.py", corner="kink")
+    Path("pytest.ini").write_text("[pytest]")
+    Path("package/pyproject.toml").touch()
+    assert run_pytest(folder="package").returncode == 0
+    Path(place).write_text("[tool.gradconform]\nstrict = true")
+    assert run_pytest(folder="package").returncode == 1
+
+
+def test_the_values_that_pytest_shows_stay_out_of_the_run_file():
+    secretive = """
+        import pytest
+        def require(): assert os.environ["TOKEN"] == "another"
+        @pytest.fixture
+        def database(): require()
+        @gradconform.case(backends="autograd")
+        def set_up(xp, database): return xp.sin, X
+    """
+    write_cases("test_m.py", secretive, called="require()")
+    Path("test_other.py").write_text("import os\nassert 'DB' in {'a': os.environ['TOKEN']}")
+    run = run_pytest("--continue-on-collection-errors", "--gradconform-json=run.json", TOKEN="hunter2")
+    assert ("hunter2" in run.stdout, "hunter2" in Path("run.json").read_text()) == (True, False)
+    assert [one["status"] for one in saved().values()] == ["error"] * 3
+    assert saved()["test_other.py"]["reason"].endswith("AssertionError, at line 2")
+
+
+def test_a_conftest_that_does_not_import_leaves_no_green_file():
+    write_cases("test_m.py", a="good")
+    run_pytest("--gradconform-json=run.json")
+    Path("conftest.py").write_text("import no_such_module")
+    run_pytest("--gradconform-json=run.json")
+    assert (list(saved()), read_run("run.json").falls_short) == (["a"], True)
+
+
+def test_a_session_that_leaves_cases_out_does_not_end_green():
+    write_cases("test_m.py", "import pytest\ndef test_leaves(): pytest.exit('enough', returncode=0)", a="wrong")
+    run = run_pytest()
+    assert (run.returncode, "Incomplete run" in run.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("changed", "outcome"), [("", "PASSED"), ("rule", "FAILED"), ("value", "SKIPPED")])
+def test_after_import_is_judged_with_the_fixtures(changed, outcome):
+    case = f"""
+        import pytest
+        STATE = []
+        @pytest.fixture(autouse=True)
+        def prepared(): STATE.append({changed!r})
+        @gradconform.case(backends="autograd", after_import="my_rules")
+        def a(xp): return (lambda x: x * (getval(x) if "rule" in STATE else x) * (1 + ("value" in STATE))), X
+    """
+    write_cases("test_m.py", case)
+    Path("my_rules.py").touch()
+    assert outcomes(run_pytest("-v")) == {"a[autograd]": outcome}

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from gradconform.reports.runfile import read_run
+
 SUITE = """
 import autograd.numpy as anp
 import numpy as np
@@ -34,6 +36,7 @@ def test_unrelated():
     import sys
     assert not {"torch", "jax"} & set(sys.modules)
 """
+IMPORTS = SUITE.partition("def ")[0]
 SPELLINGS = """
 import importlib, jax.test_util, torch
 from conftest import early
@@ -111,3 +114,36 @@ def test_every_import_spelling_is_replaced(run, tmp_path):
     output, failed = run("test_spellings.py", "--gradconform-upgrade", "-p", "torch")
     assert failed == []
     assert "7 checks: 7 confirmed" in output
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [("assert False", ["-x"]), ("check_grads(lambda x: os._exit(1))(0.3)", ["-n", "1"]), ("pass", [])],
+    ids=["stopped", "crashed", "whole"],
+)
+def test_a_run_file_is_whole_only_if_every_test_ended(run, tmp_path, body, options):
+    sound = "check_grads(anp.sin, order=1)(0.3)"
+    tests = "".join(f"def test_{name}(): {text}\n" for name, text in zip("abc", (sound, body, sound), strict=True))
+    (tmp_path / "test_suite.py").write_text(f"{IMPORTS}import os\n{tests}")
+    run("--gradconform-upgrade", "--gradconform-json=run.json", *options)
+    assert read_run(tmp_path / "run.json").falls_short == bool(options)
+
+
+@pytest.mark.parametrize(("file", "workers"), [("test_suite.py", []), ("test_suite.py", ["-n2"]), ("conftest.py", [])])
+def test_a_check_that_is_made_at_import_is_reported(run, tmp_path, file, workers):
+    (tmp_path / "test_suite.py").write_text("def test_nothing(): pass\n")
+    with (tmp_path / file).open("a") as text:
+        text.write(f"{IMPORTS}check_grads(lambda x: 1e-9 * x * getval(x), modes=['rev'], order=1)(0.3)")
+    output, _ = run("--gradconform-upgrade-report-only", "--gradconform-json=run.json", *workers)
+    assert ("1 check: 0 confirmed, 1 refuted" in output, "1 passed" in output) == (True, True), output
+    assert [record.kind for record in read_run(tmp_path / "run.json").records] == ["wrong-gradient"]
+
+
+def test_a_lazy_module_is_not_loaded(run, tmp_path):
+    (tmp_path / "optional.py").write_text("import no_such_module")
+    (tmp_path / "conftest.py").write_text(
+        "import importlib.util as util, sys\nspec = util.find_spec('optional')\n"
+        "spec.loader = util.LazyLoader(spec.loader)\nsys.modules['optional'] = util.module_from_spec(spec)\n"
+        "spec.loader.exec_module(sys.modules['optional'])"
+    )
+    assert "5 passed" in run("--gradconform-upgrade-report-only", "-k", "not false_alarm")[0]

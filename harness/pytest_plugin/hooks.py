@@ -66,7 +66,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Replace the frameworks' checkers before any conftest.py can import them, or fail and leave a green run file."""
     options = early_config.known_args_namespace
-    if getattr(options, "gradconform_json", None) and "PYTEST_XDIST_WORKER" not in os.environ:
+    if getattr(options, "gradconform_json", None) and not os.environ.get("PYTEST_XDIST_WORKER"):
         from gradconform.pytest_plugin.destination import destination
         from gradconform.reports.journal import mark_as_running
 

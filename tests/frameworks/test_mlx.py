@@ -1,5 +1,7 @@
 """What users of MLX hand over: modules, custom functions, narrow types and compiled functions."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from problems.kit import normal
@@ -7,6 +9,7 @@ from problems.kit import normal
 import gradconform
 from frameworks.shared import line_of, marked, run_example
 from gradconform.kit import self_test
+from gradconform.run.runner import ON_THE_CPU, run_case
 
 mx = pytest.importorskip("mlx.core")
 nn = pytest.importorskip("mlx.nn")
@@ -135,3 +138,48 @@ def test_the_example_in_the_manual():
 def test_dropout_is_no_fault(backend, status):
     result = gradconform.check(nn.Dropout(0.3), mx.array(normal(4, 8)), backend=backend)
     assert result.status == status, str(result)
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_compilation_is_left_as_it_was(is_on):
+    calls = []
+    compiled = mx.compile(lambda x: calls.append(1) or x + 1)
+    (mx.enable_compile if is_on else mx.disable_compile)()
+    try:
+        assert gradconform.check(mx.sin, array(3))
+        mx.eval([compiled(array(3)) for _ in range(2)])
+    finally:
+        mx.enable_compile()
+    assert len(calls) == (1 if is_on else 2)
+
+
+@pytest.mark.parametrize(("dtype", "is_moved"), [("float32", False), ("float64", True)])
+def test_a_case_leaves_the_gpu_only_if_it_needs_float64(monkeypatch, dtype, is_moved):
+    """A GPU is imitated by refusing float64 unless the CPU's stream has been entered."""
+    streams, seen = ["gpu"], []
+
+    @contextmanager
+    def stream(_):
+        streams.append("cpu")
+        try:
+            yield
+        finally:
+            streams.pop()
+
+    def sine(x):
+        seen.append((streams[-1], x.dtype))
+        if seen[-1] == ("gpu", mx.float64):
+            raise ValueError("float64 is not supported on the GPU")
+        return mx.sin(x)
+
+    monkeypatch.setattr(mx, "stream", stream)
+    monkeypatch.setattr(mx, "default_device", lambda: mx.gpu)
+    result = run_case(gradconform.case(lambda: (sine, (normal(3).astype(dtype),))), "mlx")
+    assert (result.status, ON_THE_CPU in result.notes) == ("pass", is_moved)
+    assert (("gpu", mx.float32) in seen, ("cpu", mx.float32) in seen) == (not is_moved, False)
+
+
+def test_running_statistics_are_put_back_in_a_model_that_is_not_checked():
+    model = nn.BatchNorm(3)
+    gradconform.check(lambda x: model(x), array(6, 3), domain=(-100, 100), checks=[])
+    assert (model.running_mean.tolist(), model.running_var.tolist()) == ([0] * 3, [1] * 3)

@@ -1,6 +1,8 @@
 """What users of TensorFlow hand over: Keras models, modules, variables, custom gradients and traced functions."""
 
 import queue
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -236,3 +238,25 @@ def test_a_model_says_why_it_is_not_batched():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     result = gradconform.check(model, array(3, 4), checks=["batched"])
     assert result.not_checked["batched inputs"] == "a model's variables cannot be batched"
+
+
+def test_running_statistics_are_put_back_in_a_model_that_is_not_checked():
+    model = keras.layers.BatchNormalization()
+    model.build((6, 3))
+    assert gradconform.check(lambda x: model(x, training=True), array(6, 3), domain=(-100, 100), checks=[])
+    assert (model.moving_mean.numpy().tolist(), model(array(6, 3)).shape) == ([0] * 3, (6, 3))
+
+
+def test_arrays_keep_their_device():
+    script = """
+import tensorflow as tf, gradconform
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+with tf.device("CPU:1"):
+    x, w = tf.identity(tf.constant([0.3, 1.1])), tf.Variable([0.5, 2.0])
+devices = set()
+assert gradconform.check(lambda x, w: devices.update([x.device, w.device]) or x * w, x, w, checks=[])
+assert devices == {x.device}, devices
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

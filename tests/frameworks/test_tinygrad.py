@@ -10,6 +10,7 @@ from problems.kit import normal
 import gradconform
 from frameworks.shared import line_of, marked, run_example
 from gradconform.kit import self_test
+from gradconform.run.runner import ON_THE_CPU, run_case
 
 tinygrad = pytest.importorskip("tinygrad")
 Tensor, nn = tinygrad.Tensor, tinygrad.nn
@@ -99,3 +100,30 @@ def test_a_missing_compiler_is_named(tmp_path):
 
 def test_the_example_in_the_manual():
     assert run_example("tinygrad")
+
+
+@pytest.mark.parametrize(("dtype", "is_moved"), [("float32", False), ("float64", True)])
+def test_a_case_moves_to_the_cpu_if_the_device_lacks_the_float64_that_it_needs(monkeypatch, dtype, is_moved):
+    """Metal is imitated by tinygrad's device in Python, with that type taken away."""
+    renderer, seen = type(tinygrad.Device["PYTHON"].renderer), set()
+    types = tinygrad.Device["PYTHON"].renderer.supported_dtypes() - {tinygrad.dtypes.float64}
+    monkeypatch.setattr(renderer, "supported_dtypes", lambda _: types)
+
+    def cube(x):
+        seen.add((x.device, x.dtype))
+        return x * x * x + Tensor([1.0, 2.0])
+
+    with tinygrad.Context(DEV="PYTHON"):
+        result = run_case(gradconform.case(lambda: (cube, (normal(2).astype(dtype),)), checks=[]), "tinygrad")
+    assert (result.status, ON_THE_CPU in result.notes) == ("pass", is_moved), str(result)
+    assert (("PYTHON", tinygrad.dtypes.float64) in seen, ("PYTHON", tinygrad.dtypes.float32) in seen) == (
+        False,
+        not is_moved,
+    )
+
+
+def test_running_statistics_are_put_back_in_a_model_that_is_not_checked():
+    model = nn.BatchNorm(3)
+    with tinygrad.Context(TRAINING=1):
+        gradconform.check(lambda x: model(x).realize(model.running_mean), array(6, 3), domain=(-100, 100), checks=[])
+    assert model.running_mean.tolist() == [0] * 3
