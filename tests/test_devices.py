@@ -81,3 +81,11 @@ def test_a_command_is_quoted_for_the_systems_own_shell(monkeypatch):
     assert shell.command(words) == r"run 'checks\model.py' 'a b'"
     monkeypatch.setattr(sys, "platform", "win32")
     assert shell.command(words) == r'run checks\model.py "a b"'
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_no_cuda_kernel_asserts():
+    p, table = torch.linspace(0.001, 0.999, 64, device="cuda"), torch.arange(1.0, 5.0, device="cuda")
+    assert check(lambda p: torch.nn.functional.binary_cross_entropy(p, torch.full_like(p, 0.3)), p)
+    assert check(lambda x: table[x.long()] * x, torch.linspace(3.9, 3.99, 16, device="cuda"))
+    torch.cuda.synchronize()

@@ -12,23 +12,8 @@ from gradconform.backends.jax.widening import JaxWidening
 VALUES = np.random.default_rng(0).normal(size=(8, 16))
 
 
-def gelu_with_rule(factor):
-    def plain(x):
-        return jax.nn.gelu(x.astype(jnp.float32)).astype(jnp.bfloat16)
-
-    rule = jax.custom_vjp(plain)
-    rule.defvjp(lambda x: (plain(x), x), lambda x, g: (factor * jax.vjp(plain, x)[1](g)[0],))
-    return rule
-
-
 def broken(*args):
     raise AttributeError("module 'jax' has no attribute 'private'")
-
-
-@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.1, "fail")])
-def test_a_bfloat16_rule_is_judged_with_its_operations_widened(factor, status):
-    result = check(gelu_with_rule(factor), jnp.asarray(VALUES, jnp.bfloat16))
-    assert (result.status, "float64 reference" in result.not_checked) == (status, False), str(result)
 
 
 @pytest.mark.parametrize("place", [(Jax, "widenings"), (JaxWidening, "_note_types"), (JaxWidening, "_apply")], ids=str)

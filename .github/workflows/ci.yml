@@ -37,6 +37,23 @@ jobs:
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - run: tox -e ${{ matrix.environments }}
 
+  versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { environment: oldest, python: "3.10" }
+          - { environment: newest-quick, python: "3.15" }
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: pip install tox
+      - run: tox -e ${{ matrix.environment }}
+
   docs:
     runs-on: ubuntu-latest
     timeout-minutes: 10

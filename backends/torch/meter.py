@@ -180,6 +180,7 @@ def _elements(tensor: Tensor) -> int:
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:
+    """It runs for every operation, and `tree_leaves` takes nearly three times as long."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):

@@ -16,6 +16,8 @@ class TorchTrace(Torch):
     name = "torch-trace"
 
     def prepare(self, fn: Flat, xs: Arrays) -> Flat:
+        if not hasattr(torch.jit, "trace"):  # It is gone in 2.16.
+            raise Unsupported(f"{self.version} has no torch.jit.trace")
         return torch.jit.trace(fn, xs, check_trace=False)
 
     @contextmanager

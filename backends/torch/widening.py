@@ -75,6 +75,7 @@ class _Float64Mode(TorchDispatchMode):
     def __init__(self, types: set[str], constants: bool, drawn_in: torch.dtype) -> None:
         super().__init__()
         self._types, self._constants, self._drawn_in = types, constants, drawn_in
+        self._has_accelerator = bool(devices.accelerators())
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -102,7 +103,7 @@ class _Float64Mode(TorchDispatchMode):
             return func(*args, **kwargs | {"dtype": _widen(kwargs.get("dtype") or torch.float32, self._types)})
         if is_reached or (self._constants and not is_random):
             args, kwargs = _widen((args, kwargs), self._types)
-            if devices.accelerators():
+            if self._has_accelerator:
                 args, kwargs = _without_narrow_devices((args, kwargs))
             return FLOAT64_FORMS.get(func.__name__, func)(*args, **kwargs)
         result = func(*args, **kwargs)
@@ -130,6 +131,7 @@ class _UncompiledFloat64Mode(_Float64Mode):
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
+# This and `_tensors` run for every operation. torch's pytrees take four times as long, which is more than a small one.
 def _widen(value: Any, replaced: set[str]) -> Any:
     """Tensors and types, also inside a plain container. The names of the types that go are added to `replaced`."""
     if type(value) in (list, tuple):

@@ -10,6 +10,7 @@ from typing import Any
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.tape_replay import PRODUCT, RECORDED, REPLAYED
 from gradconform.core.case import Built
+from gradconform.core.errors import Unsupported
 from gradconform.core.protocols.backend import Array
 
 THREAD = thread.Thread(thread.B)
@@ -22,6 +23,8 @@ def _torch_trace(fn: Callable[..., Array]) -> Callable[..., Array]:
     """`torch.jit.trace`, at the first call."""
     import torch
 
+    if not hasattr(torch.jit, "trace"):
+        raise Unsupported(f"torch {torch.__version__} has no torch.jit.trace")
     tapes: list[Any] = []
 
     def replay(*args: Array) -> Array:
