@@ -56,6 +56,9 @@ def read_run(path: str | os.PathLike[str]) -> Run:
         run = decode(Run, document | {"records": None, "earlier": None, "name": path.stem, "accepted": None})
         if wrong := [shard for shard in run.shards if not 1 <= shard[0] <= shard[1] == run.shards[0][1]]:
             raise Mismatch(f"{list(wrong[0])} is not [I, N], with I from 1 to N and the same N for all", "shards")
+        for name, value in run.settings.items():
+            if any(isinstance(one, list | dict) for one in (value if isinstance(value, list) else [value])):
+                raise Mismatch("expected a number, a string or a list of them", f"settings.{name}")
         run = replace(run, shards=tuple(sorted(set(run.shards))))
         earlier = Run(records=_records(document.get("earlier", []), "earlier"))
         return replace(run, records=_records(document.get("results"), "results")).replacing(earlier)

@@ -26,6 +26,12 @@ class Omission(NamedTuple):
         (case, backend), more = self.records[0].key, len(self.records) - 1
         return f"{case} on {backend}" + f" and {plural(more, 'other')}" * bool(more)
 
+    @property
+    def is_news(self) -> bool:
+        """Whether it is in the user's own code, and not something that the backend never does for any function."""
+        results = (record.result for record in self.records)
+        return any(one.role == "user" and not self.reason.startswith(f"{one.backend} ") for one in results)
+
     def __str__(self) -> str:
         return f"{self.check}, in {self.where}: {self.reason}"
 
@@ -44,7 +50,7 @@ def omissions(records: Iterable[Record]) -> list[Omission]:
     return sorted(
         (Omission(check, reason, members) for (check, reason), members in groups.items()),
         key=lambda one: (
-            all(record.result.role != "user" for record in one.records),
+            not one.is_news,
             not RAISED.search(one.reason),
             len(one.records),
         ),
@@ -52,9 +58,9 @@ def omissions(records: Iterable[Record]) -> list[Omission]:
 
 
 def summary(records: Iterable[Record], *, verbose: bool = False) -> list[str]:
-    """Lines for a terminal. Unless `verbose`, those of the built-in suites are only counted."""
+    """Lines for a terminal. Unless `verbose`, those that are no news are only counted."""
     found = omissions(records)
-    own = [one for one in found if any(record.result.role == "user" for record in one.records)]
+    own = [one for one in found if one.is_news]
     shown = found if verbose else own[:MOST_SHOWN]
     passes = len({id(record) for one in found for record in one.records})
     title = f"{passes:,} {'pass' if passes == 1 else 'passes'} left some checks out"

@@ -1,6 +1,7 @@
 """`gradconform bisect --repo`, on repositories that the tests build."""
 
 import inspect
+import sys
 
 import pytest
 from bisect_world import CASE, RIGHT, UNIMPORTABLE, WRONG, Repo, World, library, write_wheel
@@ -101,12 +102,14 @@ def test_a_packaged_project_is_installed_with_its_dependencies(world, repo, date
 
 
 def test_a_dependency_that_moved_between_two_commits_is_named(world, repo, monkeypatch):
-    commits = []
-    for version, slope, date in (("1.0", 3, "2024-01-01"), ("2.0", 4, "2024-06-01")):
+    commits, year = [], 2013 + sys.version_info.minor  # No dependency is taken from before this Python had wheels.
+    for version, slope, date in (("1.0", 3, f"{year}-01-01"), ("2.0", 4, f"{year}-06-01")):
         world.index.publish("helper", version, {"helper.py": f"SLOPE = {slope}"}, date=date)
         monkeypatch.setenv("GIT_COMMITTER_DATE", f"{date}T12:00:00Z")
         commits.append(repo.commit({**PACKAGING, "lib/toy.py": library("helper.SLOPE", on_import="import helper")}))
-    assert bisect(world, repo, commits[0]).saved["cause"]["dependencies"] == ["helper"]
+    outcome = bisect(world, repo, commits[0])
+    assert outcome.code == 0, outcome.err
+    assert outcome.saved["cause"]["dependencies"] == ["helper"]
 
 
 def test_the_build_command_runs_in_a_clean_checkout_with_the_environment_s_python(world, repo):

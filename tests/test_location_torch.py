@@ -421,3 +421,14 @@ def test_torch_is_left_as_it_was():
     assert [dict(vars(cls)) for cls in hooked] == before
     assert not torch.overrides.has_torch_function((x,))
     assert all(torch.equal(value, state[name]) for name, value in fn.state_dict().items())
+
+
+def test_a_rule_is_found_through_an_apply_that_was_looked_up_earlier_and_that_is_left_as_it_was():
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, gradient: gradient)
+
+    twice = before = Twice.apply
+    for fn in (twice, lambda x: twice(x.sin())):
+        assert gradconform.check(fn, torch.ones(2, dtype=torch.float64)).findings[0].operation == "Twice"
+    assert (twice is before, twice == Twice.apply) == (True, True)

@@ -69,7 +69,7 @@ class Meter(meter.Meter):
     def reads(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> list[Read]:
         try:
             runs = _pullback_runs(fn, xs, cotangents)
-            if any(run.outer and (run.name in CALLBACKS or _picks_one(run)) for run in runs):
+            if any(run.outer and (run.name in CALLBACKS or _picks_one(run) or _picks_each(run)) for run in runs):
                 jax.clear_caches()  # an inner jaxpr may come from a cache, with the places that jax gave it
                 runs = _pullback_runs(fn, xs, cotangents)
         except NEEDS_VALUES as error:
@@ -143,10 +143,17 @@ def _picks_one(run: Run) -> bool:
     return run.name in ("slice", "dynamic_slice") and _size(equation.outvars[0]) == 1 < _size(equation.invars[0])
 
 
+def _picks_each(run: Run) -> bool:
+    """This is how newer releases iterate over a vector."""
+    return run.name == "unstack" and len(run.equation.outvars) == _size(run.equation.invars[0]) > 1
+
+
 def _reads(run: Run) -> list[Read]:
     equation = run.equation
     if run.name in CALLBACKS and run.place:
         return [Read(run.place, run.name)] * run.times
+    if _picks_each(run) and run.place:
+        return [Read(run.place, "indexing", (i,), len(equation.outvars)) for i in range(len(equation.outvars))]
     if not (_picks_one(run) and run.place):
         return []
     among, indices = _size(equation.invars[0]), equation.invars[1:]

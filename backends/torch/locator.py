@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd.forward_ad import unpack_dual
-from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from gradconform.backends.torch.applying import Interceptor
 from gradconform.core.frames import Owner, definition, is_users_call, owner
 from gradconform.core.protocols.backend import Array, Arrays, Flat, Mode
 from gradconform.core.protocols.locator import Operation, Place, Rule, Watcher
@@ -33,11 +33,14 @@ LONG_SOLVE = 100
 
 
 class Locator:
+    def __init__(self) -> None:
+        self._functions = Interceptor()
+
     def watched(self, fn: Flat, watcher: Watcher) -> Flat:
         def flat(*xs: Array) -> Arrays:
             watch = _Watch(watcher)
             xs = tuple(map(_tracked, xs))
-            with _uncompiled(), _hooked(watch), watch:
+            with _uncompiled(), _hooked(watch, self._functions), watch:
                 return fn(*xs)
 
         return flat
@@ -181,19 +184,17 @@ class _Watch(TorchFunctionMode):
 
 
 @contextmanager
-def _hooked(watch: _Watch) -> Iterator[None]:
-    """The hook for Functions sits in their base class, so that it also catches an `apply` looked up earlier."""
+def _hooked(watch: _Watch, functions: Interceptor) -> Iterator[None]:
     thread, make_subclass = threading.get_ident(), Tensor._make_subclass
 
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        real = super(_SingleLevelFunction, cls).apply
+    def apply(cls: Any, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return watch.function(cls, real, args, kwargs) if threading.get_ident() == thread else real(*args, **kwargs)
 
     def subclass(cls: Any, data: Tensor, *args: Any, **kwargs: Any) -> Any:
         return make_subclass(cls, watch.parameter(data) if threading.get_ident() == thread else data, *args, **kwargs)
 
     with (
-        mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)),
+        functions.handing_to(apply),
         mock.patch.object(Tensor, "_make_subclass", staticmethod(subclass)),
     ):
         yield

@@ -308,8 +308,8 @@ class Binding:
 def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its first `count` arguments, or `args[i]` where it does not say."""
     target: Any = fn
-    if inspect.ismethod(fn) and fn.__name__ == "apply" and hasattr(fn.__self__, "forward"):
-        target = fn.__self__.forward  # a class of derivative rules, whose `forward` may take a context first
+    if inspect.isroutine(fn) and fn.__name__ == "apply" and hasattr(getattr(fn, "__self__", None), "forward"):
+        target = target.__self__.forward  # a class of derivative rules, whose `forward` may take a context first
     try:
         parameters = list(inspect.signature(getattr(target, "forward", target)).parameters.values())
     except (TypeError, ValueError):
