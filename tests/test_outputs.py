@@ -158,7 +158,7 @@ class TestStandardOutput:
         with open("/dev/full", "w") as full:
             arguments = [*PROGRAM, "run", write_cases("model.py", a="good"), *options, "--json=run.json"]
             done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
-        assert (done.returncode, done.stderr.count("\n"), list(saved())) == (code, 1, ["a"])
+        assert (done.returncode, done.stderr.strip().count("\n"), list(saved())) == (code, 0, ["a"])
         assert "No space left" in done.stderr
 
     def test_nor_does_a_closed_pipe(self):

@@ -111,7 +111,7 @@ def test_known_failures_go_by_test_id(run, tmp_path):
 def test_every_import_spelling_is_replaced(run, tmp_path):
     (tmp_path / "conftest.py").write_text("from torch.autograd import gradcheck as early")
     (tmp_path / "test_spellings.py").write_text(SPELLINGS)
-    output, failed = run("test_spellings.py", "--gradconform-upgrade", "-p", "torch")
+    output, failed = run("test_spellings.py", "--gradconform-upgrade", "-p", "torch", "--assert=plain")
     assert failed == []
     assert "7 checks: 7 confirmed" in output
 

@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, CellType, MethodType
 from typing import Any
 from unittest import mock
 
+import torch
 from torch.autograd.function import Function, _SingleLevelFunction
 
 Handler = Callable[[type, Callable[..., Any], Any, Any], Any]  # takes the class, its own `apply`, and the arguments
@@ -26,7 +27,7 @@ class Interceptor:
     @contextmanager
     def handing_to(self, handler: Handler) -> Iterator[None]:
         def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return handler(cls, super(_SingleLevelFunction, cls).apply, args, kwargs)
+            return handler(cls, vars(torch._C._FunctionBase)["apply"].__get__(None, cls), args, kwargs)
 
         with ExitStack() as stack:
             owner = _SingleLevelFunction if self._is_python else Function

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import numpy as np
@@ -308,7 +309,7 @@ class Binding:
 def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its first `count` arguments, or `args[i]` where it does not say."""
     target: Any = fn
-    if inspect.isroutine(fn) and fn.__name__ == "apply" and hasattr(getattr(fn, "__self__", None), "forward"):
+    if isinstance(fn, MethodType | BuiltinMethodType) and fn.__name__ == "apply" and hasattr(fn.__self__, "forward"):
         target = target.__self__.forward  # a class of derivative rules, whose `forward` may take a context first
     try:
         parameters = list(inspect.signature(getattr(target, "forward", target)).parameters.values())

@@ -18,7 +18,7 @@ UNUSED_PLUGINS = (
     *("cacheprovider", "capture", "faulthandler", "logging", "subtests", "terminal", "threadexception"),
     *("unraisableexception", "warnings"),
 )
-SETTINGS = ("addopts=", "minversion=", "pythonpath=", "required_plugins=", "strict_config=false")
+SETTINGS = ("addopts=", "minversion=", "required_plugins=", "strict_config=false")
 ARGUMENTS = (
     *("--collect-only", "--noconftest", "--assert=plain"),
     *(f"-pno:{name}" for name in UNUSED_PLUGINS),
