@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -61,9 +61,9 @@ def reach(roots: Iterable[Any], backend: Backend, leave: Collection[int] = ()) -
         reached.objects.append(found)
         if is_array(value, backend) and not is_model:
             continue
-        is_foreign = not (is_model or _is_plain(value, backend) or _is_users(value))
-        levels = found.library_levels + 1 if is_foreign else found.library_levels * (not is_model)
-        if levels > MOST_LIBRARY_LEVELS:
+        is_plain = _is_plain(value, backend)
+        levels = 0 if is_model or (not is_plain and _is_users(value)) else found.library_levels + (not is_plain)
+        if levels > MOST_LIBRARY_LEVELS or (is_proxy(value) and not issubclass(type(value), ModuleType)):
             continue
         holders = list(_holders(value, names))
         reached.holders += [(found, holder) for holder in holders]
@@ -82,7 +82,12 @@ def is_array(value: Any, backend: Backend) -> bool:
 
 def is_proxy(value: Any) -> bool:
     """Whether `isinstance` would run code of the object's own, as it does for a lazy proxy."""
-    return any("__class__" in vars(base) for base in type(value).__mro__[:-1]) or issubclass(type(value), ModuleType)
+    return _is_proxy_type(type(value))
+
+
+@lru_cache
+def _is_proxy_type(kind: type) -> bool:
+    return any("__class__" in vars(base) for base in kind.__mro__[:-1]) or issubclass(kind, ModuleType)
 
 
 def _is_plain(value: Any, backend: Backend) -> bool:

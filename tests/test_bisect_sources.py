@@ -1,12 +1,15 @@
 """Reading the user's uv and pip settings, and keeping what is secret or abandoned out of the way."""
 
+import os
+
 import pytest
 from bisect_world import forget_configured_sources, write_wheel
 
+from gradconform.bisect.cache import VerdictCache
 from gradconform.bisect.index import list_releases
 from gradconform.bisect.process import redact
 from gradconform.bisect.sources import PYPI, Sources, configured_sources
-from gradconform.bisect.workspace import scratch_folder
+from gradconform.bisect.workspace import PREFIX, scratch_folder
 from gradconform.core.errors import UsageError
 
 MIRROR, PRIVATE = "https://mirror.example/simple", "https://private.example/simple"
@@ -102,8 +105,17 @@ def test_redaction(text, shown):
 
 def test_a_killed_search_s_folder_is_removed_and_a_live_one_s_is_not(tmp_path):
     with scratch_folder(tmp_path) as live:
-        abandoned = write(tmp_path / "scratch/killed/trial/file", "").parents[1]
+        abandoned = write(tmp_path / f"scratch/{PREFIX}killed/trial/file", "").parents[1]
         with scratch_folder(tmp_path):
             assert live.exists()
             assert not abandoned.exists()
     assert not live.exists()
+
+
+def test_the_users_own_files_in_the_cache_folder_stay(tmp_path):
+    names = ["scratch/experiment/notes.txt", "verdicts/march.json", f"verdicts/{'0' * 64}.json"]
+    for name in names:
+        os.utime(write(tmp_path / name, ""), (0, 0))
+    with scratch_folder(tmp_path):
+        VerdictCache(tmp_path / "verdicts", None)
+    assert [(tmp_path / name).exists() for name in names] == [True, True, False]

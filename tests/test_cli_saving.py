@@ -154,3 +154,12 @@ def test_last_failed_also_runs_the_cases_of_a_file_that_did_not_import(capfd):
     assert command(capfd, *options, "--last-failed").code == 1
     assert {name: one["status"] for name, one in saved().items()} == {"a": "pass", "b": "fail"}
     assert runfile.read_run("run.json").earlier == ()
+
+
+def test_a_file_of_cases_that_is_deleted_is_not_owed(capfd):
+    write_cases("checks/a.py", a="good")
+    write_cases("checks/b.py", b="wrong")
+    assert command(capfd, "run", "checks", "--json=run.json").code == 1
+    Path("checks/b.py").unlink()
+    assert command(capfd, "run", "checks", "--json=run.json", "--resume").code == 0
+    assert (command(capfd, "report", "run.json").code, runfile.read_run("run.json").earlier) == (0, ())

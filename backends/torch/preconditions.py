@@ -7,6 +7,7 @@ The tests sit in the dispatcher, so they see every route to an operator, and cos
 would do neither, and would switch `torch.compile` off. Private API: dispatch keys.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -93,6 +94,8 @@ def enforced() -> Iterator[None]:
     if _installed or not hasattr(torch._ops.OpOverload, "redispatch"):  # Only a bisection meets a torch without that.
         yield
         return
+    # A compiler that is loaded would try to compile the tests too.
+    kernel = torch.compiler.disable(_kernel) if "torch._dynamo" in sys.modules else _kernel
     _installed.append(library := torch.library.Library("aten", "IMPL"))
     try:
         for name, test in ({**ON_VALUES, **(ON_INDICES if devices.accelerators() else {})}).items():
@@ -100,7 +103,7 @@ def enforced() -> Iterator[None]:
             operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
             # The first key below autograd that the operator has no kernel for.
             key = "BackendSelect" if operator._schema.is_mutable else "ADInplaceOrView"
-            library.impl(operator, partial(_kernel, operator, test, key), key, with_keyset=True)
+            library.impl(operator, partial(kernel, operator, test, key), key, with_keyset=True)
         yield
     finally:
         _installed.pop()._destroy()

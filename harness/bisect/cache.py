@@ -12,6 +12,7 @@ from pathlib import Path
 from gradconform.bisect.verdict import Verdict
 
 LIFETIME_SECONDS = 14 * 24 * 3600  # outlasts any interruption, and keeps the folder to a few megabytes
+OWN_FILES = "[0-9a-f]" * 64 + ".json"  # --cache-dir may name a folder that holds the user's own files too
 
 
 class VerdictCache:
@@ -20,7 +21,7 @@ class VerdictCache:
     def __init__(self, folder: Path, context: object) -> None:
         self._folder, self._context = folder, context
         folder.mkdir(exist_ok=True)
-        for file in folder.iterdir():
+        for file in folder.glob(OWN_FILES):
             with suppress(OSError):
                 if time.time() - file.stat().st_mtime > LIFETIME_SECONDS:
                     file.unlink()

@@ -16,6 +16,7 @@ from gradconform.core.errors import UsageError
 
 # In an editable install these lie in four separate folders.
 OWN_PACKAGES = ("gradconform", "gradconform.backends", "gradconform.cases", "gradconform.reports")
+PREFIX = "gradconform-search-"  # --cache-dir may name a folder that holds the user's own files too
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def scratch_folder(cache: Path) -> Iterator[Path]:
         parent.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "scratch.lock"):
             _remove_abandoned(parent)
-            folder = Path(tempfile.mkdtemp(dir=parent))
+            folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
             in_use = FileLock(folder / "lock")
             in_use.acquire()
     except OSError as error:
@@ -70,7 +71,7 @@ def remove(folder: Path) -> None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.iterdir():
+    for folder in parent.glob(f"{PREFIX}*"):
         try:
             with FileLock(folder / "lock", timeout=0):
                 pass

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gradconform.cli.options import chosen_cases
 from gradconform.cli.outputs import Reports
@@ -75,14 +76,18 @@ class Execution:
         return replace(outcome, warnings=(*outcome.warnings, *unmatched), accepted=accepted), failure
 
     def _still_declared(self, older: Run) -> Run:
-        """The older run without the results that can never be run again, since their file has no such case now."""
-        paths = {case.origin.path for case in self._found.cases} - {""}
+        """The older run without the results that can never be run again, since their case is gone."""
+        paths, searched = {case.origin.path for case in self._found.cases} - {""}, self._args.paths
 
         def remains(record: Record) -> bool:
-            case = self._cases.get(record.result.case)
-            if record.path not in paths or record.test or "::" in record.result.case:  # pytest has ids of its own
+            case, file = self._cases.get(record.result.case), Path(record.path)
+            if record.path and any(map(file.is_relative_to, searched)) and not file.exists():
+                return False
+            if record.test or "::" in record.result.case:  # pytest has ids of its own
                 return True
-            return case is not None and record.result.backend in (*case.allowed, *case.unknown)
+            if record.path in paths or (not record.path and record.result.case.partition("/")[0] in self._args.suites):
+                return case is not None and record.result.backend in (*case.allowed, *case.unknown)
+            return True
 
         return replace(
             older, records=tuple(filter(remains, older.records)), earlier=tuple(filter(remains, older.earlier))
@@ -98,7 +103,12 @@ class Execution:
         work = divide(tasks, self._older, self._start, self._judge, resume=args.resume, last_failed=args.last_failed)
         console.print(one_line(work.message))
         again = {record.key for record in self._start.records}
-        return replace(work, others=[record for record in work.others if record.key not in again])
+        others = [
+            self._judge.again(record, case) if (case := self._cases.get(record.result.case)) else record
+            for record in work.others
+            if record.key not in again
+        ]
+        return replace(work, others=others)
 
     def _owed(self, tasks: Sequence[Task], work: Work) -> int:
         """How many results the file will lack although this run does not ask for them.
