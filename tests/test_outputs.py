@@ -77,6 +77,9 @@ def test_bisect_and_update_expect_spare_other_files(capfd):
     Path("__init__.py").touch()
     assert command(capfd, "run", "model.py", "--expect", "__init__.py", "--update-expect").code == 2
     assert not Path("__init__.py").read_text()
+    Path("known.toml").write_text("[[expect]]\ncase = 'model/a'")
+    refused = command(capfd, "run", "model.py", "--expect", "known.toml", "--update-expect")
+    assert refused.err == "gradconform: known.toml:1: the entry has no kind\n"
 
 
 @pytest.mark.parametrize("victim", ["test_m.py", "test_m.py::a", "known.toml", "empty.toml"])

@@ -119,15 +119,16 @@ def run(args: argparse.Namespace) -> int:
 def _entries(args: argparse.Namespace) -> list[Entry]:
     for suite in args.suites:
         shipped_entries(suite)
-    if args.update_expect:
-        if args.expect is None:
+    if args.expect is None:
+        if args.update_expect:
             raise UsageError("--update-expect needs a file to write: add --expect FILE")
-        Output(args.expect, KIND).check()
-    if args.expect is None or (args.update_expect and not args.expect.exists()):
         return []
-    if not args.expect.exists():
+    if not (args.expect.exists() or args.update_expect):
         raise UsageError(f"{args.expect}: no such file; --update-expect writes it")
-    return read_entries(args.expect)
+    entries = read_entries(args.expect) if args.expect.exists() else []  # first, so that a slip in it is named
+    if args.update_expect:
+        Output(args.expect, KIND).check()
+    return entries
 
 
 def _publish(reports: Reports, outcome: Run, *, verbose: bool) -> None:
