@@ -4,16 +4,14 @@ import math
 import random
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.backends.reachable import Found, Holder, Items, is_array, is_proxy, reach
+from gradconform.backends.reachable import Found, Items, is_array, is_proxy, reach
 from gradconform.core.door import guarded
 from gradconform.core.errors import Refusal
 from gradconform.core.protocols.backend import Backend, Snapshot
-from gradconform.core.results import Result, listed
 
 # Running statistics, codebooks and queues fit many times over. What does not is a data set or the weights of a large
 # model, which a forward pass leaves alone, and which would take more memory to copy than the check itself needs.
@@ -28,8 +26,8 @@ class _Saved(NamedTuple):
 class Kept:
     """The state that some objects lead to, as it is now.
 
-    A model is always put back whole. The function's other arrays are put back only if nothing else of its own has
-    changed. Otherwise they may be a cache whose key has moved on, and the old values would be wrong for it.
+    Models, arrays and generators are always put back. Plain values are left, since they may be a log of the calls. But
+    if an array outside a model has changed, they go back with it: they may be its count of updates, or a cache's key.
     """
 
     def __init__(
@@ -51,42 +49,29 @@ class Kept:
                     self._arrays.append(_Saved(found, snapshot))
                     room -= size
 
-    def restore(self) -> list[str]:
-        """Undo the changes. Returns the names of the variables whose arrays have changed and had to be left."""
-        for generator in self._generators:
-            generator.restore()
+    def restore(self) -> None:
+        """Undo the changes."""
         changed = [(found, holder, then) for found, holder, then in self._holders if _differs(holder.read(), then)]
         written = [saved for saved in self._arrays if saved.snapshot.has_changed()]
-        plain = [(found, holder, then) for found, holder, then in changed if not found.in_model]
-        swapped = [(found, self._swapped_arrays(holder, then)) for found, holder, then in plain]
-        is_safe = all(keys is not None for _, keys in swapped)
+        # The variables, other than models, under which an array has been written to or replaced.
+        names = {found.name for found, _ in written if not found.in_model}
         for found, holder, then in changed:
-            if found.in_model or is_safe:
+            now = holder.read()
+            if not found.in_model and any(self._was_replaced(item, now.get(key)) for key, item in then.items()):
+                names.add(found.name)
+        for found, holder, then in changed:
+            if found.in_model or found.name in names or (names and not found.library_levels):
                 holder.write(then)
-        for found, snapshot in written:
-            if found.in_model or is_safe:
-                snapshot.restore()
-        left = [found.name for found, _ in written if not found.in_model]
-        left += [found.name or str(key) for found, keys in swapped for key in keys or ()]
-        return [] if is_safe else list(dict.fromkeys(name or "an argument" for name in left))
+        for snapshot in (*(saved.snapshot for saved in written), *self._generators):
+            snapshot.restore()
 
-    def _swapped_arrays(self, holder: Holder, then: Items) -> list[Any] | None:
-        """The keys at which one array has taken the place of another, or None if anything else has changed."""
-        now = holder.read()
-        keys = [key for key in then if now.get(key) is not then[key]]
-        is_only_arrays = all(is_array(items.get(key), self._backend) for key in keys for items in (now, then))
-        return keys if is_only_arrays and len(now) == len(then) else None
+    def _was_replaced(self, then: Any, now: Any) -> bool:
+        return now is not then and is_array(then, self._backend)
 
     def _priority(self, found: Found) -> tuple[bool, int]:
         """A forward pass is likeliest to write to a small array that is not trained."""
         is_trained = self._backend.owns(found.value) and self._backend.requires_gradient(found.value)
         return is_trained, _size(found.value)
-
-
-def noting(result: Result, left: list[str]) -> Result:
-    """The result, with a note on the variables that `Kept.restore` had to leave."""
-    note = f"The calls changed {listed(left)}, which was not put back, because other state changed with it."
-    return replace(result, notes=(*result.notes, note)) if left else result
 
 
 class _Values:

@@ -34,7 +34,7 @@ class Found(NamedTuple):
     value: Any
     name: str  # of the variable through which it is reached
     in_model: bool  # whether it is a model, or a model keeps it directly or in plain containers
-    library_levels: int = 0
+    library_levels: int = 0  # how many of a library's objects lie between it and the user's code or a model
 
 
 @dataclass
@@ -66,7 +66,7 @@ def reach(roots: Iterable[Any], backend: Backend, leave: Collection[int] = ()) -
         if levels > MOST_LIBRARY_LEVELS or (is_proxy(value) and not issubclass(type(value), ModuleType)):
             continue
         holders = list(_holders(value, names))
-        reached.holders += [(found, holder) for holder in holders]
+        reached.holders += [(found._replace(library_levels=levels), holder) for holder in holders]
         children = [*(item for holder in holders for item in holder.read().items()), *_fixed_parts(value)]
         for key, child in children:
             if type(child) not in ATOMS:
@@ -82,7 +82,8 @@ def is_array(value: Any, backend: Backend) -> bool:
 
 def is_proxy(value: Any) -> bool:
     """Whether `isinstance` would run code of the object's own, as it does for a lazy proxy."""
-    return _is_proxy_type(type(value))
+    kind: type = type(value)
+    return _is_proxy_type(kind)
 
 
 @lru_cache
@@ -177,7 +178,12 @@ def _mapping(mapping: Any) -> Holder:
 
 
 def _some_of(namespace: Items, names: set[str]) -> Holder:
-    return Holder(lambda: {name: namespace[name] for name in names if name in namespace}, namespace.update)
+    def write(items: Items) -> None:
+        namespace.update(items)
+        for name in (names & namespace.keys()) - items.keys():
+            del namespace[name]
+
+    return Holder(lambda: {name: namespace[name] for name in names if name in namespace}, write)
 
 
 def _class_attributes(kind: type) -> Holder:
@@ -187,6 +193,8 @@ def _class_attributes(kind: type) -> Holder:
     def write(items: Items) -> None:
         for name, item in items.items():
             type.__setattr__(kind, name, item)
+        for name in read().keys() - items.keys():
+            type.__delattr__(kind, name)
 
     return Holder(read, write)
 
@@ -204,6 +212,8 @@ def _descriptors(places: Mapping[str, tuple[Any, Any]]) -> Holder:
     def write(items: Items) -> None:
         for name, item in items.items():
             places[name][0].__set__(places[name][1], item)
+        for name in read().keys() - items.keys():
+            places[name][0].__delete__(places[name][1])
 
     return Holder(read, write)
 

@@ -1,4 +1,4 @@
-"""Whatever the calls of a check or a step change is put back, or named."""
+"""Whatever the calls of a check or a step change is put back."""
 
 import copy
 import random
@@ -102,23 +102,46 @@ def test_plain_arrays_integer_arguments_and_private_generators_are_put_back():
         generators[2].random()
         return nn.functional.batch_norm(x, mean, variance, training=True)
 
-    assert not check(fn, X, steps, **QUICK).notes
+    check(fn, X, steps, **QUICK)
     assert [one.tolist() for one in (mean, variance, steps, history)] == [[0, 0], [1, 1], 0, [0, 0]]
     assert [one.random() for one in generators[1:]] == [one.random() for one in untouched[0]]
     assert torch.equal(generators[0].get_state(), untouched[1])
 
 
-def test_a_cache_whose_key_has_moved_on_is_left_whole_and_named():
-    cache = {"key": None, "values": torch.zeros(6, 2)}
+def test_a_cache_goes_back_with_its_key():
+    key, cache = None, {"values": torch.zeros(6, 2)}
 
     def fn(x):
-        if cache["key"] != x.tolist():
-            cache["key"] = x.tolist()
-            cache["values"].copy_(torch.tensor(x.tolist()))
+        nonlocal key
+        if key != x.tolist():
+            key = x.tolist()
+            cache["values"].copy_(torch.tensor(key))
         return x.sin()
 
-    assert "The calls changed cache" in check(fn, X, **QUICK).notes[-1]
-    assert cache["values"].tolist() == torch.tensor(cache["key"]).tolist()
+    assert check(fn, X, **QUICK)
+    assert (key, cache["values"].any()) == (None, False)
+
+
+def test_a_log_of_the_calls_is_left():
+    calls, model = [], normed()
+    result = check(lambda x: calls.append(x) or model(x), X, domain=(-100, 100), **QUICK)
+    assert len(calls) == result.calls
+
+
+def test_an_average_of_the_weights_that_is_no_module_goes_back_with_its_count():
+    model = normed()
+    model.register_buffer("graph", torch.eye(6).to_sparse())
+    average = SimpleNamespace(updates=0, weights=[p.detach().clone() for p in model.parameters()])
+
+    def step(model, x):
+        (loss := (model(x).tanh() - x).square().mean()).backward()
+        average.updates += 1
+        average.weights[0] = average.weights[0] + 1
+        average.weights[1] += 1
+        return loss
+
+    assert check_step(step, model, X)
+    assert (average.updates, all(map(torch.equal, average.weights, model.parameters()))) == (0, True)
 
 
 def test_a_pending_backward_pass_still_runs_and_a_lazy_proxy_is_not_woken():

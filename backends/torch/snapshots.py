@@ -33,6 +33,13 @@ def snapshot(value: Any) -> Snapshot | None:
     return _GeneratorState(value) if isinstance(value, torch.Generator) else None
 
 
+def has_moved(tensor: Tensor, data: Tensor) -> bool:
+    """Whether something else has been assigned to the tensor's `.data` since that was read."""
+    if tensor.layout != torch.strided:
+        return False
+    return (tensor.data_ptr(), tensor.shape, tensor.dtype) != (data.data_ptr(), data.shape, data.dtype)
+
+
 class _TensorState:
     """Its values, the memory that holds them, its flag and its `.grad`."""
 
@@ -51,22 +58,20 @@ class _TensorState:
         with unobserved():
             if tensor.is_leaf and (tensor.requires_grad != self._flag or tensor.grad is not self._grad):
                 return True
-            return self._has_moved() or not (_equal(tensor, self._values) and _equal(self._grad, self._grad_values))
+            return has_moved(tensor, self._memory) or not (
+                _equal(tensor, self._values) and _equal(self._grad, self._grad_values)
+            )
 
     def restore(self) -> None:
         tensor = self._tensor
         with torch.inference_mode(tensor.is_inference()), unobserved():
-            if self._has_moved():
+            if has_moved(tensor, self._memory):
                 tensor.data = self._memory
             for now, then in ((tensor, self._values), (self._grad, self._grad_values)):
                 if now is not None and then is not None and not _equal(now, then):
                     now.copy_(then)
             if tensor.is_leaf:
                 tensor.requires_grad_(self._flag).grad = self._grad
-
-    def _has_moved(self) -> bool:
-        now, then = self._tensor, self._memory
-        return (now.data_ptr(), now.shape, now.dtype) != (then.data_ptr(), then.shape, then.dtype)
 
 
 class _GeneratorState:

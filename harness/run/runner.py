@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from gradconform.backends.keeping import Kept, noting
+from gradconform.backends.keeping import Kept
 from gradconform.core import footprint
 from gradconform.core.case import Case
 from gradconform.core.door import CallCounter
@@ -79,11 +79,11 @@ def run_case(
             if options.progress or (options.progress is None and not case.rebuilds and is_interactive()):
                 quiet = 0.0 if options.progress else QUIET_SECONDS
                 counter.show = stack.enter_context(progress_line(options.budget, quiet))
-            result = by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)
+            return by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)
     finally:
         # After a kernel has ended the device's life, reading its arrays raises, and would hide the cause.
-        left = [] if isinstance(sys.exc_info()[1], DeviceLost) else kept.restore()
-    return noting(result, left)
+        if not isinstance(sys.exc_info()[1], DeviceLost):
+            kept.restore()
 
 
 def _settle_on_device(case: Case, backend: Backend, seed: int, counter: CallCounter) -> tuple[Case, Result]:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from gradconform.backends.keeping import noting
 from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.ranks import RANK_LEFT, ranks_of
@@ -56,11 +55,11 @@ class Training:
             if found := self._ranks.disagreement:
                 result = replace(result, status="fail", findings=(found, *result.findings), reason="", resolution={})
         finally:
-            left = self._state.restore()
+            self._state.restore()
             shared = self._ranks.finish(result)
         if shared is None:
             raise UsageError(RANK_LEFT)
-        return noting(shared, left)
+        return shared
 
     def node(self) -> Node:
         def rebuild(children: list[Tensor]) -> "Training":

@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradconform.backends.keeping import Kept
 from gradconform.backends.reachable import reach
-from gradconform.backends.torch.snapshots import snapshot, unobserved
+from gradconform.backends.torch.snapshots import has_moved, snapshot, unobserved
 from gradconform.core.errors import UsageError
 from gradconform.core.protocols.backend import Backend
 
@@ -84,20 +84,18 @@ class TrainingState:
             stack.enter_context(register_optimizer_step_pre_hook(before_update))
             yield gradients
 
-    def restore(self) -> list[str]:
-        """Undo the last step. Returns the names of any variables whose arrays could not be put back."""
+    def restore(self) -> None:
         with unobserved():
-            left = self._reset(is_wide=False)
+            self._reset(is_wide=False)
             for attributes, saved in self._helpers:
                 attributes.update(saved)
             for tensor, original in zip(self.tensors.values(), self.originals.values(), strict=True):
                 tensor.copy_(original)
             for tensor, grad, values in self._grads:
                 tensor.grad = grad if grad is None or values is None else grad.copy_(values)
-        return left
 
-    def _reset(self, *, is_wide: bool) -> list[str]:
-        left = self._kept.restore()
+    def _reset(self, *, is_wide: bool) -> None:
+        self._kept.restore()
         for part, is_training in self._modes:
             part.training = is_training
         for attributes, saved in self._helpers:
@@ -107,11 +105,10 @@ class TrainingState:
             if other and other.has_changed():
                 other.restore()
         for tensor, memory, flag in zip(self.tensors.values(), self._memory, self._flags, strict=True):
-            if (tensor.data_ptr(), tensor.dtype) != (memory.data_ptr(), memory.dtype):
+            if has_moved(tensor, memory):
                 tensor.data = memory
             if tensor.is_leaf:
                 tensor.requires_grad_(flag).grad = None
-        return left
 
 
 @contextmanager
