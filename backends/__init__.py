@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from gradconform.core.frames import MACHINERY
+from gradconform.core.binding.frames import MACHINERY
 from gradconform.profiles import PROFILES
 
 

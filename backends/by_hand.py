@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.errors import Refusal, Unsupported, UsageError
-from gradconform.core.options import BY_HAND
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Pullback
+from gradconform.core.contract.errors import Refusal, Unsupported, UsageError
+from gradconform.core.contract.options import BY_HAND
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend
 
 NO_FORWARD_MODE = "only a LinearOperator has a forward product of its own"
 

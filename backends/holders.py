@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from gradconform.core.protocols.backend import Array, Node
+from gradconform.core.protocols.arrays import Array
+from gradconform.core.protocols.backend import Node
 
 MOST_LEVELS = 24  # of attributes and containers. A transformer's weights lie about eight deep.
 

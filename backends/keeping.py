@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradconform.backends.reachable import Found, Items, is_array, is_proxy, reach
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal
+from gradconform.core.binding.door import guarded
+from gradconform.core.contract.errors import Refusal
 from gradconform.core.protocols.backend import Backend, Snapshot
 
 # Running statistics, codebooks and queues fit many times over. What does not is a data set or the weights of a large

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays
 
 Step = Callable[..., Any]
 

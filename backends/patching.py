@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat
+from gradconform.core.binding.space import EPSILON
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Operation, Rule, Watcher
-from gradconform.core.space import EPSILON
 
 Handler = Callable[..., Any]  # takes the original function, and then the arguments of its call
 Patch = tuple[Any, str, Handler]  # a module or a class, the name of a function in it, and what is called instead

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.frames import Owner, owner
+from gradconform.core.binding.frames import Owner, owner
 from gradconform.core.protocols.backend import Backend
 
 ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})

@@ -21,9 +21,9 @@ from peers import PEERS, Array, Function
 from scoreboard import Problem, Scoreboard
 
 import gradconform
-from gradconform.core.binding import Binding
-from gradconform.core.options import Options
-from gradconform.core.subject import Subject
+from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.subject import Subject
+from gradconform.core.contract.options import Options
 from gradconform.run.registry import default_backends
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -19,8 +19,8 @@ import numpy as np
 from targets import Row, report, use_one_core
 
 import gradconform
-from gradconform.core.door import guarded
-from gradconform.core.sources.differences.line import Line
+from gradconform.core.binding.door import guarded
+from gradconform.core.numerics.line import Line
 
 MILLION = 1_000_000
 SAMPLE_SECONDS = 5e-4

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tables import markdown_table
 
-from gradconform.core.case import Case
-from gradconform.core.results import STATUSES, Result
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.results import STATUSES, Result
 from gradconform.planning.expectations.entries import Entry
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin

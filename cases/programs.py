@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.case import Built, Case
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.frames import GENERATED
+from gradconform.core.binding.frames import GENERATED
+from gradconform.core.contract.case import Built, Case
+from gradconform.core.contract.errors import Unsupported, summarise
 from gradconform.profiles import PROFILES, Spelling
 
 NUMPY = "numpy"  # the library of the reference, which takes in SciPy, and the name of its dialect

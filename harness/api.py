@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
-from gradconform.core.options import BY_HAND, Options
+from gradconform.core.binding.tree import Tree
+from gradconform.core.binding.wrappers import Wrapped
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.options import BY_HAND, Options
+from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend, Node
-from gradconform.core.results import Result
-from gradconform.core.tree import Tree
-from gradconform.core.wrappers import Wrapped
 from gradconform.profiles import PROFILES
 from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
 from gradconform.run.runner import run_case

@@ -8,7 +8,7 @@ from functools import cache
 from linecache import getline
 from pathlib import Path
 
-from gradconform.core.results import Finding, Result, describe_finding
+from gradconform.core.contract.results import Finding, Result, describe_finding
 from gradconform.reports.text import printable
 
 MOST = 10  # GitHub shows no more errors than this for one step

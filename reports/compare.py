@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gradconform.core.results import KINDS
+from gradconform.core.contract.results import KINDS
 from gradconform.profiles import PROFILES
 from gradconform.reports.merge import differing_versions
 from gradconform.reports.outcomes import RANK, diagnosis, error_pattern

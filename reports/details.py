@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 
-from gradconform.core.results import DIGITS, Finding, Result, place
+from gradconform.core.contract.results import DIGITS, Finding, Result, place
 from gradconform.reports.markup import Markup, tag
 from gradconform.reports.outcomes import LOOKS, ROLES
 from gradconform.reports.pictures import numbers, picture

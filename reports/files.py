@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 MEBIBYTE = 2**20
 

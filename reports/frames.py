@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from gradconform.core.errors import UsageError
-from gradconform.core.results import Finding
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Finding
 from gradconform.reports.merge import merge
 from gradconform.reports.outcomes import RANK
 from gradconform.reports.resolution import worst

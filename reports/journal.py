@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports import runfile
 from gradconform.reports.output import Output
 from gradconform.reports.run import Environment, Record, Run

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from gradconform.core.results import Result, Role
+from gradconform.core.contract.results import Result, Role
 
 Outcome = Literal[
     "framework-fault",

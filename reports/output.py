@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 HEAD_BYTES = 2000  # Every kind of file that gradconform writes shows what it is within so many.
 STDOUT, STDERR = 1, 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from gradconform.core.results import Finding
+from gradconform.core.contract.results import Finding
 from gradconform.reports.markup import Markup, tag
 
 WIDTH, HEIGHT = 420, 190

@@ -1,6 +1,6 @@
 """How finely each array's gradient was confirmed, as the reports show it."""
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 
 MEANING = "The smallest error, as a share of an array's gradient, that the check would have reported."
 

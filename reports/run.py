@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 from gradconform.reports.outcomes import LOOKS, UNEXPECTED, Outcome, diagnosis, plain_outcome
 
 # They install other packages and compute nothing, so their versions cannot explain a result.

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.errors import UsageError
-from gradconform.core.results import Result
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Result
 from gradconform.reports.codec import Mismatch, decode, encode
 from gradconform.reports.files import MEBIBYTE, read_limited
 from gradconform.reports.outcomes import UNEXPECTED, Outcome

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 from gradconform.reports.run import Record, plural
 
 # The reason is an exception, and not the usual way of saying that a rule was never written.

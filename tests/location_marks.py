@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 import gradconform
-from gradconform.core.location import budget
+from gradconform.diagnose.location import budget
 
 MARK = "  # fault"
 

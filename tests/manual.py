@@ -10,8 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gradconform.core.case import Case
-from gradconform.core.results import KINDS, STATUSES
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.results import KINDS, STATUSES
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 

@@ -7,7 +7,7 @@ from emulated_device import DEVICE, module
 from torch.nn import functional
 
 import gradconform
-from gradconform.core.errors import DeviceLost
+from gradconform.core.contract.errors import DeviceLost
 from gradconform.run.runner import ON_THE_CPU, run_case
 
 QUICK = {"checks": ["value", "history"]}

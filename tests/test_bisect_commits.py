@@ -8,7 +8,7 @@ from bisect_world import CASE, RIGHT, UNIMPORTABLE, WRONG, Repo, World, library,
 
 from gradconform.bisect.commits import Commits
 from gradconform.bisect.search import Side
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 # A build backend inside the project, since the test's index has no setuptools.
 PACKAGING = {

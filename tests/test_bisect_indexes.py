@@ -7,7 +7,7 @@ from bisect_world import RIGHT, WRONG, Index, Repo, World
 
 from gradconform.bisect import index as listing
 from gradconform.bisect.sources import Sources, configured_sources
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 
 @pytest.fixture

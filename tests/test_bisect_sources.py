@@ -10,7 +10,7 @@ from gradconform.bisect.index import list_releases
 from gradconform.bisect.process import redact
 from gradconform.bisect.sources import PYPI, Sources, configured_sources
 from gradconform.bisect.workspace import PREFIX, scratch_folder
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 MIRROR, PRIVATE = "https://mirror.example/simple", "https://private.example/simple"
 

@@ -7,11 +7,11 @@ import torch
 from problems.kit import Kit, normal
 
 from gradconform import Finding, Reference, UsageError, check
-from gradconform.core import location
 from gradconform.core.checks import batched, diagnosis, forward, history, nearby, reference, repeat, second_order, value
-from gradconform.core.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
-from gradconform.core.sources import precision, wide_form
-from gradconform.core.sources.differences import moves
+from gradconform.core.contract.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
+from gradconform.core.numerics import moves
+from gradconform.core.references import precision, wide_form
+from gradconform.diagnose import location
 
 A, B = Claim(REVERSE, "a"), Claim(REVERSE, "b")
 WRONG = Finding(kind="wrong-tangent", message="")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gradconform
-from gradconform.core import footprint
+from gradconform.core.binding import footprint
 from gradconform.run import memory
 
 

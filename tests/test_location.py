@@ -14,7 +14,7 @@ from location_marks import patient
 import gradconform
 from gradconform.backends.autograd.adapter import Autograd
 from gradconform.cases.reference import lost_buffer
-from gradconform.core.location import budget
+from gradconform.diagnose.location import budget
 from gradconform.run.runner import run_case
 
 X = np.array([0.3, -1.1, 0.8])

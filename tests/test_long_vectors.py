@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 from problems import PROBLEMS, Kit, is_right
 
 import gradconform
-from gradconform.core import lazy, vectors
-from gradconform.core.space import Slot, Space
+from gradconform.core.binding.space import Slot, Space
+from gradconform.core.protocols import lazy, vectors
 from gradconform.run.registry import load_backend
 
 SIZE = 11

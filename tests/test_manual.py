@@ -15,9 +15,9 @@ import gradconform
 import gradconform.compat
 import gradconform.kit
 from gradconform.cli import main
-from gradconform.core.options import CHECK_NAMES, Options
-from gradconform.core.results import KINDS
-from gradconform.core.sources.differences.explanations import Reason
+from gradconform.core.contract.options import CHECK_NAMES, Options
+from gradconform.core.contract.results import KINDS
+from gradconform.core.numerics.explanations import Reason
 
 ROOT = Path(__file__).parents[1]
 NAV = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["nav"]

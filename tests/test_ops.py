@@ -16,7 +16,7 @@ from gradconform.cases.ops.domains import POSITIVE, REAL, Domain, entrywise
 from gradconform.cases.ops.operator import NUMPY_LIKE, TORCH, calls, op
 from gradconform.cases.ops.points import arrays
 from gradconform.cases.programs import define
-from gradconform.core.errors import Unsupported, UsageError
+from gradconform.core.contract.errors import Unsupported, UsageError
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.judge import Judge, shipped_entries
 from gradconform.planning.plan import Listing, Origin

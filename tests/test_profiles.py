@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gradconform.core.frames import Owner, owner
+from gradconform.core.binding.frames import Owner, owner
 from gradconform.profiles import PROFILES
 from gradconform.run.registry import backend_targets, framework_of
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reproducers import write_reproducers
 from gradconform.run.loading import load_suite
 from gradconform.run.runner import run_case

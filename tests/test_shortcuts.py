@@ -6,7 +6,7 @@ import torch
 
 import gradconform
 from gradconform.core.checks.history import MOST_GROUPS
-from gradconform.core.sources.differences import fault_search
+from gradconform.core.numerics import fault_search
 
 X = np.array([0.7, 1.3])
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from gradconform import check
 from gradconform.backends.torch.widening import TorchWidening
-from gradconform.core.sources import rounding
+from gradconform.core.references import rounding
 
 TOKENS = torch.tensor([3, 14, 1, 5, 9, 2, 6])
 

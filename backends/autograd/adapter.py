@@ -13,7 +13,8 @@ from autograd.tracer import getval, isbox
 from numpy.typing import NDArray
 
 from gradconform.backends.autograd.namespace import AutogradNamespace
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 

@@ -14,8 +14,9 @@ import numpy as np
 from autograd import core, tracer
 from autograd.tracer import Box, getval, isbox
 
-from gradconform.core.frames import Owner, definition, owner
-from gradconform.core.protocols.backend import Array, Arrays, Flat, Mode
+from gradconform.core.binding.frames import Owner, definition, owner
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.locator import Operation, Place, Watcher
 
 VALUE = vars(Box)["_value"]  # the slot itself, whose reads are not watched

@@ -15,10 +15,10 @@ import numpy as np
 from autograd.builtins import tuple as traced_tuple
 
 from gradconform.backends import rules
-from gradconform.core.errors import Unsupported
-from gradconform.core.instructions import calls, is_library, users_place
+from gradconform.core.binding.instructions import calls, is_library, users_place
+from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols import meter
-from gradconform.core.protocols.backend import Arrays, Flat, Pullback
+from gradconform.core.protocols.arrays import Arrays, Flat, Pullback
 from gradconform.core.protocols.meter import Read, Work
 
 NUMERIC = (np.ndarray, np.float64, np.float32, np.complex128, np.complex64)

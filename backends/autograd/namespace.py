@@ -6,7 +6,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from gradconform.backends.namespace import Namespace
-from gradconform.core.protocols.backend import Array
+from gradconform.core.protocols.arrays import Array
 
 
 class AutogradNamespace(Namespace):

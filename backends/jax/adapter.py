@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback, Widening
+from gradconform.core.contract.errors import Unsupported, summarise
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 

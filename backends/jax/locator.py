@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src import core, source_info_util
 
-from gradconform.core.protocols.backend import Array, Arrays, Flat
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.locator import Frame, Operation, Place, Watcher
 
 INLINED = {"remat2", "checkpoint", "jit", "pjit"}  # primitives that only run the jaxpr among their parameters

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from gradconform.backends import rules
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.instructions import users_place
+from gradconform.core.binding.instructions import users_place
+from gradconform.core.contract.errors import Unsupported, summarise
 from gradconform.core.protocols import meter
-from gradconform.core.protocols.backend import Arrays, Flat
+from gradconform.core.protocols.arrays import Arrays, Flat
 from gradconform.core.protocols.meter import Instruction, Read, Work
 
 PICKS = ("slice", "dynamic_slice", "gather", "get")  # they touch only what they return

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from gradconform.backends.namespace import Namespace, Step
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array
 
 
 class RefBuffer:

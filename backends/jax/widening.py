@@ -13,8 +13,8 @@ import numpy as np
 from jax._src import core as jax_internals
 from jax.extend import core
 
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Flat
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
 
 WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64", "complex64": "complex128"}
 # Primitives that only call a jaxpr. Their derivative rules are not needed, since the result is not differentiated.

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from gradconform.backends.holders import Held, Put, held_by, model_node
 from gradconform.backends.mlx import watching
 from gradconform.backends.mlx.namespace import MlxNamespace, type_named
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback, Widening
+from gradconform.core.contract.errors import Unsupported, summarise
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.locator import Locator
 
 GAPS = re.compile(

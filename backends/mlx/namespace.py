@@ -7,8 +7,8 @@ import mlx.core as mx
 import numpy as np
 
 from gradconform.backends.namespace import Namespace
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays
 
 
 def type_named(name: str) -> Any:

@@ -10,8 +10,10 @@ from typing import Any
 import mlx.core as mx
 
 from gradconform.backends.patching import PatchingLocator, Target, mapped, patched
-from gradconform.core.frames import definition
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode
+from gradconform.core.binding.frames import definition
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Rule
 
 NARROW = (mx.float32, mx.float16, mx.bfloat16)

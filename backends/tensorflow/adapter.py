@@ -13,8 +13,9 @@ from tensorflow.python.eager import context
 
 from gradconform.backends.tensorflow import models, watching
 from gradconform.backends.tensorflow.namespace import TensorFlowNamespace
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Node, Pullback, Widening
+from gradconform.core.contract.errors import Unsupported, summarise
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.locator import Locator
 
 GAPS = re.compile(

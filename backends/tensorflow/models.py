@@ -16,8 +16,9 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.data_structures import ListWrapper
 
 from gradconform.backends.holders import Held, Put, held_by, model_node
-from gradconform.core.errors import Unsupported, UsageError
-from gradconform.core.protocols.backend import Array, Node
+from gradconform.core.contract.errors import Unsupported, UsageError
+from gradconform.core.protocols.arrays import Array
+from gradconform.core.protocols.backend import Node
 
 STAND_IN = "gradconform_stand_in"  # the name of every variable that is made here
 

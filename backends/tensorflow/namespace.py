@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from gradconform.backends.namespace import Namespace
-from gradconform.core.protocols.backend import Array, Arrays
+from gradconform.core.protocols.arrays import Array, Arrays
 
 tnp = tf.experimental.numpy
 SPELLINGS = {

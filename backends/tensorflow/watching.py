@@ -13,8 +13,9 @@ from tensorflow.python.framework.ops import _EagerTensorBase
 from tensorflow.python.ops import custom_gradient
 
 from gradconform.backends.patching import PatchingLocator, Target, mapped, patched
-from gradconform.core.frames import definition
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat
+from gradconform.core.binding.frames import definition
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
+from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Rule
 
 EXECUTE = pywrap_tfe, "TFE_Py_FastPathExecute"  # called with the context, the operation's name, and its arguments

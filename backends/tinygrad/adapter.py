@@ -13,9 +13,11 @@ from tinygrad import Context, Device, Tensor, TinyJit, dtypes
 from gradconform.backends.holders import Held, Put, held_by, model_node
 from gradconform.backends.patching import PatchingLocator, Target, patched
 from gradconform.backends.tinygrad.namespace import TinygradNamespace, tensor_of
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.frames import definition
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback, Widening
+from gradconform.core.binding.frames import definition
+from gradconform.core.contract.errors import UsageError, summarise
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.locator import Locator, Rule
 
 NAMES = {getattr(dtypes, name): name for name in ("float64", "float32", "float16", "bfloat16", "bool")}

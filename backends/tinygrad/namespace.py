@@ -9,8 +9,8 @@ from tinygrad import Tensor, dtypes, function
 
 from gradconform.backends.namespace import Namespace
 from gradconform.backends.patching import mapped
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays
 
 SERIES_BELOW = 1e-3  # There four terms of a series, and the plain form, are both right to about 1e-13.
 SPELLINGS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gradconform.core.errors import DeviceLost, summarise
+from gradconform.core.contract.errors import DeviceLost, summarise
 
 CPU = torch.device("cpu")
 ACCELERATORS = ("cuda", "xpu", "mps")

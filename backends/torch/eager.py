@@ -18,8 +18,10 @@ from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
 from gradconform.backends.torch.widening import TorchWidening
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode, Node, Pullback, Snapshot, Widening
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
+from gradconform.core.protocols.backend import Backend, Node, Snapshot, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 

@@ -7,8 +7,8 @@ from typing import Any
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Arrays
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Arrays
 
 ONCE_DIFFERENTIABLE = once_differentiable(lambda ctx: None).__code__  # every use of the decorator shares this code
 

@@ -19,8 +19,9 @@ from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from gradconform.backends.torch.applying import Interceptor
-from gradconform.core.frames import Owner, definition, is_users_call, owner
-from gradconform.core.protocols.backend import Array, Arrays, Flat, Mode
+from gradconform.core.binding.frames import Owner, definition, is_users_call, owner
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.locator import Operation, Place, Rule, Watcher
 
 QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from gradconform.backends import rules
-from gradconform.core.errors import Unsupported
-from gradconform.core.instructions import calls, users_place
+from gradconform.core.binding.instructions import calls, users_place
+from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols import meter
-from gradconform.core.protocols.backend import Arrays, Flat, Pullback
+from gradconform.core.protocols.arrays import Arrays, Flat, Pullback
 from gradconform.core.protocols.meter import Read, Work
 
 Listener = Callable[[Any, tuple[Any, ...], Any], None]  # an operator, its arguments and its result

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import torch
 
 from gradconform.backends.torch.eager import Torch
-from gradconform.core.errors import Unsupported, summarise
-from gradconform.core.protocols.backend import Arrays, Backend, Flat, Mode
+from gradconform.core.contract.errors import Unsupported, summarise
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Arrays, Flat
+from gradconform.core.protocols.backend import Backend
 
 
 class TorchTrace(Torch):

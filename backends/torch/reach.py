@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from gradconform.core.protocols.backend import Arrays, Flat
+from gradconform.core.protocols.arrays import Arrays, Flat
 
 _DESCRIPTIONS = (int, torch.Size, torch.dtype, torch.device, torch.layout)  # No derivative passes through these.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import _disable_current_modes
 
-from gradconform.core.errors import Unsupported
+from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols.backend import Snapshot
 
 

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from gradconform.backends.torch import devices
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Flat
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
 
 WIDER = {
     **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),

@@ -15,7 +15,7 @@ from gradconform.cases.ops import (
     special_functions,
     statistics,
 )
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 
 CHAPTERS = (
     elementwise,

@@ -11,8 +11,8 @@ from gradconform.cases.ops.points import ORDINARY, VECTOR, Point, Points
 from gradconform.cases.ops.references import reference
 from gradconform.cases.ops.vocabulary import definitions
 from gradconform.cases.programs import NUMPY, Program, Secondary, spelling_of
-from gradconform.core.case import Case
-from gradconform.core.options import Options
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.options import Options
 from gradconform.profiles import PROFILES, Spelling
 
 # A dialect is a set of conventions for names and arguments. Each profile says which ones its framework speaks.

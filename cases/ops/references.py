@@ -9,7 +9,7 @@ import numpy as np
 
 from gradconform.cases.ops.points import Values
 from gradconform.cases.programs import NUMPY, function
-from gradconform.core.options import Reference
+from gradconform.core.contract.options import Reference
 
 DIGITS = 80
 STEP = "1e-30"  # relative. A central difference then keeps 50 digits

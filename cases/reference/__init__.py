@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 from gradconform.profiles import PROFILES
 
 # Run beside the default backends, because thread B is about replaying a recording.

@@ -8,8 +8,8 @@ from typing import Any
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.mutable_cell import JACOBIAN, A, X
-from gradconform.core.case import Built
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.C)
 CASES = THREAD.cases

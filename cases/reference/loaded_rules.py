@@ -4,8 +4,8 @@ from typing import Any
 
 from gradconform.cases.reference import extensions, thread
 from gradconform.cases.reference.native import FRAMEWORKS, on_each
-from gradconform.core.case import Built
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.E)
 CASES = THREAD.cases

@@ -6,9 +6,9 @@ import numpy as np
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.lotka_volterra import PULLBACKS, U0, P, rhs
-from gradconform.core.case import Built
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.A)
 CASES = THREAD.cases

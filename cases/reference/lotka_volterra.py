@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from gradconform.cases.reference import thread
-from gradconform.core.case import Built
-from gradconform.core.options import Reference
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.contract.options import Reference
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.A)
 CASES = THREAD.cases

@@ -6,10 +6,10 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from gradconform.cases.reference.thread import Reproduction, Thread
-from gradconform.core.case import Builder
-from gradconform.core.options import Options
-from gradconform.core.protocols.backend import Array
-from gradconform.core.results import Kind
+from gradconform.core.contract.case import Builder
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Kind
+from gradconform.core.protocols.arrays import Array
 
 FRAMEWORKS = ("torch", "jax", "autograd")
 

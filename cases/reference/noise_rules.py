@@ -9,8 +9,8 @@ from gradconform.cases.reference import thread
 from gradconform.cases.reference.diagonal_noise import TIME, large_noise
 from gradconform.cases.reference.lotka_volterra import P
 from gradconform.cases.reference.native import on_each, with_rule
-from gradconform.core.case import Built
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.D)
 CASES = THREAD.cases

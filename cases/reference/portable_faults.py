@@ -11,10 +11,10 @@ from gradconform.cases.reference.lotka_volterra import PULLBACKS, U0, P, rhs
 from gradconform.cases.reference.native import FRAMEWORKS
 from gradconform.cases.reference.noise_rules import single_vjp
 from gradconform.cases.reference.tape_replay import PRODUCT, RECORDED, REPLAYED
-from gradconform.core.case import Builder, Built, Case
-from gradconform.core.options import Options
-from gradconform.core.protocols.backend import Array
-from gradconform.core.results import Kind
+from gradconform.core.contract.case import Builder, Built, Case
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Kind
+from gradconform.core.protocols.arrays import Array
 
 CASES: list[Case] = []
 

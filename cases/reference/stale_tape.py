@@ -9,9 +9,9 @@ from typing import Any
 
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.tape_replay import PRODUCT, RECORDED, REPLAYED
-from gradconform.core.case import Built
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.protocols.arrays import Array
 
 THREAD = thread.Thread(thread.B)
 CASES = THREAD.cases

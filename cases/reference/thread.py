@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradconform.core.case import Builder, Case
-from gradconform.core.options import Options
-from gradconform.core.results import Kind
+from gradconform.core.contract.case import Builder, Case
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Kind
 
 A = "https://github.com/SciML/SciMLSensitivity.jl/pull/549"
 B = "https://github.com/JuliaDiff/ReverseDiff.jl/issues/143"

@@ -1,7 +1,7 @@
 """The solvers suite: the Lotka-Volterra loss and the neural SDE through real solver libraries."""
 
 from gradconform.cases.solvers import jax_solvers, scipy_solvers, torch_solvers
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 
 
 def cases() -> list[Case]:

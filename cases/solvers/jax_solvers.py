@@ -7,8 +7,8 @@ from gradconform.cases.reference.diagonal_noise import INCREMENTS, PARAMETERS, S
 from gradconform.cases.reference.lotka_volterra import U0, P
 from gradconform.cases.solvers import problems
 from gradconform.cases.solvers.problems import CONTINUOUS_SDE, DISCRETE_SDE, ODE, TOLERANCE, library, loss, slope
-from gradconform.core.case import Built, Case
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built, Case
+from gradconform.core.protocols.arrays import Array
 
 CASES: list[Case] = []
 declare = problems.declarer("jax", CASES)

@@ -11,11 +11,11 @@ import numpy as np
 from gradconform.cases.reference import thread
 from gradconform.cases.reference.diagonal_noise import INCREMENTS, NEURAL_SDE, STEP
 from gradconform.cases.reference.lotka_volterra import INTERVAL, SAMPLES, rhs
-from gradconform.core.case import Builder, Case
-from gradconform.core.errors import Unsupported
-from gradconform.core.options import Options, Reference
-from gradconform.core.protocols.backend import Array
-from gradconform.core.results import Kind, Role
+from gradconform.core.contract.case import Builder, Case
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.contract.options import Options, Reference
+from gradconform.core.contract.results import Kind, Role
+from gradconform.core.protocols.arrays import Array
 
 TIMES = INTERVAL * np.arange(SAMPLES + 1)
 TOLERANCE = 1e-9  # relative and absolute, for every adaptive solver

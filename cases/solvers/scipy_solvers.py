@@ -8,8 +8,8 @@ import numpy as np
 from gradconform.cases.reference.lotka_volterra import U0, P, rhs
 from gradconform.cases.solvers import problems
 from gradconform.cases.solvers.problems import ODE, TOLERANCE, library, loss, slope
-from gradconform.core.case import Built, Case
-from gradconform.core.protocols.backend import Array
+from gradconform.core.contract.case import Built, Case
+from gradconform.core.protocols.arrays import Array
 
 CASES: list[Case] = []
 declare = problems.declarer("autograd", CASES)

@@ -1,7 +1,7 @@
 """The wild suite: wrong derivatives that released frameworks give today."""
 
 from gradconform.cases.wild import points, sequences
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 
 
 def cases() -> list[Case]:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from gradconform.cases.programs import Program, is_module
-from gradconform.core.case import Case
-from gradconform.core.options import Options, Reference
-from gradconform.core.results import Role
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.options import Options, Reference
+from gradconform.core.contract.results import Role
 
 TORCH = "https://github.com/pytorch/pytorch/"
 JAX = "https://github.com/jax-ml/jax/"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.case import Builder, Built, Case, Changing
-from gradconform.core.options import Options, Reference
-from gradconform.core.protocols.backend import Array
-from gradconform.core.results import Role
+from gradconform.core.contract.case import Builder, Built, Case, Changing
+from gradconform.core.contract.options import Options, Reference
+from gradconform.core.contract.results import Role
+from gradconform.core.protocols.arrays import Array
 
 TORCH_ISSUES = "https://github.com/pytorch/pytorch/issues/"
 # Where no report is known, the source is the page that describes the mechanism.

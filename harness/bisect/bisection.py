@@ -12,7 +12,7 @@ from gradconform.bisect.history import History
 from gradconform.bisect.lab import Lab
 from gradconform.bisect.search import Boundary, Side
 from gradconform.bisect.verdict import Verdict
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gradconform.bisect.environment import Environment
 from gradconform.bisect.process import run
 from gradconform.bisect.sources import read_toml, uv_sources
 from gradconform.bisect.verdict import BuildFailed, Untestable
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 # The usual commands, `pip install` and `python setup.py`, need these, and a bare environment has neither.
 BUILD_TOOLS = ("pip", "setuptools")

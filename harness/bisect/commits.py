@@ -12,7 +12,7 @@ from gradconform.bisect.environment import Environment
 from gradconform.bisect.git import Repository
 from gradconform.bisect.history import History
 from gradconform.bisect.search import Boundary, Judge, Side, find_boundary
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 OUTSIDE_SCRIPT = re.compile(r"(?<![\w.])/[^\s'\"]+\.(?:sh|py)\b")  # the commit's hash does not cover such a file
 SHORT_HASH = 10  # unique in all but the very largest repositories

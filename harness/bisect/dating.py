@@ -13,7 +13,7 @@ from gradconform.bisect.environment import Environment
 from gradconform.bisect.index import list_releases
 from gradconform.bisect.process import TAIL_LINES, Finished
 from gradconform.bisect.verdict import Untestable
-from gradconform.core.errors import SUMMARY_LENGTH, UsageError
+from gradconform.core.contract.errors import SUMMARY_LENGTH, UsageError
 from gradconform.profiles import PROFILES
 
 MARGIN = timedelta(days=1)  # companions such as jaxlib are uploaded minutes or hours after the release itself

@@ -20,7 +20,7 @@ from uv import find_uv_bin
 from gradconform.bisect.process import Finished, child_environment, run
 from gradconform.bisect.sources import Sources
 from gradconform.bisect.workspace import remove, size_of
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 OLDEST_PYTHON = (3, 10)  # that gradconform runs on
 SPARE_DOWNLOAD_BYTES = 2 * 1024**3  # kept beyond what the latest environment uses: about four releases of jax

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradconform.bisect.search import Side
 from gradconform.bisect.verdict import UNDECIDED, Verdict
-from gradconform.core.results import KINDS, Kind
+from gradconform.core.contract.results import KINDS, Kind
 
 # Three ways for the first reverse derivative to be wrong. An entry shows only one of them at a time.
 REVERSE_KINDS = frozenset({"zeroed-gradient", "nonfinite-gradient", "wrong-gradient"})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gradconform.bisect.process import child_environment, redact
 from gradconform.bisect.verdict import Untestable
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 SUBMODULE_MODE = "160000"  # how a tree marks an entry as a commit of another repository
 CONFIG_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})

@@ -18,7 +18,7 @@ from unearth.fetchers import Fetcher, PyPIClient
 
 from gradconform.bisect.process import redact
 from gradconform.bisect.sources import Sources
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.contract.errors import UsageError, summarise
 
 TIMEOUT_SECONDS = 60  # twice uv's own, since a mirror may have to fetch the page first
 RETRY_PAUSES = (0.25, 1.0, 2.0)  # seconds; three more tries, as uv makes

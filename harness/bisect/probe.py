@@ -13,8 +13,8 @@ from pathlib import Path
 
 from gradconform.bisect.question import Question
 from gradconform.bisect.verdict import CRASHED, Verdict
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.planning.discovery import load_paths
 from gradconform.planning.selection import select
 from gradconform.run import reads

@@ -16,8 +16,8 @@ import pytest
 
 from gradconform.bisect.question import Question
 from gradconform.bisect.verdict import CRASHED, Verdict
-from gradconform.core.errors import SUMMARY_LENGTH, summarise
-from gradconform.core.results import KINDS
+from gradconform.core.contract.errors import SUMMARY_LENGTH, summarise
+from gradconform.core.contract.results import KINDS
 from gradconform.run.raised import result_behind
 
 # The project's own options often need plugins that are not installed here, such as those for coverage.

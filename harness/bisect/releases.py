@@ -16,7 +16,7 @@ from gradconform.bisect.process import redact
 from gradconform.bisect.search import Boundary, Judge, find_boundary
 from gradconform.bisect.sources import Sources
 from gradconform.bisect.verdict import Untestable
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 
 class Releases(History):

@@ -14,7 +14,7 @@ import platformdirs
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning import toml_files
 from gradconform.profiles import PROFILES
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gradconform.core.results import Kind, Result, Status
+from gradconform.core.contract.results import Kind, Result, Status
 
 # "unsupported" is an exception too: one that the backend recognises as a missing derivative.
 RAISING = ("error", "unsupported")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 
 # In an editable install these lie in four separate folders.
 OWN_PACKAGES = ("gradconform", "gradconform.backends", "gradconform.cases", "gradconform.reports")

@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import TextIO
 
 from gradconform.cli import exit_codes
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.profiles import PROFILES
 from gradconform.reports.text import inert, printable
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradconform.bisect.question import Question
 from gradconform.cli.options import number
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.selection import select
 from gradconform.reports.output import Kind, Output
 from gradconform.reports.text import printable

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gradconform.cli import exit_codes
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports.compare import compare
 from gradconform.reports.green import Standing, standing
 from gradconform.reports.run import plural

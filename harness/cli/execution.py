@@ -8,7 +8,7 @@ from pathlib import Path
 from gradconform.cli.options import chosen_cases
 from gradconform.cli.outputs import Reports
 from gradconform.cli.progress import with_progress
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.earlier import Work, divide
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.entries import Entry, read_entries

@@ -5,7 +5,7 @@ from typing import Any
 
 from gradconform.cli import exit_codes
 from gradconform.cli.options import add_case_options, apply_defaults, chosen_cases
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.plan import Listing
 from gradconform.planning.settings import Settings
 from gradconform.reports.run import plural

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.plan import DEFAULT_SUITE, Listing, matching
 from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.planning.selection import select

@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports import annotations, junit, markdown, runfile, spreadsheet, webpage
 from gradconform.reports.frames import require
 from gradconform.reports.journal import mark_as_running

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradconform.cli import exit_codes
 from gradconform.cli.outputs import Reports, add_output_options
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports.journal import held_by
 from gradconform.reports.merge import differing_code, differing_versions, merge
 from gradconform.reports.run import Run, plural

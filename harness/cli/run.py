@@ -13,8 +13,8 @@ from gradconform.cli.execution import Execution
 from gradconform.cli.options import add_case_options, apply_defaults, number
 from gradconform.cli.outputs import Reports, add_output_options
 from gradconform.cli.signals import calling_on_signal
-from gradconform.core.errors import UsageError
-from gradconform.core.options import CHECK_NAMES
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.options import CHECK_NAMES
 from gradconform.planning.expectations.entries import KIND, Entry, read_entries
 from gradconform.planning.expectations.judge import shipped_entries
 from gradconform.planning.plan import Shard, require_backends

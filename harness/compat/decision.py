@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from gradconform.compat.question import Question
-from gradconform.core.errors import summarise
-from gradconform.core.options import Options
-from gradconform.core.results import Result
+from gradconform.core.contract.errors import summarise
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Result
 
 HOW_TO_ALLOW = (
     "The original checker passes this, because the error is within its tolerance or is in something that it skips.\n"

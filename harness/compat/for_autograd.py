@@ -7,8 +7,8 @@ import numpy as np
 
 from gradconform.compat.decision import Checker, Original, decide
 from gradconform.compat.question import Question, with_names
+from gradconform.core.binding.tree import Tree
 from gradconform.core.protocols.backend import Node
-from gradconform.core.tree import Tree
 from gradconform.run.registry import load_backend
 
 CHECK_GRADS = Checker("autograd.test_util", "check_grads")

@@ -10,8 +10,8 @@ from typing import Any
 
 from gradconform.compat.decision import Checker, Original, decide
 from gradconform.compat.question import Question, with_names
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal, summarise
+from gradconform.core.binding.door import guarded
+from gradconform.core.contract.errors import Refusal, summarise
 
 GRADCHECK = Checker("torch.autograd.gradcheck", "gradcheck")
 GRADGRADCHECK = Checker("torch.autograd.gradcheck", "gradgradcheck")

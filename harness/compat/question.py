@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradconform.core.binding import argument_names
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
-from gradconform.core.evidence import Derivative
-from gradconform.core.options import Options
-from gradconform.core.protocols.backend import Mode
-from gradconform.core.results import Result
+from gradconform.core.binding.arguments import argument_names
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.evidence import Derivative, Mode
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Result
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
 

@@ -2,18 +2,20 @@
 
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.case import Case
+from gradconform.core.binding.door import CallCounter
 from gradconform.core.checks import first_pass, forward, outside, quick, resources, reverse, twin
+from gradconform.core.checks.steps import Step, gather, has_ended, root_cause_first, steps_for
 from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
-from gradconform.core.door import CallCounter
-from gradconform.core.errors import OutOfBudget, Refusal, SubjectRaised, Unsupported, summarise
-from gradconform.core.evidence import (
+from gradconform.core.checks.trial import Trial, bind
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import OutOfBudget, Refusal, SubjectRaised, Unsupported, summarise
+from gradconform.core.contract.evidence import (
     FORWARD,
     REVERSE,
     Claim,
@@ -24,17 +26,17 @@ from gradconform.core.evidence import (
     open_claims,
     verdict,
 )
-from gradconform.core.location import locate
+from gradconform.core.contract.results import Result, listed
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Result, listed
-from gradconform.core.steps import Step, gather, has_ended, root_cause_first, steps_for
-from gradconform.core.trial import Trial, bind
+
+Diagnose = Callable[[Trial, list[Evidence]], list[Evidence]]  # gives the same evidence, with better findings
 
 
 class Attempt:
     """One trial. Its evidence is kept as it comes, so that there is a result when the calls are cut short."""
 
-    def __init__(self, case: Case, backend: Backend, seed: int, counter: CallCounter) -> None:
+    def __init__(self, case: Case, backend: Backend, seed: int, counter: CallCounter, diagnose: Diagnose) -> None:
+        self._diagnose = diagnose
         self._case, self._backend, self._seed, self._counter = case, backend, seed, counter
         self._trial: Trial | None = None
         self._evidence: list[Evidence] = []
@@ -75,14 +77,16 @@ class Attempt:
         except Refusal as refusal:
             return _refused(refusal, backend)
         if case.options.is_forward_only:
-            return verdict(trial.claims(FORWARD), locate(trial, forward.check_alone(trial, "Forward mode is wrong.")))
+            return verdict(
+                trial.claims(FORWARD), self._diagnose(trial, forward.check_alone(trial, "Forward mode is wrong."))
+            )
         try:
             trial, self._evidence = first_pass.run(trial)
         except Refusal as refusal:
             if not findings_of(evidence := forward.check_alone(trial)):
                 return _refused(refusal, backend)
             evidence += [Unresolved(claim, summarise(refusal)) for claim in trial.claims()]
-            return verdict(trial.claims(), locate(trial, evidence))
+            return verdict(trial.claims(), self._diagnose(trial, evidence))
 
         self._trial, self._evidence = trial, root_cause_first(self._evidence)
         if not self._evidence:
@@ -90,7 +94,7 @@ class Attempt:
         slots = trial.subject.inputs.slots
         self._symmetric = [slots[i].path for i in self._suspects(trial) if is_treated_as_symmetric(trial, i)]
         if not self._symmetric:
-            self._evidence = locate(trial, self._evidence)
+            self._evidence = self._diagnose(trial, self._evidence)
             costs = resources.check(trial, findings_of(self._evidence))
             # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
             if trial.wants("history") and not has_ended(self._evidence):

@@ -6,31 +6,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from gradconform.core import footprint
-from gradconform.core.attempt import Attempt
-from gradconform.core.case import Case
-from gradconform.core.door import CallCounter
-from gradconform.core.errors import UsageError
+from gradconform.core.attempt import Attempt, Diagnose
+from gradconform.core.binding import footprint
+from gradconform.core.binding.door import CallCounter
+from gradconform.core.binding.state import preserved
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Result
-from gradconform.core.state import preserved
 
 
-def run(case: Case, backend: Backend, seed: int = 0, counter: CallCounter | None = None) -> Result:
-    """The case's result. Raises UsageError if the case asks for something that makes no sense."""
-    return settle(case, backend, seed, counter)[1]
-
-
-def settle(case: Case, backend: Backend, seed: int = 0, counter: CallCounter | None = None) -> tuple[Case, Result]:
+def settle(case: Case, backend: Backend, seed: int, counter: CallCounter, diagnose: Diagnose) -> tuple[Case, Result]:
     """The case with the options that it was judged under, such as the matrices found symmetric, and its result."""
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
-    start, counter = time.perf_counter(), counter or CallCounter(budget=case.options.budget)
+    start = time.perf_counter()
     changes: dict[str, Any] = {"checks": case.checks}
     while changes:
         case = replace(case, options=replace(case.options, **changes))
         with trial_context(case, backend) as cleanup:
-            attempt = Attempt(case, backend, int(seed), counter)
+            attempt = Attempt(case, backend, int(seed), counter, diagnose)
             result = attempt.judge(cleanup)
         changes, entries = attempt.changes(result), attempt.entries
         del attempt, cleanup

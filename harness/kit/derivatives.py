@@ -6,8 +6,10 @@ from typing import get_args
 
 import numpy as np
 
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.backend import Array, Arrays, Backend, Flat, Mode
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
+from gradconform.core.protocols.backend import Backend
 from gradconform.kit.probe import Broken, Probe, expect, native, require
 
 X, Y = np.array([0.3, -1.1, 2.0]), np.array([0.7, 1.3, -0.4])

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.case import Built, Case
-from gradconform.core.engine import run
-from gradconform.core.protocols.backend import Array, Arrays, Backend
+from gradconform.core.contract.case import Built, Case
+from gradconform.core.protocols.arrays import Array, Arrays
+from gradconform.core.protocols.backend import Backend
 from gradconform.kit.probe import Probe, expect, native, require
+from gradconform.run.runner import run_case
 
 X, U = np.array([[0.3, -1.1, 2.0], [0.7, 1.3, -0.4]]), np.array([[1.5, -0.6, 0.9], [-0.8, 0.2, 1.7]])
 
@@ -64,7 +65,7 @@ def whole_case(backend: Backend) -> None:
     def build(xp: Any) -> Built:
         return lambda p: {"y": xp.sin(p["x"]) * xp.sum(p["u"] * p["x"])}, ({"x": X, "u": U},)
 
-    result = run(Case(id="", build=build), backend)
+    result = run_case(Case(id="", build=build), backend)
     require(result.status == "pass", f"a correct function must pass, but gives {' '.join(str(result).split())}")
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.protocols.backend import Arrays, Backend, as_numpy
+from gradconform.core.protocols.arrays import Arrays
+from gradconform.core.protocols.backend import Backend, as_numpy
 
 RELATIVE = 1e-10  # far above float64 rounding in these small problems, and far below float32's
 

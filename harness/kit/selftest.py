@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gradconform.core.errors import Unsupported, UsageError, summarise
+from gradconform.core.binding.state import preserved
+from gradconform.core.contract.errors import Unsupported, UsageError, summarise
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.state import preserved
 from gradconform.kit import arrays, containers, derivatives, portable
 from gradconform.kit.probe import Broken, Probe
 from gradconform.run.registry import load_backend

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.run.loading import suite_names
 
 NEVER_OWN = frozenset({".git", "__pycache__", "node_modules", "site-packages"})  # folders that hold none of the user's

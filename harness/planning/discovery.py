@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.case_files import case_files
 from gradconform.run.declared.builders import builder_of
 from gradconform.run.loading import load_file

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradconform.cases.programs import Secondary
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
-from gradconform.core.results import Kind, Result, Role
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Kind, Result, Role
 from gradconform.planning.selection import select
 from gradconform.planning.settings import Settings
 from gradconform.profiles import PROFILES

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning import toml_files
 from gradconform.reports.shell import relative
 from gradconform.run.runner import DEFAULT_TIMEOUT

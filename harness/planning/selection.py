@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports.text import one_line
 
 TOKEN = re.compile(r"[()]|[^\s()]+")

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports.files import MEBIBYTE, read_limited
 
 if sys.version_info >= (3, 11):

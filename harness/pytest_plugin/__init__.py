@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 
 OLDEST_PYTEST = 8
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.results import Result
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError, summarise
+from gradconform.core.contract.results import Result
 from gradconform.planning.environment import current_environment
 from gradconform.planning.expectations.entries import read_entries
 from gradconform.planning.expectations.judge import Judge

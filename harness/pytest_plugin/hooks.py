@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
 from gradconform.reports import annotations
 from gradconform.run.declared.finding import Declared, declared_in
 from gradconform.run.declared.marks import unwrap_marks

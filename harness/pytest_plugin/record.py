@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning.plan import Origin
 from gradconform.pytest_plugin.context import Context
 from gradconform.pytest_plugin.destination import destination, is_dry

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 
 # pytest puts the operands of a failed `assert` in the error's message, after any message of the user's.
 OPERANDS = re.compile(r"((?<=AssertionError): |\n)assert .*", re.DOTALL)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 from gradconform.planning.plan import Listing, Origin
 from gradconform.pytest_plugin.context import TEST, CaseTest, Context
 from gradconform.run.loading import load_suite

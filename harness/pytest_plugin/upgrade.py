@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from gradconform.core.errors import summarise
-from gradconform.core.results import Result
+from gradconform.core.contract.errors import summarise
+from gradconform.core.contract.results import Result
 from gradconform.planning.plan import Origin
 from gradconform.pytest_plugin.context import Context, carried, replay
 from gradconform.reports.run import Record

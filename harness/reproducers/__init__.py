@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gradconform.cases.programs import Program, standalone
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError
-from gradconform.core.results import Result
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Result
 from gradconform.reports.output import Kind, Output
 from gradconform.reproducers.histories import find_history
 from gradconform.reproducers.lines import find_line

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradconform.cases.programs import define, spelling_of
-from gradconform.core.case import Case
+from gradconform.core.binding.state import preserved
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.results import Finding
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Finding
-from gradconform.core.state import preserved
 from gradconform.reproducers.excerpts import excerpt
 from gradconform.reproducers.witness import SCRIPTS, Witness
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from gradconform.cases.programs import Program, define, uses
-from gradconform.core.case import Case
+from gradconform.core.binding.state import preserved
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.limits import FLOAT64
 from gradconform.core.protocols.backend import Backend, as_numpy
-from gradconform.core.results import Finding
-from gradconform.core.state import preserved
-from gradconform.core.tolerance import FLOAT64
 from gradconform.reproducers.witness import SCRIPTS, Witness
 
 # Five-point differences, by the order of the derivative.

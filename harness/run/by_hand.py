@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from gradconform.backends.by_hand import NO_FORWARD_MODE, Jacobian, WrongForm, as_numbers, offer
-from gradconform.core import frames
-from gradconform.core.case import Case
+from gradconform.core.binding import frames
+from gradconform.core.binding.door import CallCounter
 from gradconform.core.checks.diagnosis import INTENDED
-from gradconform.core.door import CallCounter
-from gradconform.core.errors import UsageError
-from gradconform.core.results import Finding, Result
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Finding, Result
 
 Function = Callable[..., Any]
 Judge = Callable[[Case, CallCounter], Result]

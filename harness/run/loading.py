@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 from unittest import SkipTest
 
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.run.declared.builders import runnable
 from gradconform.run.declared.finding import SUITES_PACKAGE, declared_in
 from gradconform.run.declared.marks import is_from_pytest

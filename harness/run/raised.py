@@ -2,7 +2,7 @@
 
 import traceback
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 
 
 def result_behind(error: BaseException) -> Result | None:

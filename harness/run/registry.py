@@ -6,7 +6,7 @@ from functools import cache
 from importlib import metadata
 
 from gradconform import backends
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.core.protocols.backend import Backend
 from gradconform.profiles import PROFILES
 from gradconform.reports.shell import command

@@ -20,10 +20,10 @@ import numpy as np
 import psutil
 
 from gradconform import cases as suites
-from gradconform.core.case import Case
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.frames import Owner, owner
-from gradconform.core.results import Result
+from gradconform.core.binding.frames import Owner, owner
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError, summarise
+from gradconform.core.contract.results import Result
 from gradconform.planning.discovery import Loader
 from gradconform.planning.earlier import digests
 from gradconform.planning.plan import Listing, Origin, Task

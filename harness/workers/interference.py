@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 from gradconform.planning.plan import Task
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.run import plural

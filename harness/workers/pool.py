@@ -15,8 +15,8 @@ from queue import LifoQueue, SimpleQueue
 from threading import Lock, Semaphore
 from unittest import mock
 
-from gradconform.core.errors import DeviceLost, UsageError, summarise
-from gradconform.core.results import Result
+from gradconform.core.contract.errors import DeviceLost, UsageError, summarise
+from gradconform.core.contract.results import Result
 from gradconform.planning.expectations.judge import Judge
 from gradconform.planning.plan import Origin, Task, family_of
 from gradconform.planning.project import MAX_TIMEOUT

@@ -13,11 +13,12 @@ from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.ranks import RANK_LEFT, ranks_of
 from gradconform.backends.torch.training.state import TrainingState
-from gradconform.core.errors import Unsupported, UsageError
-from gradconform.core.options import Options
-from gradconform.core.protocols.backend import Arrays, Backend, Flat, Node
+from gradconform.core.contract.errors import Unsupported, UsageError
+from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import Result
+from gradconform.core.protocols.arrays import Arrays, Flat
+from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.protocols.meter import Meter
-from gradconform.core.results import Result
 
 Loss = Callable[..., Any]  # takes the model and the step's arguments
 ONLY_GRADIENTS = "check_step checks only the reverse-mode gradient"

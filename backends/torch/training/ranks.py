@@ -18,9 +18,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradconform.backends.torch.snapshots import unobserved
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.results import Finding, Result
-from gradconform.core.tolerance import Tolerance
+from gradconform.core.contract.errors import UsageError, summarise
+from gradconform.core.contract.results import Finding, Result
+from gradconform.core.numerics.limits import Tolerance
 
 Gradients = list[Tensor | None]
 PAIRWISE = ("send", "recv")  # operations in which the other ranks take no part

@@ -19,7 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from gradconform.backends.keeping import Kept
 from gradconform.backends.reachable import reach
 from gradconform.backends.torch.snapshots import has_moved, snapshot, unobserved
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.core.protocols.backend import Backend
 
 UNSEEN_OPTIMISER = (

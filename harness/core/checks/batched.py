@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.compare import gradient_finding, value_finding
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal
-from gradconform.core.evidence import Evidence, until_refuted
-from gradconform.core.protocols.backend import Arrays
-from gradconform.core.results import Finding
-from gradconform.core.sources.other_code import Pull
-from gradconform.core.space import Space
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.binding.door import guarded
+from gradconform.core.binding.space import Space
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import Evidence, until_refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import gradient_finding, value_finding
+from gradconform.core.protocols.arrays import Arrays
+from gradconform.core.protocols.vectors import Vector
+from gradconform.core.references.other_code import Pull
 
 FIELDS = {"observed_by": "under vmap", "expected_by": "in a loop", "advice": "Look at the batching rule."}
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
-from gradconform.core.errors import Refusal, summarise
-from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
-from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.ladder import three_step_estimate
-from gradconform.core.sources.differences.line import Line, project
-from gradconform.core.tolerance import Tolerance
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
+from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.ladder import three_step_estimate
+from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.numerics.line import Line, project
+from gradconform.core.protocols.vectors import Vector, random_weights
 
 MOST_DIRECTIONS = 4  # in each array: every entry if it has no more, and otherwise random ones
 SHARE_OF_ORDER = 0.75  # of the declared rate: two finite step counts do not show all of it

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gradconform.core.binding.door import guarded
+from gradconform.core.binding.instructions import located
 from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal
-from gradconform.core.instructions import located
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.results import Finding
 from gradconform.core.protocols.meter import Instruction, Work
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
 
 BLOWUP = 0.5  # in the exponent: halfway to one more power of the size
 HARMLESS = 0.3  # a factor of log(size) adds less than this from size 32 up

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.binding.space import Space
 from gradconform.core.checks.patterns import pattern
-from gradconform.core.errors import Refusal
-from gradconform.core.evidence import Claim, Confirmed, Derivative, Evidence, Refuted, Unresolved
-from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.fault_search import Doubt, Fault
-from gradconform.core.sources.differences.ladder import LARGEST_STEP
-from gradconform.core.sources.differences.line import Line
-from gradconform.core.sources.differences.modes import Forward, slope
-from gradconform.core.sources.differences.moves import HANDFUL
-from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.sources.differences.source import Outcomes
-from gradconform.core.sources.differences.zero import large_moves
-from gradconform.core.space import Space
-from gradconform.core.tolerance import REQUIRED_RESOLUTION, rounding
-from gradconform.core.vectors import Vector, equal, finite, only, random_weights
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import Claim, Confirmed, Derivative, Evidence, Refuted, Unresolved
+from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.fault_search import Doubt, Fault
+from gradconform.core.numerics.ladder import LARGEST_STEP
+from gradconform.core.numerics.limits import REQUIRED_RESOLUTION, rounding
+from gradconform.core.numerics.line import Line
+from gradconform.core.numerics.modes import Forward, slope
+from gradconform.core.numerics.moves import HANDFUL
+from gradconform.core.numerics.projection import Projection
+from gradconform.core.numerics.search import Outcomes
+from gradconform.core.numerics.zero import large_moves
+from gradconform.core.protocols.vectors import Vector, equal, finite, only, random_weights
 
 MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect roughly.
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.errors import Refusal
-from gradconform.core.evidence import REVERSE, Claim, Evidence, Refuted
-from gradconform.core.protocols.backend import Arrays
-from gradconform.core.results import Finding
-from gradconform.core.space import EPSILON, ShapeMismatch, Space
-from gradconform.core.trial import Call, Trial
-from gradconform.core.vectors import Vector, equal
+from gradconform.core.binding.space import EPSILON, ShapeMismatch, Space
+from gradconform.core.checks.trial import Call, Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import REVERSE, Claim, Evidence, Refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.protocols.arrays import Arrays
+from gradconform.core.protocols.vectors import Vector, equal
 
 
 def run(trial: Trial) -> tuple[Trial, list[Evidence]]:

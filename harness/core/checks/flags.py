@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradconform.core.compare import gradient_finding
-from gradconform.core.evidence import Evidence, probe
-from gradconform.core.results import Finding, Kind
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import Evidence, probe
+from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.compare import gradient_finding
+from gradconform.core.protocols.vectors import Vector
 
 NAMED = 3  # unmarked arrays, in the message
 FIELDS = {

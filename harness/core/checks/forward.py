@@ -5,18 +5,18 @@ from functools import partial
 
 import numpy as np
 
+from gradconform.core.binding.space import ShapeMismatch
 from gradconform.core.checks.diagnosis import evidence_of, finding
 from gradconform.core.checks.first_pass import overwritten
-from gradconform.core.compare import value_finding
-from gradconform.core.errors import Unsupported
-from gradconform.core.evidence import FORWARD, Claim, Evidence, Refuted, attempt
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.contract.evidence import FORWARD, Claim, Evidence, Refuted, attempt
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import value_finding
+from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.numerics.line import natural_sizes
 from gradconform.core.protocols.backend import as_numpy
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.line import natural_sizes
-from gradconform.core.space import ShapeMismatch
-from gradconform.core.tolerance import Tolerance
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.protocols.vectors import Vector, random_weights
 
 REPEATS = 3  # Plain calls that must agree, in place of the repeat check, which needs reverse mode.
 

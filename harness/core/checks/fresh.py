@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from gradconform.core.compare import gradient_finding, value_finding
-from gradconform.core.errors import Refusal
-from gradconform.core.evidence import Evidence, probe
-from gradconform.core.results import Finding
-from gradconform.core.subject import Subject
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.binding.subject import Subject
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import Evidence, probe
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import gradient_finding, value_finding
+from gradconform.core.protocols.vectors import Vector
 
 FAR = (0.5, -1.5)  # multiples of the input: smaller, and larger with the other sign, so as to take other branches
 ADVICE = "Look for a Python branch, a scalar read or a side effect that a recording misses, or for a cache."

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from gradconform.core.instructions import is_library
+from gradconform.core.binding.instructions import is_library
 
 CONTAINERS = (list, dict, set, deque)
 ROUNDS = 2  # one call can enlarge a container by chance

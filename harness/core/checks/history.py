@@ -6,15 +6,15 @@ from itertools import takewhile
 
 import numpy as np
 
-from gradconform.core.compare import Difference, differ, exceeding, gradient_finding, value_finding
-from gradconform.core.evidence import Evidence, until_refuted
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.ladder import ROUNDING_ULPS, three_step_estimate
-from gradconform.core.sources.differences.line import BasePoint, Line
-from gradconform.core.subject import Pass
-from gradconform.core.tolerance import rounding
-from gradconform.core.trial import Call, Trial
-from gradconform.core.vectors import Vector, equal, finite, largest
+from gradconform.core.binding.subject import Pass
+from gradconform.core.checks.trial import Call, Trial
+from gradconform.core.contract.evidence import Evidence, until_refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import Difference, differ, exceeding, gradient_finding, value_finding
+from gradconform.core.numerics.ladder import ROUNDING_ULPS, three_step_estimate
+from gradconform.core.numerics.limits import rounding
+from gradconform.core.numerics.line import BasePoint, Line
+from gradconform.core.protocols.vectors import Vector, equal, finite, largest
 
 MOST_GROUPS = 4  # of arguments that are changed on their own
 TINY_MOVE = 2.0**-22  # within the tolerance of any `allclose`, and far above float64 rounding

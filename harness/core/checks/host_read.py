@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from gradconform.core.binding.door import guarded
+from gradconform.core.binding.instructions import located
 from gradconform.core.checks.sizes import at_sizes
-from gradconform.core.door import guarded
-from gradconform.core.instructions import located
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.results import Finding
 from gradconform.core.protocols.meter import Instruction, Read
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
 
 FEWEST_ENTRIES = 3  # picked by one instruction, for that to be called a loop
 MOST_FINDINGS = 5

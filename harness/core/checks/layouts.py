@@ -7,13 +7,13 @@ repeated with a stride of zero.
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from gradconform.core.compare import Difference, gradient_finding
-from gradconform.core.door import guarded
-from gradconform.core.evidence import Evidence, until_refuted
-from gradconform.core.protocols.backend import Array, Arrays
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, equal, finite, zeros
+from gradconform.core.binding.door import guarded
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import Evidence, until_refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import Difference, gradient_finding
+from gradconform.core.protocols.arrays import Array, Arrays
+from gradconform.core.protocols.vectors import Vector, equal, finite, zeros
 
 ADVICE = "Make the cotangent contiguous at the start of the rule, or pass all of its strides to the kernel."
 

@@ -9,17 +9,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.binding.subject import Subject
+from gradconform.core.checks.trial import Trial
 from gradconform.core.checks.twin_findings import ADVICE, describe
-from gradconform.core.errors import Refusal, summarise
-from gradconform.core.evidence import Claim, Evidence, Unresolved, probe
-from gradconform.core.results import Finding
-from gradconform.core.sources.twin.comparison import Comparison
-from gradconform.core.sources.twin.errors import NOISE_LIMIT, Mismatch
-from gradconform.core.sources.twin.forms import Forms
-from gradconform.core.sources.wide_form import WideForm
-from gradconform.core.subject import Subject
-from gradconform.core.tolerance import FLOAT32
-from gradconform.core.trial import Trial
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.evidence import Claim, Evidence, Unresolved, probe
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.limits import FLOAT32
+from gradconform.core.references.twin.comparison import Comparison
+from gradconform.core.references.twin.errors import NOISE_LIMIT, Mismatch
+from gradconform.core.references.twin.forms import Forms
+from gradconform.core.references.wide_form import WideForm
 
 PROBE = "long sums"
 FEWEST_TERMS = 2 * NOISE_LIMIT**2  # The roundings of a shorter sum stay within the limit on noise.

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from gradconform.core.binding.door import guarded
 from gradconform.core.checks.growing_containers import growing_container
-from gradconform.core.door import guarded
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.results import Finding
 
 Gauge = Callable[[], int]
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradconform.core.checks.diagnosis import finding
-from gradconform.core.evidence import Evidence, probe
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.fault_search import MIN_ERROR_SHARE, Fault
-from gradconform.core.sources.differences.modes import slope
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, finite
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import Evidence, probe
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.fault_search import MIN_ERROR_SHARE, Fault
+from gradconform.core.numerics.modes import slope
+from gradconform.core.protocols.vectors import Vector, finite
 
 STEP_BACK = 2.0**-4  # As a share of the way: far enough to round anew, and too near for curvature to matter.
 ADVICE = (

@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding import Binding
+from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.door import guarded
+from gradconform.core.binding.state import seed_generators
+from gradconform.core.binding.subject import Pass, Subject
+from gradconform.core.binding.tree import leaves_of
 from gradconform.core.checks.history import finish
-from gradconform.core.compare import gradient_finding, value_finding
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal, UsageError, summarise
-from gradconform.core.evidence import Evidence, until_refuted
-from gradconform.core.protocols.backend import Arrays, Backend, Node
-from gradconform.core.results import Finding
-from gradconform.core.state import seed_generators
-from gradconform.core.subject import Pass, Subject
-from gradconform.core.tolerance import FLOOR_FLOAT32
-from gradconform.core.tree import leaves_of
-from gradconform.core.trial import Call, Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.checks.trial import Call, Trial
+from gradconform.core.contract.errors import Refusal, UsageError, summarise
+from gradconform.core.contract.evidence import Evidence, until_refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import gradient_finding, value_finding
+from gradconform.core.numerics.limits import FLOOR_FLOAT32
+from gradconform.core.protocols.arrays import Arrays
+from gradconform.core.protocols.backend import Backend, Node
+from gradconform.core.protocols.vectors import Vector
 
 LATER_CALLS, OPEN_PULLBACK = "outside state: later calls", "outside state: open pullback"
 STALE_ADVICE = "Pass the state as an argument, or clear the cache or recording that keeps it."

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.sources.differences.ladder import Ladder, three_step_estimate
-from gradconform.core.sources.differences.line import Line
-from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.space import Space
-from gradconform.core.vectors import Vector, random_weights, zeros
+from gradconform.core.binding.space import Space
+from gradconform.core.numerics.ladder import Ladder, three_step_estimate
+from gradconform.core.numerics.line import Line
+from gradconform.core.numerics.projection import Projection
+from gradconform.core.protocols.vectors import Vector, random_weights, zeros
 
 FITS = 1e-3  # a repair must explain all but this share of the slope, along a fresh direction
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from gradconform.core.checks import reverse
-from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.ladder import RATIO, three_step_estimate, usual_step
-from gradconform.core.sources.differences.modes import slope
-from gradconform.core.sources.differences.projection import CLEAR, Projection, Verdict
-from gradconform.core.sources.differences.source import Resolved
-from gradconform.core.sources.examination import Examination
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT64, REQUIRED_RESOLUTION
-from gradconform.core.trial import Trial
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.ladder import RATIO, three_step_estimate, usual_step
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT64, REQUIRED_RESOLUTION
+from gradconform.core.numerics.modes import slope
+from gradconform.core.numerics.projection import CLEAR, Projection, Verdict
+from gradconform.core.numerics.search import Resolved
+from gradconform.core.references.examination import Examination
 
 
 def check(trial: Trial) -> list[Evidence]:

@@ -5,16 +5,23 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.compare import Difference, allowance, exceeding, gradient_finding, sensitivity, value_finding
-from gradconform.core.evidence import FORWARD, Claim, Confirmed, Evidence, Refuted, attempt, findings_of, probe
-from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.line import Matrix, project
-from gradconform.core.sources.differences.moves import HANDFUL
-from gradconform.core.sources.given import Given
-from gradconform.core.space import Space
-from gradconform.core.tolerance import COARSEST_RESOLUTION, FLOAT32, FLOAT64, Tolerance, rounding
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, largest
+from gradconform.core.binding.space import Space
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import FORWARD, Claim, Confirmed, Evidence, Refuted, attempt, findings_of, probe
+from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.compare import (
+    Difference,
+    allowance,
+    exceeding,
+    gradient_finding,
+    sensitivity,
+    value_finding,
+)
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32, FLOAT64, Tolerance, rounding
+from gradconform.core.numerics.line import Matrix, project
+from gradconform.core.numerics.moves import HANDFUL
+from gradconform.core.protocols.vectors import Vector, largest
+from gradconform.core.references.given import Given
 
 GRADIENT, TANGENT = Claim("reference gradient"), Claim("reference tangent")
 BY = {"expected_by": "reference"}

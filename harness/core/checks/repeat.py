@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.compare import gradient_finding, value_finding
-from gradconform.core.errors import Refusal
-from gradconform.core.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
-from gradconform.core.lazy import entrywise, stored
-from gradconform.core.space import Space
-from gradconform.core.state import random_state
-from gradconform.core.tolerance import Tolerance
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, largest, zeros
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.state import random_state
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
+from gradconform.core.numerics.compare import gradient_finding, value_finding
+from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.protocols.lazy import entrywise, stored
+from gradconform.core.protocols.vectors import Vector, largest, zeros
 
 REPEATS = 12  # independent draws come out in order once in 12!/2, or 240 million, runs
 COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from gradconform.core.checks import cost, host_read, memory
-from gradconform.core.errors import Refusal, Unsupported
-from gradconform.core.evidence import Claim, Evidence, Lacking, Refuted, probe
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, Unsupported
+from gradconform.core.contract.evidence import Claim, Evidence, Lacking, Refuted, probe
+from gradconform.core.contract.results import Finding
 
 RESOURCE_CHECKS = {"memory-leak": memory.check, "cost-blowup": cost.check, "host-read": host_read.check}
 ASKED_FOR = ("cost-blowup", "host-read")  # never run unasked, so a trial that cannot run them is no pass

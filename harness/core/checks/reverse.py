@@ -7,18 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core import frames
+from gradconform.core.binding import frames
 from gradconform.core.checks import singular, unchecked
 from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
-from gradconform.core.errors import Refusal, summarise
-from gradconform.core.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.fault_search import Doubt, Fault
-from gradconform.core.sources.differences.moves import relative_direction
-from gradconform.core.sources.differences.projection import Projection, Verdict
-from gradconform.core.tolerance import FLOOR_16_BIT_ULPS
-from gradconform.core.trial import NEAR, Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.checks.trial import NEAR, Trial
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.fault_search import Doubt, Fault
+from gradconform.core.numerics.limits import FLOOR_16_BIT_ULPS
+from gradconform.core.numerics.moves import relative_direction
+from gradconform.core.numerics.projection import Projection, Verdict
+from gradconform.core.protocols.vectors import Vector
 
 WIDE_FORM = Claim("float64 reference")
 FINER = "with twin= the check would be finer"

@@ -10,20 +10,20 @@ from functools import cache, partial
 import numpy as np
 
 from gradconform.core.checks.diagnosis import evidence_of, finding
-from gradconform.core.errors import Refusal, Unsupported
-from gradconform.core.evidence import Claim, Derivative, Evidence, Unresolved, attempt, findings_of
-from gradconform.core.protocols.backend import Backend, Mode
-from gradconform.core.results import Finding
-from gradconform.core.sources.differences.explanations import NEARER, RESIDUE_ULPS, TAIL, Explanation, Reason
-from gradconform.core.sources.differences.fault_search import Fault
-from gradconform.core.sources.differences.ladder import ROUNDING_ULPS
-from gradconform.core.sources.differences.moves import balanced_cotangent, balanced_direction
-from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.sources.examination import Examination
-from gradconform.core.sources.widened import Widened
-from gradconform.core.tolerance import FLOAT64, REQUIRED_RESOLUTION, rounding
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import largest
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, Unsupported
+from gradconform.core.contract.evidence import Claim, Derivative, Evidence, Mode, Unresolved, attempt, findings_of
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.explanations import NEARER, RESIDUE_ULPS, TAIL, Explanation, Reason
+from gradconform.core.numerics.fault_search import Fault
+from gradconform.core.numerics.ladder import ROUNDING_ULPS
+from gradconform.core.numerics.limits import FLOAT64, REQUIRED_RESOLUTION, rounding
+from gradconform.core.numerics.moves import balanced_cotangent, balanced_direction
+from gradconform.core.numerics.projection import Projection
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.vectors import largest
+from gradconform.core.references.examination import Examination
+from gradconform.core.references.widened import Widened
 
 MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # Each differentiation magnifies the error of a solver or of a float32 constant by up to this.

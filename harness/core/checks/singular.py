@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.errors import Refusal
-from gradconform.core.results import Finding, Kind
-from gradconform.core.sources.differences.explanations import DECISIVE, tie
-from gradconform.core.sources.differences.ladder import Estimate, Ladder, three_step_estimate, usual_step
-from gradconform.core.sources.differences.line import BasePoint, Line
-from gradconform.core.sources.differences.modes import Reverse
-from gradconform.core.sources.differences.projection import Projection
-from gradconform.core.tolerance import COARSEST_RESOLUTION
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, finite, only, random_weights
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.explanations import DECISIVE, tie
+from gradconform.core.numerics.ladder import Estimate, Ladder, three_step_estimate, usual_step
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION
+from gradconform.core.numerics.line import BasePoint, Line
+from gradconform.core.numerics.modes import Reverse
+from gradconform.core.numerics.projection import Projection
+from gradconform.core.protocols.vectors import Vector, finite, only, random_weights
 
 MOST_ENTRIES = 4  # of one array that are examined, at a ladder each
 EDGE_ADVICE = "Look for 0 * inf on the way, as from log(0) or sqrt(0), and keep the argument out of that operation."

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-from gradconform.core.trial import Trial
+from gradconform.core.checks.trial import Trial
 
 T = TypeVar("T")
 

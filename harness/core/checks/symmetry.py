@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.checks.trial import Trial
+from gradconform.core.protocols.vectors import Vector, random_weights
 
 MOVE = 2.0**-4  # As a share of the entries: large enough that a dependence of second order shows in any type.
 SMALL_MOVE = 2.0**-10  # It keeps nearly any matrix positive definite, and is beyond the usual tests for symmetry.

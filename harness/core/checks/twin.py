@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from gradconform.core.binding.space import Space
 from gradconform.core.checks import forward, long_sums, reverse
 from gradconform.core.checks.diagnosis import finding
+from gradconform.core.checks.trial import Trial
 from gradconform.core.checks.twin_findings import describe
-from gradconform.core.errors import Refusal, Unsupported, summarise
-from gradconform.core.evidence import (
+from gradconform.core.contract.errors import Refusal, Unsupported, summarise
+from gradconform.core.contract.evidence import (
     FORWARD,
     Claim,
     Confirmed,
@@ -22,16 +24,14 @@ from gradconform.core.evidence import (
     findings_of,
     probe,
 )
-from gradconform.core.results import Finding, Kind, place
-from gradconform.core.sources.differences.line import natural_sizes
-from gradconform.core.sources.hidden_precision import hidden_epsilon
-from gradconform.core.sources.twin.comparison import Comparison, Outcomes
-from gradconform.core.sources.twin.errors import Mismatch
-from gradconform.core.sources.twin.forms import Forms
-from gradconform.core.space import Space
-from gradconform.core.tolerance import FLOAT32, FLOAT64
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.contract.results import Finding, Kind, place
+from gradconform.core.numerics.limits import FLOAT32, FLOAT64
+from gradconform.core.numerics.line import natural_sizes
+from gradconform.core.protocols.vectors import Vector, random_weights
+from gradconform.core.references.hidden_precision import hidden_epsilon
+from gradconform.core.references.twin.comparison import Comparison, Outcomes
+from gradconform.core.references.twin.errors import Mismatch
+from gradconform.core.references.twin.forms import Forms
 
 RANDOM = "The function draws random numbers. Its twin must draw the same ones in the same order, or neither any."
 

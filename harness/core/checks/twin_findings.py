@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gradconform.core.results import Finding, Kind, entry
-from gradconform.core.sources.twin.errors import Mismatch
-from gradconform.core.sources.twin.regions import QUIET, WHOLE, error_map, locate
-from gradconform.core.space import Slot
+from gradconform.core.binding.space import Slot
+from gradconform.core.contract.results import Finding, Kind, entry
+from gradconform.core.references.twin.errors import Mismatch
+from gradconform.core.references.twin.regions import QUIET, WHOLE, error_map, locate
 
 NOUNS = {"wrong-value": "value", "wrong-tangent": "tangent", "wrong-second-order": "second derivative"}
 ADVICE = {

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal, summarise
-from gradconform.core.evidence import Claim, Evidence, Unresolved
-from gradconform.core.protocols.backend import Arrays
-from gradconform.core.results import listed
-from gradconform.core.trial import Trial
+from gradconform.core.binding.door import guarded
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.evidence import Claim, Evidence, Unresolved
+from gradconform.core.contract.results import listed
+from gradconform.core.protocols.arrays import Arrays
 
 OTHERS = Claim("other trainable arrays")
 BYPASSED = (

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gradconform.core.compare import value_finding
-from gradconform.core.evidence import Evidence, probe
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.evidence import Evidence, probe
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import value_finding
 
 KEPT_DRAW = "The function draws random numbers, and the recording keeps one draw for good. Pass them as an argument."
 

@@ -1,1 +1,1 @@
-"""What a backend supplies to the core. Interfaces and plain data only."""
+"""What a backend supplies to the core, and the vectors that its arrays are read into."""

@@ -12,12 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.errors import Unsupported
-from gradconform.core.protocols.arrays import Array, Arrays, Flat, Mode, Pullback
+from gradconform.core.contract.errors import Unsupported
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
-
-__all__ = ["Array", "Arrays", "Backend", "Flat", "Mode", "Node", "Pullback", "Snapshot", "Widening", "as_numpy"]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gradconform.core.protocols.arrays import Arrays, Flat, Mode
+from gradconform.core.contract.evidence import Mode
+from gradconform.core.protocols.arrays import Arrays, Flat
 
 Frame = tuple[str, int, str]  # file, line and function name
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
 
-from gradconform.core.errors import Unsupported
+from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols.arrays import Arrays, Flat
 
 

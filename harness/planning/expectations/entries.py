@@ -12,8 +12,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gradconform.core.errors import UsageError
-from gradconform.core.results import KINDS, Result
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import KINDS, Result
 from gradconform.planning import toml_files
 from gradconform.reports.outcomes import diagnosis
 from gradconform.reports.output import Kind

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 from gradconform.planning.expectations.entries import Entry, read_entries
 from gradconform.planning.plan import Listing, Origin
 from gradconform.reports.outcomes import is_crash

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomlkit
 
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.planning import toml_files
 from gradconform.planning.expectations.entries import HEADER, KIND, SCHEMA, Entry, parse_entries, version_of
 from gradconform.planning.expectations.judge import Judge

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from gradconform.core.case import Builder, Case
-from gradconform.core.errors import UsageError
+from gradconform.core.contract.case import Builder, Case
+from gradconform.core.contract.errors import UsageError
 from gradconform.run.declared.finding import Declared, inherited_marks
 from gradconform.run.declared.marks import Marked, Variant, parametrized_names, read_marks
 

@@ -8,7 +8,7 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
-from gradconform.core.case import Case
+from gradconform.core.contract.case import Case
 from gradconform.run.declared.marks import Mark, marks_in, marks_on, unwrap_marks
 from gradconform.run.declared.recording import rebound_variables, recorded
 

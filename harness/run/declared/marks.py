@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
-from gradconform.core.results import Result
+from gradconform.core.contract.results import Result
 
 
 class Mark(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from gradconform.core.case import Case, listeners
+from gradconform.core.contract.case import Case, listeners
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from gradconform.core.errors import UsageError, summarise
+from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.run.declared.marks import Mark, Variant, indirect_names, marks_in, parametrized_names
 
 # pytest reads the project's settings, but loads none of its code, runs nothing and leaves the process alone.

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.case import Case
-from gradconform.core.compare import differ
-from gradconform.core.errors import UsageError
-from gradconform.core.instructions import is_library, located
+from gradconform.core.binding.instructions import is_library, located
+from gradconform.core.binding.space import Slot, Space
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Finding, Result
+from gradconform.core.numerics.compare import differ
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Finding, Result
-from gradconform.core.space import Slot, Space
 from gradconform.run import reads
 from gradconform.run.declared.builders import builder_of
 from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner, measures_of

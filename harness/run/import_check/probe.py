@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.case import Case
+from gradconform.core.binding.instructions import is_library
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.state import preserved
 from gradconform.core.checks.second_order import MODES
-from gradconform.core.errors import Refusal, Unsupported, UsageError, summarise
-from gradconform.core.evidence import Derivative
-from gradconform.core.instructions import is_library
-from gradconform.core.protocols.backend import Backend, Mode
-from gradconform.core.results import Result
-from gradconform.core.space import Space
-from gradconform.core.state import preserved
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import Refusal, Unsupported, UsageError, summarise
+from gradconform.core.contract.evidence import Derivative, Mode
+from gradconform.core.contract.results import Result
+from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.vectors import Vector, random_weights
 from gradconform.run import reads
 from gradconform.run.loading import load_file, load_suite
 from gradconform.run.registry import load_backend

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gradconform.core.case import Case
+from gradconform.core.binding.domain import Domain
+from gradconform.core.binding.door import CallCounter
 from gradconform.core.checks import first_pass, repeat
-from gradconform.core.domain import Domain
-from gradconform.core.door import CallCounter
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import Refusal, Unsupported, summarise
+from gradconform.core.contract.evidence import Halted
+from gradconform.core.contract.results import Result
 from gradconform.core.engine import trial_context
-from gradconform.core.errors import Refusal, Unsupported, summarise
-from gradconform.core.evidence import Halted
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.results import Result
-from gradconform.core.trial import Trial
 from gradconform.run.search.explorer import Exploration
 from gradconform.run.search.inputs import DrawnInputs, GeneratedInputs
 from gradconform.run.search.sequences import Sequences

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding import Binding
-from gradconform.core.results import entry
-from gradconform.core.space import Slot
-from gradconform.core.vectors import Vector
+from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.space import Slot
+from gradconform.core.contract.results import entry
+from gradconform.core.protocols.vectors import Vector
 from gradconform.run.search.simplify import changed
 
 MOST_ENTRIES = 36  # of an array that is shown whole

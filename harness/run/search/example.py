@@ -7,21 +7,21 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from gradconform.core.binding import Binding
-from gradconform.core.case import Case
+from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.subject import Subject
 from gradconform.core.checks import first_pass, unchecked
 from gradconform.core.checks.repeat import BY_CHANCE
-from gradconform.core.compare import value_finding
-from gradconform.core.errors import Refusal, UsageError, summarise
-from gradconform.core.evidence import Claim, Evidence, Refuted, findings_of, open_claims
-from gradconform.core.options import Reference
-from gradconform.core.protocols.backend import Flat
-from gradconform.core.results import Finding
-from gradconform.core.steps import Step, gather, root_cause_first, steps_for
-from gradconform.core.subject import Subject
-from gradconform.core.tolerance import Tolerance
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.checks.steps import Step, gather, root_cause_first, steps_for
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.case import Case
+from gradconform.core.contract.errors import Refusal, UsageError, summarise
+from gradconform.core.contract.evidence import Claim, Evidence, Refuted, findings_of, open_claims
+from gradconform.core.contract.options import Reference
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import value_finding
+from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.protocols.arrays import Flat
+from gradconform.core.protocols.vectors import Vector
 from gradconform.run.search.explorer import Outcome
 
 Recordings = dict[tuple[str, ...], Flat]  # by the types of the inputs

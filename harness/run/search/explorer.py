@@ -14,8 +14,8 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
-from gradconform.core.errors import UsageError, summarise
-from gradconform.core.results import Finding
+from gradconform.core.contract.errors import UsageError, summarise
+from gradconform.core.contract.results import Finding
 
 T = TypeVar("T")
 

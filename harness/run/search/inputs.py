@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
-from gradconform.core.binding import Binding, argument_names
-from gradconform.core.domain import Domain
-from gradconform.core.door import guarded
-from gradconform.core.errors import Refusal, UsageError, summarise
-from gradconform.core.evidence import Refuted, findings_of
-from gradconform.core.location import locate
-from gradconform.core.options import STRATEGY_FORMS
-from gradconform.core.results import Finding
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector
+from gradconform.core.binding.arguments import Binding, argument_names
+from gradconform.core.binding.domain import Domain
+from gradconform.core.binding.door import guarded
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, UsageError, summarise
+from gradconform.core.contract.evidence import Refuted, findings_of
+from gradconform.core.contract.options import STRATEGY_FORMS
+from gradconform.core.contract.results import Finding
+from gradconform.core.protocols.vectors import Vector
+from gradconform.diagnose.location import locate
 from gradconform.run.search.display import show_arguments, show_point
 from gradconform.run.search.example import Recordings, examine, example, judge, moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore

@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 from hypothesis import strategies as st
 
-from gradconform.core.domain import Domain, Interval
-from gradconform.core.space import Slot, Space
-from gradconform.core.vectors import Vector
+from gradconform.core.binding.domain import Domain, Interval
+from gradconform.core.binding.space import Slot, Space
+from gradconform.core.protocols.vectors import Vector
 
 # Simplest first. Much nearer 0 or further from it, sound formulas cancel or overflow, and that is no fault of a rule.
 SPECIAL = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0, 0.1, -0.1, 0.001, -0.001)

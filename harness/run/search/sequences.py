@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from gradconform.core.compare import gradient_finding, value_finding
-from gradconform.core.domain import Domain
-from gradconform.core.errors import Refusal, summarise
-from gradconform.core.protocols.backend import Arrays
-from gradconform.core.results import Finding
-from gradconform.core.subject import Pass, Subject
-from gradconform.core.trial import Trial
-from gradconform.core.vectors import Vector, random_weights
+from gradconform.core.binding.domain import Domain
+from gradconform.core.binding.subject import Pass, Subject
+from gradconform.core.checks.trial import Trial
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.compare import gradient_finding, value_finding
+from gradconform.core.protocols.arrays import Arrays
+from gradconform.core.protocols.vectors import Vector, random_weights
 from gradconform.run.search.example import moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
 

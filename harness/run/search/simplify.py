@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from gradconform.core.vectors import Vector
+from gradconform.core.protocols.vectors import Vector
 
 RESTORATIONS = 60  # enough to halve a million entries down to one
 ROUNDINGS = 40

@@ -1,0 +1,52 @@
+"""How small a difference counts, and how fine a pass must be. Every figure is relative, and follows from a type."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gradconform.core.binding.space import EPSILON
+
+FLOAT64, FLOAT32, BFLOAT16 = EPSILON["float64"], EPSILON["float32"], EPSILON["bfloat16"]
+
+# The share of an entry by which a right derivative may be off.
+FLOOR_FLOAT64 = 2.5 * FLOAT32  # A rule with a float32 constant or step is off by an ulp or two of that type.
+FLOOR_FLOAT32 = 64 * FLOAT32  # Rounding errors add up like a random walk, so this allows for 64**2 operations.
+FLOOR_16_BIT_ULPS = 2  # A 16-bit kernel works in float32, and rounds a few stored results by half an ulp each.
+LONG_CHAIN_ULPS = 16  # The rounding of a whole model, in ulps of an array: a random walk of 16**2 operations.
+
+# The margin on a mean over nearby inputs. With 12 samples, chance takes it this far one way under once in a hundred.
+STANDARD_ERRORS = 3
+
+# The resolution that a pass needs, as a share of an array's gradient. These two are part of the public contract.
+REQUIRED_RESOLUTION = 1e-3
+COARSEST_RESOLUTION = 0.1  # where the caller's own rounding is coarser than the required resolution
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """What one array's derivative is allowed."""
+
+    floor: float  # as a share of the entry itself
+    rounding: float  # as a share of the array's largest entries, whose cancellation may have left this one
+    accuracy: float  # the user's allowance, also as a share of the largest entries
+    required_resolution: float
+
+    @classmethod
+    def of(cls, epsilon: float, accuracy: float, computed_in: float | None = None) -> "Tolerance":
+        """For an array whose type has this epsilon, in a computation whose arithmetic may have another."""
+        floor = FLOOR_FLOAT64 if epsilon == FLOAT64 else max(FLOOR_FLOAT32, FLOOR_16_BIT_ULPS * epsilon)
+        required = min(max(REQUIRED_RESOLUTION, LONG_CHAIN_ULPS * epsilon), COARSEST_RESOLUTION)
+        return cls(floor, rounding(computed_in or epsilon), accuracy, max(required, accuracy))
+
+    def allowance(self, size: Any, scale: Any) -> Any:
+        """The error allowed in a number of this size, in an array whose largest numbers have this scale."""
+        return self.floor * size + (self.rounding + self.accuracy) * scale
+
+
+def rounding(epsilon: float) -> float:
+    """A sound computation may lose a quarter of its digits. bfloat16 has too few for that, and is allowed one ulp."""
+    return float(min(epsilon**0.75, BFLOAT16))
+
+
+def target_resolution(epsilon: float) -> float:
+    """A relative bound that is not worth improving. Three steps reach it on any well-scaled smooth function."""
+    return float(min(epsilon**0.4, REQUIRED_RESOLUTION))
