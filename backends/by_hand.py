@@ -1,17 +1,19 @@
 """The backend `numpy`, whose derivatives are functions that the user has written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gradconform.backends import numpy_arrays
 from gradconform.core.contract.errors import Refusal, Unsupported, UsageError
 from gradconform.core.contract.options import BY_HAND
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
-from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.backend import Backend, Memory
 
 NO_FORWARD_MODE = "only a LinearOperator has a forward product of its own"
 
@@ -23,8 +25,8 @@ class WrongForm(Refusal):
 class Jacobian:
     """What a derivative has returned: an array, a sparse matrix, a linear operator, or the function `product`."""
 
-    def __init__(self, given: Any, x: NDArray[Any], y: NDArray[Any], name: str, *, is_symmetric: bool) -> None:
-        self._x, self._y, self._is_symmetric = x, y, is_symmetric
+    def __init__(self, given: Any, x: NDArray[Any], y: NDArray[Any], name: str) -> None:
+        self._x, self._y = x, y
         self._is_operator = hasattr(given, "matvec")
         self._matrix: Any = given if self._is_operator or hasattr(given, "tocsr") else as_numbers(given, x, name)
         shapes = [y.shape + x.shape, (y.size, x.size), *[x.shape] * (y.size == 1)]
@@ -55,13 +57,12 @@ class Jacobian:
 
     def _shaped(self, values: Any) -> NDArray[Any]:
         array = np.reshape(values, self._x.shape)
-        array = array if np.iscomplexobj(self._x) else array.real
-        return (array + array.swapaxes(-1, -2).conj()) / 2 if self._is_symmetric else array
+        return array if np.iscomplexobj(self._x) else array.real
 
 
 def as_numbers(given: Any, x: NDArray[Any], name: str) -> NDArray[Any]:
     """A copy, since the function may write its next answer into the same array."""
-    array = np.array(given)
+    array = np.array(given.filled(0) if isinstance(given, np.ma.MaskedArray) else given)
     is_narrower = array.dtype.kind in "fc" and np.finfo(array.dtype).eps > np.finfo(x.dtype).eps
     if array.dtype.kind not in "biufc":
         raise WrongForm(f"The {name} is {type(given).__name__}, but it must be an array of numbers.")
@@ -70,14 +71,21 @@ def as_numbers(given: Any, x: NDArray[Any], name: str) -> NDArray[Any]:
     return array
 
 
-# Within a pass of the backend, the function under test leaves here a way to get its Jacobian.
-_derivatives: ContextVar[list[Callable[[], Jacobian]] | None] = ContextVar("derivatives", default=None)
+@dataclass
+class _Pass:
+    """What the function under test leaves behind within a pass of the backend."""
+
+    jacobian: Callable[[], Jacobian] | None = None
+    is_symmetric: bool = False  # It was given the symmetric part of the input.
+
+
+_current: ContextVar[_Pass | None] = ContextVar("current", default=None)
 
 
 def offer(jacobian: Callable[[], Jacobian]) -> None:
     """It is called only when a product is needed, as an optimiser may ask for it after other calls."""
-    if (offered := _derivatives.get()) is not None:
-        offered.append(cache(jacobian))
+    if current := _current.get():
+        current.jacobian = cache(jacobian)
 
 
 class ByHand(Backend):
@@ -88,7 +96,18 @@ class ByHand(Backend):
         return isinstance(value, np.ndarray | np.generic)
 
     def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
-        return np.array(values, dtype)
+        return numpy_arrays.copy_like(values, dtype, like)
+
+    def shared_memory(self, arrays: Arrays) -> Sequence[Memory]:
+        return numpy_arrays.shared_memory(arrays)
+
+    def dressed(self, array: Array, like: Array) -> Array:
+        return numpy_arrays.dressed(array, like)
+
+    def symmetrised(self, array: Array) -> Array:
+        if current := _current.get():
+            current.is_symmetric = True
+        return super().symmetrised(array)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -97,21 +116,20 @@ class ByHand(Backend):
         array[...] = values
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
-        outputs, jacobian = _with_jacobian(partial(fn, *xs))
-        return outputs, lambda cotangents: (jacobian().pull(cotangents[0]),)
+        outputs, jacobian, part = self._with_jacobian(partial(fn, *xs))
+        return outputs, lambda cotangents: (part(jacobian().pull(cotangents[0])),)
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, jacobian = _with_jacobian(partial(fn, *xs))
-        return outputs, (jacobian().push(tangents[0]),)
+        outputs, jacobian, part = self._with_jacobian(partial(fn, *xs))
+        return outputs, (jacobian().push(part(tangents[0])),)
 
-
-def _with_jacobian(call: Callable[[], Arrays]) -> tuple[Arrays, Callable[[], Jacobian]]:
-    offered: list[Callable[[], Jacobian]] = []
-    token = _derivatives.set(offered)
-    try:
-        outputs = call()
-    finally:
-        _derivatives.reset(token)
-    if not offered:
-        raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
-    return outputs, offered[-1]
+    def _with_jacobian(self, call: Callable[[], Arrays]) -> tuple[Arrays, Callable[[], Jacobian], Callable[..., Array]]:
+        """The outputs, their Jacobian, and what takes the part of a move that reaches the function."""
+        token = _current.set(current := _Pass())
+        try:
+            outputs = call()
+        finally:
+            _current.reset(token)
+        if current.jacobian is None:
+            raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
+        return outputs, current.jacobian, self.symmetrised if current.is_symmetric else np.asarray

@@ -75,7 +75,10 @@ def model_node(
         first.setdefault(id(place.array), place)
 
     def rebuild(children: list[Any]) -> Any:
-        new = {key: copy(child) if id(child) == key else child for key, child in zip(first, children, strict=True)}
+        new = {
+            key: copy(child) if id(child) == key and not is_trained(child) else child
+            for key, child in zip(first, children, strict=True)
+        }
         for place in places:
             place.put(new[id(place.array)])
         return model

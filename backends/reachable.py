@@ -60,6 +60,9 @@ def reach(roots: Iterable[Any], backend: Backend, leave: Collection[int] = ()) -
         seen[id(value)] = found.in_model
         reached.objects.append(found)
         if is_array(value, backend) and not is_model:
+            # Its copies share its attributes, such as a buffer that a fused kernel adds gradients to.
+            inside = (_attributes(value) or {}).values() if backend.tracks_identity else ()
+            waiting.extend(found._replace(value=item) for item in inside if is_array(item, backend))
             continue
         is_plain = _is_plain(value, backend)
         levels = 0 if is_model or (not is_plain and _is_users(value)) else found.library_levels + (not is_plain)

@@ -21,7 +21,7 @@ from peers import PEERS, Array, Function
 from scoreboard import Problem, Scoreboard
 
 import gradconform
-from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.subject import Subject
 from gradconform.core.contract.options import Options
 from gradconform.run.registry import default_backends

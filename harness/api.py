@@ -45,6 +45,8 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
         ignore (str | list): The paths of arguments and outputs that have no gradient on purpose.
         surrogate (Callable): The function whose derivative `fn` is meant to have, if that is not `fn` itself. For a
             straight-through estimator it is the identity.
+        allow_detach (bool): Whether `detach`, `stop_gradient` and `no_grad` are meant. What they give is then held
+            fixed, and all the rest is judged.
         accuracy (float): The relative error to accept from a rule that is only approximate. The default is 0.
         twin (Callable): A plain implementation of `fn`, or a plain model with the same parameter names. It is run in
             float64 to get the right answer, and the tolerance for rounding is measured.
@@ -133,6 +135,10 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
         raise UsageError(f"the second argument must be the model, a module of {kinds}, not {type(model).__name__}")
     if options.pop("backend", None) not in (None, name):
         raise UsageError(f'a training step of this model runs on the backend "{name}" only')
+    if options.get("allow_detach"):
+        raise UsageError(
+            "check_step cannot tell a step's own detaches from those of its loss; give the loss to check()"
+        )
     training = classes[name](step, model, args, Options.parse(options))
     options.pop("kwargs", None)
     losses = {"twin": training.twin, "surrogate": training.surrogate}

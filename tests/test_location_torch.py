@@ -430,5 +430,5 @@ def test_a_rule_is_found_through_an_apply_that_was_looked_up_earlier_and_that_is
 
     twice = before = Twice.apply
     for fn in (twice, lambda x: twice(x.sin())):
-        assert gradconform.check(fn, torch.ones(2, dtype=torch.float64)).findings[0].operation == "Twice"
+        assert gradconform.check(fn, torch.ones(2, dtype=torch.float64)).findings[0].operation.startswith("Twice")
     assert (twice is before, twice == Twice.apply) == (True, True)

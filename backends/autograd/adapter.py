@@ -1,6 +1,7 @@
 """HIPS autograd, directly and from a recorded tape."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import autograd
@@ -12,9 +13,10 @@ from autograd.misc import const_graph
 from autograd.tracer import getval, isbox
 from numpy.typing import NDArray
 
+from gradconform.backends import numpy_arrays
 from gradconform.backends.autograd.namespace import AutogradNamespace
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
-from gradconform.core.protocols.backend import Backend, Node
+from gradconform.core.protocols.backend import Backend, Memory, Node
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
@@ -60,6 +62,7 @@ defjvp_argnums(_drain, _collect)
 class Autograd(Backend):
     name = "autograd"
     xp = AutogradNamespace(anp)
+    differentiates_floats = True
 
     def owns(self, value: Any) -> bool:
         if isbox(value):
@@ -70,13 +73,7 @@ class Autograd(Backend):
         return np.asarray(getval(array)).dtype.name
 
     def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
-        if like is None or like.flags.c_contiguous:
-            return np.array(values, dtype, order="C")
-        if like.flags.f_contiguous:
-            return np.array(values, dtype, order="F")
-        spaced = np.empty((*values.shape, 2), dtype)[..., 0]
-        spaced[...] = values
-        return spaced
+        return numpy_arrays.copy_like(values, dtype, like)
 
     def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
         is_plain = like is None or like.flags.c_contiguous
@@ -117,6 +114,12 @@ class Autograd(Backend):
 
     def assign(self, array: Array, values: NDArray[Any]) -> None:
         array[...] = values
+
+    def shared_memory(self, arrays: Arrays) -> Sequence[Memory]:
+        return numpy_arrays.shared_memory(arrays)
+
+    def layouts(self) -> Mapping[str, Callable[[Array], Array]]:
+        return numpy_arrays.LAYOUTS
 
     def locator(self) -> Locator:
         from gradconform.backends.autograd import locator

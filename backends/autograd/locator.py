@@ -56,7 +56,8 @@ def _level(watcher: Watcher) -> Iterator[int]:
     def read_value(box: Any) -> Any:
         value = VALUE.__get__(box)
         if _is_watched(box) and _is_inexact(value) and (name := _unboxing(inspect.currentframe())):
-            return watcher(Operation(name, (value,), lambda xs: _unbox(xs[0]), lambda x: (_unbox(x),), stop=True))
+            ways = (lambda xs: _unbox(xs[0])), (lambda x: (_unbox(x),))
+            return watcher(Operation(name, (value,), *ways, stop=True, is_intended=True))
         return value
 
     top = tracer.trace_stack.top

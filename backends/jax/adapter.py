@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from gradconform.backends import keras
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
 from gradconform.core.contract.errors import Unsupported, summarise
@@ -30,6 +31,7 @@ GAPS = re.compile(
 class Jax(Backend):
     name = "jax"
     xp = JaxNamespace(jnp)
+    differentiates_floats = traces = True
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, jax.Array | jax.core.Tracer)
@@ -86,7 +88,24 @@ class Jax(Backend):
 
         return meter.Meter()
 
+    def another_key(self, array: Array) -> Array | None:
+        is_raw = array.dtype == jnp.uint32 and array.shape == (2,)
+        if not (is_raw or jnp.issubdtype(array.dtype, jax.dtypes.prng_key)):
+            return None
+        return jax.random.fold_in(array, 1) if is_raw else jnp.vectorize(lambda key: jax.random.fold_in(key, 1))(array)
+
+    def is_variable(self, value: Any) -> bool:
+        return keras.is_trained_variable(value, "jax")
+
+    def is_model(self, value: Any) -> bool:
+        return keras.is_model(value, "jax")
+
+    def plain_path(self, path: str) -> str:
+        return keras.plain_path(path)
+
     def expand(self, value: Any) -> Node | None:
+        if keras_node := keras.node_of(value, "jax", lambda array: array):
+            return keras_node
         if isinstance(value, dict | list | tuple) or jax.tree_util.all_leaves([value]):
             return None
         pairs, shape = jax.tree_util.tree_flatten_with_path(value)

@@ -16,6 +16,11 @@ from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.locator import Frame, Operation, Place, Watcher
 
 INLINED = {"remat2", "checkpoint", "jit", "pjit"}  # primitives that only run the jaxpr among their parameters
+# By primitive: why differences cannot judge what feeds it.
+DEPARTURES = {
+    "random_gamma": "It goes into a Gamma, Beta or Dirichlet sample, whose gradient is that of the quantile and not of "
+    "the rejection sampler's path. Check the rest with the sample as an argument, or leave this array out with ignore=."
+}
 DEFINITION = re.compile(r".* at (.*):(\d+)")  # how debug information describes a function
 PARTS_COME_FIRST = jax.__version_info__ < (0, 9, 2)  # of a custom rule, among its primitive's arguments
 
@@ -53,7 +58,9 @@ class _Watch(core.Trace):
             with core.set_current_trace(self._below):  # a replay would write to the Ref again
                 return primitive.bind(*args, **params)
         name = primitive.name
-        return self._watch(name, lambda *xs: primitive.bind(*xs, **params), args, stop=name == "stop_gradient")
+        is_stop = name == "stop_gradient"
+        details = {"stop": is_stop, "is_intended": is_stop, "departure": DEPARTURES.get(name, "")}
+        return self._watch(name, lambda *xs: primitive.bind(*xs, **params), args, **details)
 
     def process_custom_jvp_call(self, primitive: Any, fun: Any, jvp: Any, args: Sequence[Any], /, **params: Any) -> Any:
         return self._custom(primitive, (fun, jvp), args, params)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gradconform.backends.holders import Held, Put, held_by, model_node
 from gradconform.backends.mlx import watching
 from gradconform.backends.mlx.namespace import MlxNamespace, type_named
+from gradconform.core.binding.door import Counted
 from gradconform.core.contract.errors import Unsupported, summarise
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
 from gradconform.core.protocols.backend import Backend, Node, Widening
@@ -51,16 +52,17 @@ class Mlx(Backend):
         its residuals in a shared place then fails as it would in `mx.grad` of two calls.
         """
         kept = [x[...] for x in xs]  # The plain call may write to its arguments.
-        self._latest = fn, kept
+        ys, self._latest = fn(*xs), (fn, kept)
 
         def in_order(*arrays: Array) -> Arrays:
             (latest_fn, latest), ys = self._latest, fn(*arrays)
             # In a model, it would leave other weights behind for the rules to read.
-            if latest_fn is fn and latest is not kept and not self._has_swapped_weights:
-                fn(*latest)
+            is_same = latest_fn is fn or (isinstance(latest_fn, Counted) and isinstance(fn, Counted))
+            if latest_fn and is_same and latest is not kept and not self._has_swapped_weights:
+                latest_fn(*latest)
             return ys
 
-        return fn(*xs), lambda cotangents: tuple(mx.vjp(_distinct(in_order), kept, list(cotangents))[1])
+        return ys, lambda cotangents: tuple(mx.vjp(_distinct(in_order), kept, list(cotangents))[1])
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         ys, pushed = mx.jvp(_distinct(fn), list(xs), list(tangents))

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.python.eager import context
 
+from gradconform.backends import keras
 from gradconform.backends.tensorflow import models, watching
 from gradconform.backends.tensorflow.namespace import TensorFlowNamespace
 from gradconform.core.contract.errors import Unsupported, summarise
@@ -28,6 +29,7 @@ GAPS = re.compile(
 class TensorFlow(Backend):
     name = "tensorflow"
     xp = TensorFlowNamespace(tf.experimental.numpy)
+    tracks_identity = True
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor | tf.Variable)
@@ -107,7 +109,7 @@ class TensorFlow(Backend):
         return models.node_of(value)
 
     def plain_path(self, path: str) -> str:
-        return path if '"' in path else path.replace("/", ".")  # Keras writes "dense/kernel"
+        return keras.plain_path(path)
 
     def uncompiled(self, fn: Any) -> Any:
         return fn.python_function if isinstance(fn, tf.types.experimental.PolymorphicFunction) else fn

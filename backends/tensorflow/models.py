@@ -1,12 +1,10 @@
 """Keras layers and `tf.Module`s as containers of their variables.
 
-Private API: the `_value` of a Keras variable, and the `_storage` of a module's list.
+Private API: the `_storage` of a module's list.
 
 A model gets other `tf.Variable`s, and not tensors, since `tf.custom_gradient` treats the two differently.
 """
 
-import sys
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,11 +13,13 @@ import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.data_structures import ListWrapper
 
+from gradconform.backends import keras
 from gradconform.backends.holders import Held, Put, held_by, model_node
-from gradconform.core.contract.errors import Unsupported, UsageError
+from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols.arrays import Array
 from gradconform.core.protocols.backend import Node
 
+NAME = "tensorflow"
 STAND_IN = "gradconform_stand_in"  # the name of every variable that is made here
 
 
@@ -37,22 +37,18 @@ def is_stand_in(variable: Array) -> bool:
 
 
 def is_trained_variable(value: Any) -> bool:
-    if isinstance(value, tf.Variable) or _is_keras(value, "Variable"):
-        dtype = tf.as_dtype(value.dtype)
-        return bool(value.trainable and (dtype.is_floating or dtype.is_complex))
-    return False
+    if isinstance(value, tf.Variable):
+        return bool(value.trainable and (value.dtype.is_floating or value.dtype.is_complex))
+    return keras.is_trained_variable(value, NAME)
 
 
 def is_model(value: Any) -> bool:
-    """A layer that is not built yet is left out, since it could not be put back to that."""
-    if _is_keras(value, "Layer"):
-        return bool(value.built)
-    return isinstance(value, tf.Module) or _is_keras(value, "Variable")
+    return keras.is_model(value, NAME) or (isinstance(value, tf.Module) and not keras.is_a(value, "Layer", NAME))
 
 
 def node_of(value: Any) -> Node | None:
     """Raises a UsageError for a Keras layer that has yet to make its weights."""
-    if not (isinstance(value, tf.Module) or _is_keras(value, "Layer") or _is_keras(value, "Variable")):
+    if not (isinstance(value, tf.Module) or keras.is_a(value, "Layer", NAME) or keras.is_a(value, "Variable", NAME)):
         return None
     frozen: set[int] = set()  # Freezing a Keras layer need not change the variables inside its weights.
     places = held_by(value, partial(_variables, frozen))
@@ -79,41 +75,15 @@ def _copy(variable: Array) -> Array:
     return variable_like(variable, values)
 
 
-def _is_keras(value: Any, kind: str) -> bool:
-    keras = sys.modules.get("keras")
-    return isinstance(value, getattr(keras, kind, ())) and keras.backend.backend() == "tensorflow"  # type: ignore[union-attr]
-
-
 def _variables(frozen: set[int], value: Any, label: str, put: Put) -> list[Held] | None:
     if isinstance(value, tf.Variable):
         return [Held(label, value, put)]
-    if _is_keras(value, "Variable"):
-        frozen.update([] if value.trainable else [id(value._value)])
-        return [Held(label, value._value, partial(setattr, value, "_value"))]
-    if _is_keras(value, "Layer"):
-        return [
-            held for name, one in _weights(value).items() for held in _variables(frozen, one, label + name, put) or ()
-        ]
+    if keras.is_a(value, "Variable", NAME) or keras.is_a(value, "Layer", NAME):
+        frozen.update(id(one._value) for one in keras.variables_in(value, NAME).values() if not one.trainable)
+        return [held._replace(label=label + held.label) for held in keras.places_in(value, NAME)]
     if isinstance(value, ListWrapper):  # A write through the wrapper would make the module unfit for checkpoints.
         inside = held_by(value._storage, partial(_variables, frozen))
         return [held._replace(label=label + held.label) for held in inside]
     is_tensorflows = type(value).__module__.startswith("tensorflow.")
     is_open = isinstance(value, tf.Module | list | tuple | dict) or not is_tensorflows
     return None if is_open and "._self_" not in label else []  # Those attributes mirror the others, for checkpoints.
-
-
-def _weights(layer: Any) -> dict[str, Any]:
-    """A Keras layer's variables by their paths, without the layer's own name. A repeated path gets a number."""
-    if not layer.built:
-        raise UsageError(
-            f"the Keras layer {layer.name} is not built, so it has no weights to check yet; call it once first"
-        )
-    counts: Counter[str] = Counter()
-    weights = {}
-    for variable in layer.variables:
-        path = (
-            variable.path.rpartition(f"{layer.name}/")[2] if f"/{layer.name}/" in f"/{variable.path}" else variable.path
-        )
-        weights["." + path.replace("/", ".") + (f"_{counts[path]}" if counts[path] else "")] = variable
-        counts[path] += 1
-    return weights

@@ -33,6 +33,7 @@ RANDOM_STATE = ("_seed", "_device_seeds", "_device_rng_counters")
 class Tinygrad(Backend):
     name = "tinygrad"
     xp = TinygradNamespace(tinygrad)
+    tracks_identity = True
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor)

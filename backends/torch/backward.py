@@ -3,7 +3,7 @@
 `torch.autograd.grad` nearly always gives the same, has no side effects and nests, so it is used wherever it can be.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -33,6 +33,24 @@ def needs_backward(outputs: Tensors, xs: Tensors) -> bool:
     if not _may_skip_work(outputs, xs):
         return False
     return [g is None for g in found] != [g is None for g in _by_backward(outputs, xs, seeds)]
+
+
+def accumulated(forward: Callable[[], Tensors], xs: Tensors, passes: Sequence[Tensors]) -> Gradients | None:
+    """`.grad` after a pass for each set of cotangents, or None if only torch's own code runs in them."""
+    with _empty_grads(xs):
+        for cotangents in passes:
+            live = [(y, w) for y, w in zip(forward(), cotangents, strict=True) if y.requires_grad]
+            outputs = [y for y, _ in live]
+            has_hooks = any(x._backward_hooks or _has_late_hooks(x) for x in xs)
+            if not (has_hooks or any(hasattr(node, "_forward_cls") for node in graph_nodes(outputs))):
+                return None
+            torch.autograd.backward(outputs, [w for _, w in live], retain_graph=True)
+        return [x.grad for x in xs]
+
+
+def may_take_part(x: Tensor) -> bool:
+    """Whether a pass can end at the caller's own tensor: not if that runs the caller's graph, or an update."""
+    return x.requires_grad and x.is_leaf and not _has_late_hooks(x)
 
 
 def copy_hooks(original: Tensor, stand_in: Tensor) -> None:

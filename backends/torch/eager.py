@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,7 +13,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from gradconform.backends.torch import backward, devices, preconditions, reach, snapshots, sparse
+from gradconform.backends import keras
+from gradconform.backends.torch import backward, by_design, devices, preconditions, reach, snapshots, sparse, storages
+from gradconform.backends.torch.compiled import uncompiled
 from gradconform.backends.torch.graph import custom_functions, is_once_differentiable, leaves_summed_by_rules
 from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
@@ -21,7 +24,7 @@ from gradconform.backends.torch.widening import TorchWidening
 from gradconform.core.contract.errors import Unsupported
 from gradconform.core.contract.evidence import Mode
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
-from gradconform.core.protocols.backend import Backend, Node, Snapshot, Widening
+from gradconform.core.protocols.backend import Backend, Memory, Node, Snapshot, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
 
@@ -38,6 +41,7 @@ WIDER = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}  # typ
 class Torch(Backend):
     name = "torch"
     xp = TorchNamespace(torch)
+    tracks_identity = accumulates = True
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -52,7 +56,7 @@ class Torch(Backend):
         if like.layout != torch.strided:
             raise Unsupported(f"tensors with layout {like.layout} cannot be checked")
         device = devices.holding(kind, like.device)
-        if like.is_contiguous() or like.shape != source.shape or _overlaps(like):
+        if like.is_contiguous() or like.shape != source.shape or storages.view_of(like).may_overlap:
             return source.to(device, kind, copy=True)
         return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=device).copy_(source)
 
@@ -86,7 +90,7 @@ class Torch(Backend):
                 if nested
                 else backward.pull(outputs, xs, seeds)
             )
-            return tuple(torch.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True))
+            return _or_zeros(found, xs)
 
         return ys, pullback
 
@@ -112,9 +116,34 @@ class Torch(Backend):
         found: Arrays = (None,) * len(xs)
         if live:
             outputs, seeds = zip(*live, strict=True)
-            found = torch.autograd.grad(outputs, xs, seeds, allow_unused=True, is_grads_batched=True)
+            with _batched_data_refused():
+                found = torch.autograd.grad(outputs, xs, seeds, allow_unused=True, is_grads_batched=True)
         count = len(cotangents[0])
         return tuple(x.new_zeros(count, *x.shape) if g is None else g for x, g in zip(xs, found, strict=True))
+
+    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+        xs = tuple(x if backward.may_take_part(x) else storages.dressed(x.detach().requires_grad_(), x) for x in xs)
+        live = [(y, w) for y, w in zip(fn(*xs), cotangents, strict=True) if y.requires_grad]
+        return _or_zeros(
+            backward.pull([y for y, _ in live], xs, [w for _, w in live]) if live else [None] * len(xs), xs
+        )
+
+    def accumulated(self, fn: Flat, xs: Arrays, cotangents: Sequence[Arrays]) -> Arrays | None:
+        xs = tuple(map(_tracked, xs))
+        found = backward.accumulated(lambda: fn(*xs), xs, cotangents)
+        return found and _or_zeros(found, xs)
+
+    def shared_memory(self, arrays: Arrays) -> Sequence[Memory]:
+        return storages.shared_memory(arrays)
+
+    def dressed(self, array: Array, like: Array) -> Array:
+        return storages.dressed(array, like)
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        return uncompiled()
+
+    def stops_by_design(self) -> Locator:
+        return by_design.Embeddings()
 
     def under_vmap(self) -> Backend:
         return TorchFunc()
@@ -170,6 +199,8 @@ class Torch(Backend):
         return meter.Meter(Torch().vjp)
 
     def expand(self, value: Any) -> Node | None:
+        if keras_node := keras.node_of(value, "torch", Tensor.clone):
+            return keras_node
         if isinstance(value, torch.nn.Module):
             return module_node(value)
         if isinstance(value, Tensor):
@@ -180,13 +211,16 @@ class Torch(Backend):
         return array.layout in sparse.LAYOUTS
 
     def plain_path(self, path: str) -> str:
-        return path.replace("_orig_mod.", "")  # from torch.compile
+        return keras.plain_path(path.replace("_orig_mod.", ""))  # from torch.compile
 
     def other_trainables(self, fn: Flat, xs: Arrays) -> Arrays:
         return reach.other_trainables(fn, xs)
 
+    def is_variable(self, value: Any) -> bool:
+        return keras.is_trained_variable(value, "torch")
+
     def is_model(self, value: Any) -> bool:
-        return snapshots.is_model(value)
+        return keras.is_model(value, "torch") or snapshots.is_model(value)
 
     def snapshot(self, value: Any) -> Snapshot | None:
         return snapshots.snapshot(value)
@@ -219,7 +253,8 @@ class TorchFunc(Torch):
     """`torch.func.vjp` and `torch.func.jvp`."""
 
     name = "torch-func"
-    pull_many = Backend.pull_many
+    accumulates = False
+    pull_many, own_gradient = Backend.pull_many, Backend.own_gradient
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
         ys, pullback = torch.func.vjp(fn, *xs)[:2]
@@ -231,6 +266,10 @@ class TorchFunc(Torch):
 
     def is_gap(self, error: Exception) -> bool:
         return super().is_gap(error) or any(sign in str(error) for sign in ("functorch", "torch.func", "have storage"))
+
+
+def _or_zeros(gradients: Sequence[Tensor | None], xs: Arrays) -> Arrays:
+    return tuple(torch.zeros_like(x) if g is None else g for x, g in zip(xs, gradients, strict=True))
 
 
 def _shared(values: NDArray[Any]) -> Tensor:
@@ -246,17 +285,21 @@ def _tracked(x: Tensor) -> Tensor:
     primal, tangent = forward_ad.unpack_dual(x)
     if tangent is not None:
         return forward_ad.make_dual(primal.detach().requires_grad_(), tangent)
-    return x.detach().requires_grad_()
+    return storages.dressed(x.detach().requires_grad_(), x)
 
 
-def _overlaps(tensor: Tensor) -> bool:
-    """Whether two entries may share an address, as after `expand` or `unfold`."""
-    reach = 0
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += stride * (size - 1)
-    return False
+@contextmanager
+def _batched_data_refused() -> Iterator[None]:
+    """Reading `.data` of a tensor in a batched backward pass ends the process, so it raises instead."""
+    plain = torch._C.TensorBase.data
+
+    def read(tensor: Tensor) -> Tensor:
+        if torch._C._functorch.is_legacy_batchedtensor(tensor):
+            raise Unsupported("a rule reads .data, which a batched cotangent does not have")
+        return plain.__get__(tensor)
+
+    with mock.patch.object(Tensor, "data", property(read, plain.__set__)):
+        yield
 
 
 def _registered_node(value: Any) -> Node | None:

@@ -5,6 +5,7 @@ reads wrong values and never out of bounds.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -36,9 +37,43 @@ def _expanded(tensor: Tensor) -> Tensor:
     return memory[0].expand(tensor.shape)
 
 
+def _sliced(tensor: Tensor) -> Tensor:
+    """The last columns of wider rows, as from `cat` along the last axis. In one dimension, that is an offset."""
+    return tensor if tensor.numel() < 2 else torch.cat([-2 * tensor, tensor], dim=-1)[..., tensor.shape[-1] :]
+
+
+def _broadcast(axis: int, tensor: Tensor) -> Tensor:
+    """A stride of zero along one axis, as from a sum over it."""
+    if tensor.ndim < 2 or tensor.shape[axis] in (0, 1, tensor.numel()):
+        return tensor
+    part = tensor.narrow(axis, 0, 1)
+    return torch.cat([part.flatten(), tensor.flatten()])[: part.numel()].view(part.shape).expand(tensor.shape)
+
+
+def _permuted(tensor: Tensor) -> Tensor:
+    """The second axis lies last, as in channels-last order."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.ndim > 2 else tensor
+
+
+def _swapped(tensor: Tensor) -> Tensor:
+    """The rows stay dense and two other axes change places, as when attention's heads are merged."""
+    return tensor.transpose(-2, -3).contiguous().transpose(-2, -3) if tensor.ndim > 2 else tensor
+
+
+def _conjugated(tensor: Tensor) -> Tensor:
+    """The memory holds the conjugates, as after `conj`."""
+    return tensor.conj().resolve_conj().conj() if tensor.is_complex() else tensor
+
+
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "contiguous": _contiguous,
     "strided": _strided,
     "transposed": _transposed,
     "expanded": _expanded,
+    "sliced": _sliced,
+    "expanded along the first axis": partial(_broadcast, 0),
+    "expanded along the last axis": partial(_broadcast, -1),
+    "channels-last": _permuted,
+    "permuted": _swapped,
+    "lazily conjugated": _conjugated,
 }

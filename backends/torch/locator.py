@@ -4,10 +4,10 @@ Private API: `torch.utils._pytree`, `_SingleLevelFunction`, `_pop_mode_temporari
 `torch._C._functorch`, `Tensor._base` and `Tensor._make_subclass`.
 """
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -18,7 +18,10 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from gradconform.backends.torch import by_design
 from gradconform.backends.torch.applying import Interceptor
+from gradconform.backends.torch.compiled import uncompiled
+from gradconform.backends.torch.storages import dressed
 from gradconform.core.binding.frames import Owner, definition, is_users_call, owner
 from gradconform.core.contract.evidence import Mode
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
@@ -41,7 +44,7 @@ class Locator:
         def flat(*xs: Array) -> Arrays:
             watch = _Watch(watcher)
             xs = tuple(map(_tracked, xs))
-            with _uncompiled(), _hooked(watch, self._functions), watch:
+            with uncompiled(), _hooked(watch, self._functions), watch:
                 return fn(*xs)
 
         return flat
@@ -141,8 +144,11 @@ class _Watch(TorchFunctionMode):
         inputs = tuple(leaves[i] for i in positions)
         switches = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype == torch.bool)
         label = name if tracking else f"{name} with gradients off"
-        stop = name in STOPS or not tracking
-        return self._watcher(Operation(label, inputs, lambda xs: call(func, xs), replay, switches, stop, rule))
+        operation = Operation(
+            label, inputs, lambda xs: call(func, xs), replay, switches, name in STOPS or not tracking, rule
+        )
+        purpose = {"is_intended": name in ALIASES or not tracking, "passes_tangents": not tracking}
+        return self._watcher(replace(operation, departure=by_design.departure(name, kwargs), **purpose))
 
     def _hidden_write(self, name: str, func: Any, args: Any, kwargs: Any, target: Tensor) -> Any:
         """A write that autograd does not record. It carries on as if a constant had been added to the target."""
@@ -151,22 +157,23 @@ class _Watch(TorchFunctionMode):
         if before.shape != target.shape:
             return result
         change = target.detach() - before
-        held = self._stop(f"{name}, a write that autograd does not see", change)
+        held = self._stop(f"{name}, a write that autograd does not see", change, is_intended=True)
         if held is not change and func.__name__ == "__set__":
             target.data = before + held
         elif held is not change:
             target.data.copy_(before + held)
         return result
 
-    def _stop(self, name: str, value: Tensor, excuses: Arrays = ()) -> Tensor:
-        return self._watcher(Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), excuses, stop=True))
+    def _stop(self, name: str, value: Tensor, excuses: Arrays = (), *, is_intended: bool = False) -> Tensor:
+        operation = Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), excuses, stop=True)
+        return self._watcher(replace(operation, is_intended=is_intended, passes_tangents=is_intended))
 
     def _mapped_stop(self, name: str, value: Tensor) -> Tensor:
         """A stop under `vmap` is a stop of the whole batch."""
         if not (_functorch.is_batchedtensor(value) and _is_inexact(value) and _level() == self._level + 1):
             return value
         batch, axis = _functorch.get_unwrapped(value), _functorch.maybe_get_bdim(value)
-        return _functorch._add_batch_dim(self._stop(name, batch), axis, _level())
+        return _functorch._add_batch_dim(self._stop(name, batch, is_intended=True), axis, _level())
 
     def _is_tracking(self) -> bool:
         return self._rerun or torch.is_grad_enabled()
@@ -225,16 +232,7 @@ def _tracked(x: Tensor) -> Tensor:
     """The function must take the path that it takes under autograd, even where only its value is wanted."""
     if x.requires_grad or _level() or unpack_dual(x).tangent is not None:
         return x
-    return x.detach().requires_grad_()
-
-
-def _uncompiled() -> AbstractContextManager[Any]:
-    """Compiled parts of the user's function run eagerly. If the compiler is not loaded, there are none."""
-    if "torch._dynamo" not in sys.modules:
-        return nullcontext()
-    if hasattr(torch.compiler, "set_stance"):  # new in 2.6
-        return torch.compiler.set_stance("force_eager")
-    return sys.modules["torch._dynamo"].config.patch(disable=True)
+    return dressed(x.detach().requires_grad_(), x)
 
 
 def _name(func: Any) -> str:

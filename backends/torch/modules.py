@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
+from gradconform.backends import keras
 from gradconform.backends.torch.backward import copy_hooks
+from gradconform.core.contract.errors import UsageError
 from gradconform.core.protocols.backend import Node
 
 PLAIN_CONTAINERS = (list, dict, set)  # by exact type: torch's own OrderedDicts of hooks stay as they are
@@ -19,6 +22,8 @@ PLAIN_CONTAINERS = (list, dict, set)  # by exact type: torch's own OrderedDicts 
 
 def module_node(module: torch.nn.Module) -> Node:
     """Parameters that require a gradient are differentiated. Buffers and frozen parameters are held fixed."""
+    if any(is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):
+        raise UsageError("the model has a lazy layer, which has no weights to check yet; call it once first")
     tensors: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     trained = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     position = {id(tensor): i for i, tensor in enumerate(tensors.values())}
@@ -32,6 +37,10 @@ def module_node(module: torch.nn.Module) -> Node:
         for key, item in _items(holder)
         if id(item) in position
     ]
+    # A Keras layer inside the module reads its weights from variables of its own.
+    variables = [
+        one for part in module.modules() for one in keras.places_in(part, "torch") if id(one.array) in position
+    ]
     is_detached = False
 
     def rebuild(children: list[Any]) -> torch.nn.Module:
@@ -41,11 +50,13 @@ def module_node(module: torch.nn.Module) -> Node:
                 attributes.update({name: copy.copy(value) for name, value in _containers(attributes).items()})
             is_detached = True
         # Floating tensors arrive as copies. Counters such as num_batches_tracked need theirs made here.
-        children = [child.clone() if id(child) in position else child for child in children]
+        children = [child.clone() if id(child) in position and not child.requires_grad else child for child in children]
         for i, original in hooked:
             copy_hooks(original, children[i])
         for attributes, name, key, i in places:
             (attributes if name is None else attributes[name])[key] = children[i]
+        for variable in variables:
+            variable.put(children[position[id(variable.array)]])
         return module
 
     def restore() -> None:
@@ -53,6 +64,8 @@ def module_node(module: torch.nn.Module) -> Node:
         for attributes, saved in originals:
             attributes.clear()
             attributes.update(saved)
+        for variable in variables:
+            variable.put(variable.array)
         is_detached = False
 
     return Node(

@@ -8,6 +8,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from gradconform.backends.torch.compiled import uncompiled
+from gradconform.backends.torch.graph import graph_nodes
+from gradconform.backends.torch.storages import dressed
 from gradconform.core.protocols.arrays import Arrays, Flat
 
 _DESCRIPTIONS = (int, torch.Size, torch.dtype, torch.device, torch.layout)  # No derivative passes through these.
@@ -17,14 +20,14 @@ class _Reads(TorchFunctionMode):
     def __init__(self, xs: Arrays) -> None:
         super().__init__()
         self.foreign: dict[int, Tensor] = {}
-        self._own = {id(x): x for x in xs}  # They are kept, so that no id is used twice.
+        self.own = {id(x): x for x in xs}  # They are kept, so that no id is used twice.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        foreign = {id(x): x for x in _trainable((args, kwargs)) if id(x) not in self._own}
+        foreign = {id(x): x for x in _trainable((args, kwargs)) if id(x) not in self.own}
         result = func(*args, **(kwargs or {}))
         if not isinstance(result, _DESCRIPTIONS):
             self.foreign.update(foreign)
-        self._own.update({id(y): y for y in _trainable(result)})
+        self.own.update({id(y): y for y in _trainable(result)})
         return result
 
 
@@ -33,9 +36,12 @@ def _trainable(values: Any) -> list[Tensor]:
 
 
 def other_trainables(fn: Flat, xs: Arrays) -> Arrays:
-    with _Reads(xs) as reads:
-        fn(*xs)
-    return tuple(reads.foreign.values())
+    """Those that an operation reads, and those that the graph leads to by way of a tensor that was computed earlier."""
+    with uncompiled(), _Reads(xs) as reads:
+        outputs = fn(*xs)
+    nodes = graph_nodes(y for y in tree_leaves(outputs) if isinstance(y, Tensor))
+    leaves = (node.variable for node in nodes if hasattr(node, "variable"))
+    return tuple((reads.foreign | {id(x): x for x in leaves if id(x) not in reads.own}).values())
 
 
 class _Touches(TorchFunctionMode):
@@ -58,6 +64,6 @@ def _memory(values: Any) -> set[int]:
 
 def outputs_and_reach(fn: Callable[..., Any], xs: Arrays) -> tuple[Any, bool]:
     """What the function returns for copies of `xs`, and whether it uses the memory of `xs` all the same."""
-    copies = [x.detach().clone().requires_grad_() for x in xs]
-    with _Touches(xs) as touches:
+    copies = [dressed(x.detach().clone().requires_grad_(), x) for x in xs]
+    with uncompiled(), _Touches(xs) as touches:
         return fn(*copies), touches.has_touched

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from gradconform.backends.torch import devices
+from gradconform.backends.torch.compiled import uncompiled
 from gradconform.core.contract.errors import Unsupported
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 
@@ -43,7 +44,7 @@ class TorchWidening:
 
         def flat(*arrays: Array) -> Arrays:
             mode = _UncompiledFloat64Mode if "torch._dynamo" in sys.modules else _Float64Mode
-            with _SameTypesMode(self.types), mode(self.types, self._constants, drawn_in):
+            with uncompiled(), _SameTypesMode(self.types), mode(self.types, self._constants, drawn_in):
                 return fn(*arrays)
 
         return flat

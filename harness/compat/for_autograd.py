@@ -53,4 +53,4 @@ def _with_numpy_scalars(args: list[Any]) -> tuple[Any, ...]:
     """The original differentiates Python floats too, even beside arrays."""
     root = Node([""] * len(args), args, tuple)
     tree = Tree(root, load_backend("autograd"), lambda value: type(value) in (float, complex))
-    return tree.build(np.array(leaf.value)[()] for leaf in tree.leaves) or tuple(args)
+    return tuple(tree.build(np.array(leaf.value)[()] for leaf in tree.leaves))

@@ -40,6 +40,7 @@ class Question:
             all_modes="forward" in modes,
             pairs=tuple(map(str, pairs)),
             accuracy=accuracy,
+            wrt=range(len(self.args)),
             symmetric=(),
             opens_wrappers=False,
             progress=False,

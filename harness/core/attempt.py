@@ -2,14 +2,26 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gradconform.core.binding.door import CallCounter
-from gradconform.core.checks import first_pass, forward, outside, quick, resources, reverse, twin
+from gradconform.core.checks import (
+    by_design,
+    data,
+    first_pass,
+    forward,
+    outputs,
+    outside,
+    quick,
+    resources,
+)
+from gradconform.core.checks.data import Diagnose
+from gradconform.core.checks.repeat import BY_CHANCE
 from gradconform.core.checks.steps import Step, gather, has_ended, root_cause_first, steps_for
 from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
 from gradconform.core.checks.trial import Trial, bind
@@ -18,18 +30,20 @@ from gradconform.core.contract.errors import OutOfBudget, Refusal, SubjectRaised
 from gradconform.core.contract.evidence import (
     FORWARD,
     REVERSE,
+    Blocking,
     Claim,
     Confirmed,
     Evidence,
+    Refuted,
     Unresolved,
     findings_of,
     open_claims,
     verdict,
 )
 from gradconform.core.contract.results import Result, listed
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION
 from gradconform.core.protocols.backend import Backend
-
-Diagnose = Callable[[Trial, list[Evidence]], list[Evidence]]  # gives the same evidence, with better findings
+from gradconform.core.protocols.vectors import largest
 
 
 class Attempt:
@@ -72,7 +86,7 @@ class Attempt:
             return Result(status="unsupported", reason=_why_not_allowed(case))
         try:
             binding = bind(case, backend, self._seed, cleanup, self._counter)
-            self._has_opened_wrappers = binding.has_opened_wrappers
+            self._has_opened_wrappers = binding.arguments.has_opened_wrappers
             trial = Trial.start(case, backend, self._seed, cleanup, binding=binding, is_first_use=True)
         except Refusal as refusal:
             return _refused(refusal, backend)
@@ -88,13 +102,16 @@ class Attempt:
             evidence += [Unresolved(claim, summarise(refusal)) for claim in trial.claims()]
             return verdict(trial.claims(), self._diagnose(trial, evidence))
 
-        self._trial, self._evidence = trial, root_cause_first(self._evidence)
+        self._trial, self._evidence = trial, root_cause_first(by_design.excused(trial, self._evidence))
         if not self._evidence:
             gather(trial, self._steps(trial), self._evidence)
         slots = trial.subject.inputs.slots
         self._symmetric = [slots[i].path for i in self._suspects(trial) if is_treated_as_symmetric(trial, i)]
+        self._keep_other_faults(trial)
         if not self._symmetric:
             self._evidence = self._diagnose(trial, self._evidence)
+            if not has_ended(self._evidence):
+                self._evidence += data.check(trial, self._diagnose)
             costs = resources.check(trial, findings_of(self._evidence))
             # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
             if trial.wants("history") and not has_ended(self._evidence):
@@ -107,13 +124,23 @@ class Attempt:
         first, *later = steps_for(trial.options)
         yield first
         if trial.options.budget is not None and not has_ended(self._evidence):
-            step = next((step for step in later if step.check in (reverse.check, twin.check_reverse)), None)
-            if step and trial.options.twin is None:
-                self._early = quick.check(trial)
-            if step:
-                self._early = settled = gather(trial, [step])
-                later[later.index(step)] = Step(lambda _: settled)
+            done: list[Evidence] = []
+            for i, step in ((i, step) for i, step in enumerate(later) if step.comes_early):
+                if step.is_reverse and trial.options.twin is None:
+                    self._early = done + quick.check(trial)
+                settled = gather(trial, [step])
+                self._early, later[i] = (done := done + settled), Step(partial(lambda known, _: known, settled))
         yield from later
+
+    def _keep_other_faults(self, trial: Trial) -> None:
+        """There is no second try where it could erase a fault that symmetry has no part in."""
+
+        def is_explained(item: Evidence) -> bool:
+            is_plain = item.claim.about == REVERSE or (isinstance(item, Refuted) and item.finding.kind in BY_CHANCE)
+            return isinstance(item, Refuted) and (item.claim.array in self._symmetric or not is_plain)
+
+        if self._symmetric and findings_of(others := [item for item in self._evidence if not is_explained(item)]):
+            self._evidence, self._symmetric = others, []
 
     def _suspects(self, trial: Trial) -> list[int]:
         """The symmetric matrices, if nothing is declared about them and the evidence is not that of a pass."""
@@ -129,11 +156,14 @@ class Attempt:
         reached = {str(item.claim.about).partition(":")[0] for item in evidence}
         skipped = [name for name in self._case.checks if not any(about.startswith(name) for about in reached)]
         open_ = [*trial.claims(), *(Claim(name) for name in skipped if name != "reverse")]
-        result = self._result(trial, [*evidence, *(Unresolved(claim, why) for claim in open_)])
+        parts = [Blocking(claim, why) for claim in outputs.claims(trial) if not has_ended(evidence)]
+        result = self._result(trial, [*evidence, *(Unresolved(claim, why) for claim in open_), *parts])
         return replace(result, notes=(*result.notes, why)) if result.status == "fail" else result
 
     def _result(self, trial: Trial, evidence: list[Evidence]) -> Result:
-        result, inputs, notes = verdict(trial.claims(), evidence), trial.subject.inputs, []
+        of_data = [item.claim for item in evidence if isinstance(item, Confirmed) and item.claim.about == REVERSE]
+        result, inputs = verdict([*trial.claims(), *of_data], evidence), trial.subject.inputs
+        notes = [*result.notes, *_notes_on_the_call(trial)]
         if paths := trial.binding.symmetric_paths:
             notes.append(f"Checked for symmetric changes only: {listed(paths)}.")
         blamed = {finding.argument for finding in result.findings}
@@ -141,7 +171,26 @@ class Attempt:
             notes.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
         if result.status == "pass":
             notes += _notes_on_zeros(trial, evidence)
-        return replace(result, notes=tuple(notes))
+        return replace(result, notes=tuple(notes), resolution=_beside_jitter(trial, result.resolution))
+
+
+def _beside_jitter(trial: Trial, resolution: Mapping[str, float]) -> dict[str, float]:
+    """No resolution is finer than what equal calls were allowed to differ by."""
+    least, inputs = {}, trial.subject.inputs
+    for slot, span in zip(inputs.slots, inputs.spans, strict=True) if trial.jitter.is_measured else ():
+        allowed, size = largest((trial.jitter.gradient + 0 * trial.point)[span]), largest(trial.first.gradient[span])
+        least[slot.path] = allowed / size if allowed < COARSEST_RESOLUTION * size else 0.0
+    return {path: max(share, least.get(path, 0.0)) for path, share in resolution.items()}
+
+
+def _notes_on_the_call(trial: Trial) -> Iterator[str]:
+    if stops := vars(trial).get("stops"):  # unless the check ended before it looked for them
+        yield f"Held fixed, since no gradient is meant to pass: {', '.join(dict.fromkeys(map(str, stops)))}."
+    floats = [
+        leaf.path for leaf in trial.binding.arguments.tree.constants if type(leaf.value) is float and not leaf.in_model
+    ]
+    if floats and trial.backend.differentiates_floats and trial.options.wrt is None:
+        yield f"Not differentiated, as a Python float beside arrays: {listed(floats)}. To check it, pass an array."
 
 
 def _notes_on_zeros(trial: Trial, evidence: list[Evidence]) -> Iterator[str]:

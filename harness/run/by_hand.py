@@ -98,7 +98,7 @@ class _Stage:
 
             def jacobian() -> Jacobian:
                 try:
-                    return Jacobian(derivative(), args[0], y, self._title, is_symmetric=bool(options.symmetric))
+                    return Jacobian(derivative(), args[0], y, self._title)
                 except WrongForm as wrong:
                     self._wrong_forms.append(str(wrong))
                     raise
@@ -150,7 +150,7 @@ class _Stage:
 
 def _with_array_first(args: Any) -> tuple[Any, ...]:
     """As SciPy's optimisers do, a list, a number or an array of integers is made an array of floats."""
-    x = np.asarray(
+    x = np.asanyarray(
         args[0] if args and isinstance(args[0], np.ndarray | np.generic | list | tuple | int | float) else ""
     )
     if x.dtype.kind not in "iufc":

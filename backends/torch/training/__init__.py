@@ -104,6 +104,8 @@ class _LeftGradient(torch.autograd.Function):
 class TorchStep(Torch):
     """The step's own operations are out of sight, so nothing that looks into a graph applies."""
 
+    accumulates = False
+
     def expand(self, value: Any) -> Node | None:
         return value.node() if isinstance(value, Training) else None
 

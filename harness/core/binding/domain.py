@@ -20,6 +20,12 @@ class Arguments(Protocol):
     inputs: Space
     point: Vector
 
+    @property
+    def paths(self) -> list[str]: ...
+
+    @property
+    def wrapped(self) -> list[int]: ...
+
     def call_with_numpy(self, fn: Callable[..., Any], point: Vector) -> Any: ...
 
 
@@ -49,14 +55,15 @@ class Domain:
         self._predicate = declared if callable(declared) else None
         self._intervals: dict[str, Interval] = {}
         if isinstance(declared, Mapping):
-            paths = [slot.path for slot in given.inputs.slots]
             self._intervals = {
-                _path(name, paths): Interval(*interval_ends(bounds)) for name, bounds in declared.items()
+                _path(name, given.paths): Interval(*interval_ends(bounds)) for name, bounds in declared.items()
             }
         elif self._predicate:
             self._try_predicate(given)
         elif declared is not None:
-            self._intervals = {"": Interval(*interval_ends(declared))}
+            # It is for the arguments, and says nothing about a model that the function uses.
+            free = {given.inputs.slots[i].path: Interval() for i in given.wrapped}
+            self._intervals = {"": Interval(*interval_ends(declared)), **free}
 
     def interval(self, path: str) -> Interval:
         """The interval of one array: that of the longest path that covers it."""

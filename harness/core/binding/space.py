@@ -1,7 +1,7 @@
 """Several arrays, real or complex, seen as one real float64 vector. The checks work on such vectors alone."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -112,8 +112,9 @@ class Entry:
 class Space:
     """A complex entry takes two coordinates, real part first."""
 
-    def __init__(self, slots: Sequence[Slot], backend: Backend) -> None:
-        self.slots, self.backend = tuple(slots), backend
+    def __init__(self, slots: Sequence[Slot], backend: Backend, arrange: Callable[[Arrays], Arrays] = tuple) -> None:
+        """`arrange` gives new arrays what the caller's have beside their values. It leaves any further ones alone."""
+        self.slots, self.backend, self.arrange = tuple(slots), backend, arrange
         self._starts = [0, *accumulate(slot.size for slot in slots)]
         self.spans = tuple(slice(start, stop) for start, stop in pairwise(self._starts))
         self.size = self._starts[-1]
@@ -144,14 +145,14 @@ class Space:
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)).astype(np.float64, copy=False)
 
     def widened(self) -> "Space":
-        return Space([slot.widened() for slot in self.slots], self.backend)
+        return Space([slot.widened() for slot in self.slots], self.backend, self.arrange)
 
     def views(self, vector: Vector) -> list[NDArray[Any]]:
         return [slot.view(vector[span]) for slot, span in self._parts]
 
     def unpack(self, vector: Vector) -> Arrays:
         """New arrays of the backend's, holding the vector's values."""
-        return tuple(self.array(slot, vector[span]) for slot, span in self._parts)
+        return guarded(self.arrange, tuple(self.array(slot, vector[span]) for slot, span in self._parts))
 
     def array(self, slot: Slot, part: Vector) -> Array:
         """A new array of the backend's, from one slot's part of a vector."""

@@ -51,7 +51,7 @@ class Replay:
     def __init__(self, backend: Backend, seed: int) -> None:
         self.is_on = False
         self._backend = backend
-        self._call_seed, self._pullback_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
+        self._call_seed, self._pullback_seed, self._other_seed = np.random.SeedSequence(seed).generate_state(3).tolist()
 
     def watch(self, call: Callable[[], T]) -> T:
         """Make a call from the state that is replayed, and turn replay on if it draws."""
@@ -64,6 +64,11 @@ class Replay:
     def before_call(self) -> None:
         if self.is_on:
             seed_generators(self._backend, self._call_seed)
+
+    def before_other_call(self) -> None:
+        """For a call whose result is thrown away, and that is to draw other numbers."""
+        if self.is_on:
+            seed_generators(self._backend, self._other_seed)
 
     def before_pullback(self) -> None:
         if self.is_on:

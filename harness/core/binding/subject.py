@@ -1,6 +1,6 @@
 """A function between two spaces, and its derivatives as the backend computes them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from gradconform.core.contract.evidence import Derivative, Mode
 from gradconform.core.protocols.arrays import Arrays, Flat, Pullback
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.lazy import blocks, constant
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.protocols.vectors import Vector, zeros
 
 
 def _nothing() -> None:
@@ -100,6 +100,17 @@ class Subject:
         # The pass is dropped before the gradient is copied, which frees the inputs that it holds.
         return self.inputs.pack(self.forward_at(point).pullback(self.outputs.unpack(cotangent)))
 
+    @property
+    def ready_to_pull(self) -> Flat:
+        """The function, for a backend that takes the pullback as soon as it has returned."""
+
+        def flat(*arrays: object) -> Arrays:
+            outputs = self.flat(*arrays)
+            self.bookmark()()
+            return outputs
+
+        return flat
+
     def push(self, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         return guarded(self.backend.jvp, self.flat, self.inside(arrays), tangents)
 
@@ -120,7 +131,7 @@ class Subject:
         return replace(self, flat=Counted(flat, self.flat.counter) if isinstance(self.flat, Counted) else flat)
 
     def quickened(self, point: Vector, value: Vector, share: float) -> tuple["Subject", Vector]:
-        """The backend's faster route to the values, if it gives this value to within this share, and the value by it."""
+        """The backend's faster route to the values, and the value by it, if that is within this share of `value`."""
         try:
             flat = guarded(self.backend.quickened, self.flat, self.inputs.unpack(point))
         except Refusal:
@@ -134,16 +145,32 @@ class Subject:
         is_same = all(np.allclose(a, b, rtol=share, atol=0, equal_nan=True) for a, b in blocks(again, value))
         return (quick, again) if is_same else (self, value)
 
-    def holding(self, positions: Collection[int], point: Vector) -> "Subject":
-        """The function of the other input arrays, with these ones constant at the point."""
-        free = [i for i in range(len(self.inputs.slots)) if i not in positions]
+    def partial_gradient(self, positions: Sequence[int], point: Vector, cotangent: Vector) -> Vector:
+        """The gradient when only these input arrays are differentiated, with zeros for the others."""
+        arrays, chosen = (
+            self.inside(self.inputs.unpack(point)),
+            Space([self.inputs.slots[i] for i in positions], self.backend),
+        )
+
+        def flat(*given: object) -> Arrays:
+            return self.flat(
+                *map((dict(enumerate(arrays)) | dict(zip(positions, given, strict=True))).get, range(len(arrays)))
+            )
+
+        forward = replace(self, flat=flat, inputs=chosen, fence=None).forward(tuple(arrays[i] for i in positions))
+        found, gradient = forward.pull(cotangent), zeros(len(point))
+        for i, span in zip(positions, chosen.spans, strict=True):
+            gradient[self.inputs.spans[i]] = found[span]
+        return gradient
+
+    def gradient_from(self, positions: Sequence[int], point: Vector, cotangent: Vector) -> Vector:
+        """The gradient when only these output arrays are used, so that the others get no cotangent at all."""
 
         def flat(*arrays: object) -> Arrays:
-            given = dict(zip(free, arrays, strict=True))
-            held = {i: self.inputs.array(self.inputs.slots[i], point[self.inputs.spans[i]]) for i in positions}
-            return self.flat(*map((given | held).get, range(len(self.inputs.slots))))
+            return tuple(map(self.flat(*arrays).__getitem__, positions))
 
-        return replace(self, flat=flat, inputs=Space([self.inputs.slots[i] for i in free], self.backend), fence=None)
+        used = replace(self, flat=flat, outputs=Space([self.outputs.slots[i] for i in positions], self.backend))
+        return used.gradient(point, np.concatenate([cotangent[self.outputs.spans[i]] for i in positions]))
 
     def on(self, backend: Backend) -> "Subject":
         return replace(self, backend=backend)
@@ -166,7 +193,7 @@ class Subject:
 
         seed, result = (self.outputs, self.inputs) if mode == "reverse" else (self.inputs, self.outputs)
         seed_name, name = ("cotangent", "gradient") if mode == "reverse" else ("tangent", "tangent")
-        inputs = Space([*self.inputs.slots, *_renamed(seed, seed_name)], self.backend)
+        inputs = Space([*self.inputs.slots, *_renamed(seed, seed_name)], self.backend, self.inputs.arrange)
         outputs = Space(_renamed(result, name), self.backend)
         return replace(self, flat=pull if mode == "reverse" else push, inputs=inputs, outputs=outputs)
 

@@ -32,8 +32,7 @@ class TwinModel:
 
     def holding(self, arrays: Mapping[str, Array]) -> Any:
         """The twin with these arrays, by path, in place of its own."""
-        built = self._tree.build(arrays.get(leaf.path, leaf.value) for leaf in self._tree.leaves)
-        return built[0] if built else self.original
+        return self._tree.build(arrays.get(leaf.path, leaf.value) for leaf in self._tree.leaves)[0]
 
     def release(self) -> None:
         self._tree.restore()

@@ -3,7 +3,7 @@
 import dis
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -23,8 +23,20 @@ Builder = Callable[[Replacements], Any]
 class Wrapped:
     """A function with the models in it. A model is a container of the framework's that is called, or has a method."""
 
-    def __init__(self, fn: Callable[..., Any], backend: Backend, wanted: Callable[[Any], bool], *, opens: bool) -> None:
-        """Unless it `opens` wrappers, the only model is the function itself, or the owner of a method."""
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        backend: Backend,
+        wanted: Callable[[Any], bool],
+        *,
+        opens: bool,
+        variables: Collection[int] = (),
+    ) -> None:
+        """Unless it `opens` wrappers, the only model is the function itself, or the owner of a method.
+
+        The arrays whose ids are among `variables` count as models too.
+        """
+        self._variables = variables
         self.models: dict[int, tuple[str, Any]] = {}  # by id, each with the name that it was found under
         self.others: list[tuple[str, Any]] = []  # the arrays that the function holds outside those
         self._fn, self._backend, self._wanted = fn, backend, wanted
@@ -42,7 +54,7 @@ class Wrapped:
         return self._build(new) if self._build else self._fn
 
     def _walk(self, value: Any, name: str, level: int, *, is_called: bool = False) -> Builder | None:
-        if self._backend.is_variable(value):
+        if self._backend.is_variable(value) or id(value) in self._variables:
             self.models.setdefault(id(value), (name or "variable", value))
             return lambda new: new.get(id(value), value)
         if self._backend.owns(value):

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
+from gradconform.core.checks.pullbacks import backward_noise
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Evidence, until_refuted
@@ -81,7 +82,12 @@ def _compare(trial: Trial, batched: Vector, again: Pull, point: Vector, factor: 
     def observe(at: Vector, cotangent: Vector) -> Vector:
         return batched if at is point and cotangent is trial.cotangent else again(at, cotangent)
 
-    if difference := trial.other_gradients_differ(observe, lambda *given: factor * trial.gradient_at(*given), point):
+    def expect(at: Vector, cotangent: Vector) -> Vector:
+        return factor * trial.gradient_at(at, cotangent)
+
+    # An array that is what is left of terms that cancel is all noise, which no nudge of the inputs need show.
+    differs = partial(trial.other_gradients_differ, observe, expect, point)
+    if differs() and (difference := differs(backward_noise(trial))):
         message, cotangent = "The gradient is right on its own and wrong under vmap.", factor * trial.cotangent
         yield gradient_finding("wrong-gradient", message, trial.subject.inputs, difference, cotangent, **FIELDS)
 

@@ -23,7 +23,7 @@ from gradconform.core.protocols.vectors import Vector, equal, finite, only, rand
 
 MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect roughly.
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.
-INTENDED = "If the gradient is stopped or replaced on purpose, say so with ignore= or surrogate=."
+INTENDED = "If the gradient is stopped or replaced on purpose, say so with allow_detach=True, ignore= or surrogate=."
 APPROXIMATE = (
     "The error is only {:.1e} of the slope. If it comes from a solver's tolerance or an approximate rule, "
     "tighten that, or allow it with accuracy={:.0e}."

@@ -13,6 +13,8 @@ from gradconform.core.contract.results import Finding
 from gradconform.core.protocols.arrays import Arrays
 from gradconform.core.protocols.vectors import Vector, equal
 
+COPY_COTANGENT = "Copy the cotangent at the start of the rule: a residual branch gets the very same array."
+
 
 def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
     """The trial with its first pass, and what is wrong with that. Raises a Refusal if it does not run."""
@@ -35,7 +37,8 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
     gradients = forward.pullback(cotangents)
     findings += overwritten(inputs, arrays, arrays_after_forward, "The pullback overwrites the caller's input.")
     message = "The pullback overwrites its cotangent, which other rules may still need."
-    findings += overwritten(subject.outputs, cotangents, trial.cotangent, message, "cotangent of ")
+    spoiled = overwritten(subject.outputs, cotangents, trial.cotangent, message, "cotangent of ")
+    findings += (replace(found, advice=COPY_COTANGENT) for found in spoiled)
     try:
         gradient = inputs.pack(gradients)
     except ShapeMismatch as mismatch:

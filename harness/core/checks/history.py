@@ -1,13 +1,16 @@
 """A result depends on its own call alone. Differences cannot see this, so calls are made in several orders."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import takewhile
 
 import numpy as np
 
-from gradconform.core.binding.subject import Pass
+from gradconform.core.binding.subject import Pass, Subject
+from gradconform.core.checks.elsewhere import Elsewhere
 from gradconform.core.checks.trial import Call, Trial
+from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Evidence, until_refuted
 from gradconform.core.contract.results import Finding
 from gradconform.core.numerics.compare import Difference, differ, exceeding, gradient_finding, value_finding
@@ -24,6 +27,8 @@ EXACT_STEPS = (0.07, 0.003)  # far enough apart to miss such a cache each time
 CLEAR = 1e3  # times the noise of the values: the change that a lost move must have been due to make
 STUCK = "After a tiny move of the input, the value is still the earlier call's answer."
 ADVICE = "Look for state outside the rule's own context or residuals: a global, an attribute, a shared buffer."
+OTHER_PASS = "A pullback gives a wrong gradient once another forward pass has run."
+RETURNED = "Return a new array from each call, or a copy of the buffer: callers keep earlier results."
 FIELDS = {"observed_by": "in this order", "expected_by": "on its own", "advice": ADVICE}
 
 
@@ -59,9 +64,10 @@ def compare(trial: Trial, observed: Call, expected: Call, earlier: Call, situati
         yield gradient_finding("cache-leak", message, function.inputs, difference, trial.cotangent, **FIELDS)
 
 
-def _spoiled(trial: Trial, gradient: Vector, message: str) -> Iterator[Finding]:
+def _spoiled(trial: Trial, gradient: Vector, message: str, advice: str = ADVICE) -> Iterator[Finding]:
     if difference := trial.gradients_differ(gradient, trial.first.gradient):
-        yield gradient_finding("cache-leak", message, trial.subject.inputs, difference, trial.cotangent, **FIELDS)
+        fields = FIELDS | {"advice": advice}
+        yield gradient_finding("cache-leak", message, trial.subject.inputs, difference, trial.cotangent, **fields)
 
 
 def there_and_back(trial: Trial) -> Iterator[Finding]:
@@ -78,19 +84,50 @@ def reused_pullback(trial: Trial) -> Iterator[Finding]:
 
 def two_live_pullbacks(trial: Trial) -> Iterator[Finding]:
     """Also reads the first results again at the end, since a later call may write into the same memory."""
-    function = trial.subject
-    first = function.forward_at(trial.point)
-    second = function.forward_at(trial.neighbour[0])
+    function, elsewhere = trial.subject, Elsewhere(trial)
+    arrays = function.inputs.unpack(trial.point)
+    first = elsewhere.usual.forward(arrays)
+    second = elsewhere.passes(arrays)[-1]
     gradients = first.pullback(function.outputs.unpack(trial.cotangent))
-    message = "A pullback gives a wrong gradient once another forward pass has run."
     read = partial(function.inputs.pack, gradients, may_share=True)
-    yield from _spoiled(trial, read(), message)
-    second.pull(trial.cotangent, may_share=True)
-    yield from _spoiled(trial, read(), "A later call overwrites a gradient already returned.")
+    yield from _spoiled(trial, read(), OTHER_PASS)
+    try:
+        is_unmoved = equal(second.pull(trial.cotangent, may_share=True), trial.first.gradient)
+    except Refusal:  # Its outputs may have other shapes.
+        is_unmoved = equal(function.gradient(trial.neighbour[0], trial.cotangent), trial.first.gradient)
+    yield from _spoiled(trial, read(), "A later call overwrites a gradient already returned.", RETURNED)
     if difference := trial.values_differ(first.value, trial.first.value):
-        fields = {"observed_by": "read later", "expected_by": "when returned", "advice": ADVICE}
+        fields = {"observed_by": "read later", "expected_by": "when returned", "advice": RETURNED}
         message = "A later call or pullback overwrites a value already returned."
         yield value_finding("cache-leak", message, function.outputs, difference, **fields)
+    # A ReLU keeps one mask for all positive inputs. A function that is linear there will return for other signs too.
+    if is_unmoved:
+        yield from _around(trial, function, -trial.neighbour[0], OTHER_PASS)
+
+
+def another_size(trial: Trial) -> Iterator[Finding]:
+    if larger := Elsewhere(trial).with_more_rows():
+        message = "A pullback gives a wrong gradient once a forward pass has run on a larger batch."
+        yield from _around(trial, larger, trial.point, message)
+
+
+def _around(trial: Trial, other: Subject, point: Vector, message: str) -> Iterator[Finding]:
+    """A pass with another between its two halves, which the function is entitled to refuse."""
+    first = trial.subject.forward_at(trial.point)
+    with suppress(Refusal), trial.backend.eagerly() if other is not trial.subject else nullcontext():
+        other.forward_at(point)
+    yield from _spoiled(trial, first.pull(trial.cotangent, may_share=True), message)
+
+
+def other_constants(trial: Trial) -> Iterator[Finding]:
+    """Finds a cache whose key leaves out the labels, a mask or a setting."""
+    if (elsewhere := Elsewhere(trial)).has_constants:
+        trial.subject.value(trial.neighbour[0])
+        earlier = trial.first
+        with suppress(Refusal):
+            earlier = finish(trial, elsewhere.with_other_constants.forward_at(trial.point))
+        situation = "after a call that differed only in the arguments that are not differentiated"
+        yield from compare(trial, glance(trial, trial.point), trial.first, earlier, situation)
 
 
 def one_argument_changed(trial: Trial) -> Iterator[Finding]:
@@ -163,7 +200,7 @@ def rounded_key(trial: Trial) -> Iterator[Finding]:
     base = BasePoint(subject, subject, trial.point, trial.value, (), trial.rng("history"))
     line = Line(base, trial.cotangent[None], base.typical * np.sign(finite(trial.first.gradient)))
     flat = list(takewhile(lambda t: line(t)[0] == 0 or line(-t)[0] == 0, FLAT_MOVES))
-    if not flat or not line.direction.any() or trial.options.surrogate:
+    if not flat or not line.direction.any() or trial.stand_in():
         return
     for step in EXACT_STEPS:
         estimate = three_step_estimate(line, step).at(0)
@@ -199,4 +236,6 @@ SCRIPTS = {
     "rounded key": rounded_key,
     "pullback reuse": reused_pullback,
     "two live pullbacks": two_live_pullbacks,
+    "other constants": other_constants,
+    "another size": another_size,
 }

@@ -46,5 +46,5 @@ def _is_steady(fault: Fault, start: Vector) -> bool:
 
 def _fault_at(trial: Trial, point: Vector, value: Vector | None = None) -> Fault | None:
     there = trial.examination_at(point, value)
-    faults = there.faults("reverse").values() if there.cotangent.any() else ()
+    faults = there.faults("reverse", trial.examination.error_shares).values() if there.cotangent.any() else ()
     return next((fault for fault in faults if isinstance(fault, Fault) and np.isfinite(fault.observed)), None)

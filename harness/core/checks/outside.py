@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.state import seed_generators
 from gradconform.core.binding.subject import Pass, Subject
 from gradconform.core.binding.tree import leaves_of

@@ -20,7 +20,7 @@ from gradconform.core.numerics.compare import (
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32, FLOAT64, Tolerance, rounding
 from gradconform.core.numerics.line import Matrix, project
 from gradconform.core.numerics.moves import HANDFUL
-from gradconform.core.protocols.vectors import Vector, largest
+from gradconform.core.protocols.vectors import Vector, finite, largest
 from gradconform.core.references.given import Given
 
 GRADIENT, TANGENT = Claim("reference gradient"), Claim("reference tangent")
@@ -34,8 +34,12 @@ def check_value(trial: Trial) -> list[Evidence]:
 
     def findings() -> Iterator[Finding]:
         expected = np.where(np.isnan(given), trial.value, given)
-        value_at = subject.value_or_nan  # The reference is known at the point only, so this stands in for both.
-        if found := trial.other_values_differ(value_at, value_at, trial.point, (trial.value, expected)):
+
+        def expect(point: Vector) -> Vector:
+            """The reference is known at the point only, so its distance from the function is taken to stay."""
+            return subject.value_or_nan(point) + finite(expected - trial.value)
+
+        if found := trial.other_values_differ(subject.value_or_nan, expect, trial.point, (trial.value, expected)):
             message = "The value differs from the reference."
             yield value_finding("wrong-value", message, subject.outputs, found, observed_by="plain call", **BY)
 
@@ -91,8 +95,12 @@ def _gradients(trial: Trial, cotangents: Matrix, gradients: list[Vector], is_who
 def _tangent(trial: Trial, jacobian: Matrix) -> Iterator[Evidence]:
     subject = trial.subject
     direction = subject.inputs.rounded(trial.rng("reference").uniform(0.5, 1.5, len(trial.point)))
+    for span in map(subject.inputs.spans.__getitem__, trial.binding.wrapped):  # The reference says nothing about these.
+        direction[span] = 0.0
     push = partial(subject.tangent, direction=direction)
-    difference = _compare(trial, subject.outputs, push(trial.point), jacobian @ direction, push)[0]
+    difference = _compare(
+        trial, subject.outputs, push(trial.point), np.where(direction == 0, 0.0, jacobian) @ direction, push
+    )[0]
     yield Confirmed(TANGENT)
     if difference:
         weight = direction[0] if len(direction) == 1 else 1.0

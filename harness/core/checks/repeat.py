@@ -1,6 +1,6 @@
 """The same call, made again, gives the same result. If it does not, it leaks, is random, or adds in no fixed order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -12,9 +12,9 @@ from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Claim, Confirmed, Evidence, Refuted, attempt, findings_of
 from gradconform.core.numerics.compare import gradient_finding, value_finding
-from gradconform.core.numerics.limits import Tolerance
-from gradconform.core.protocols.lazy import entrywise, stored
-from gradconform.core.protocols.vectors import Vector, largest, zeros
+from gradconform.core.numerics.limits import LONG_CHAIN_ULPS, REQUIRED_RESOLUTION, Tolerance
+from gradconform.core.protocols.lazy import entrywise
+from gradconform.core.protocols.vectors import Vector, finite, largest
 
 REPEATS = 12  # independent draws come out in order once in 12!/2, or 240 million, runs
 COIN_FLIPS = 40  # and two outcomes follow a given pattern once in 2**39
@@ -67,36 +67,78 @@ def rule_out_chance(trial: Trial, check: Callable[[Trial], Iterable[Evidence]]) 
         return trial.values_differ(a[:count], b[:count]) or trial.gradients_differ(a[count:], b[count:])
 
     with suppress(Refusal):  # the fault that was found may well make further calls raise
+        if _allow_warm_start(trial):
+            return rule_out_chance(trial, check)
         settled = [call() for _ in range(LONGEST_CYCLE)][-1]
         if any(differs(call(), settled) for _ in range(COIN_FLIPS)) and not _is_orderly(call, settled, differs):
             return rule_out_chance(trial, check) if _allow_jitter(trial) else trial.halt(RANDOM.format("result"))
     return evidence
 
 
-def _value_and_gradient(trial: Trial) -> Vector:
-    forward = trial.subject.forward_at(trial.point)
+def _value_and_gradient(trial: Trial, point: Vector | None = None) -> Vector:
+    forward = trial.subject.forward_at(trial.point if point is None else point)
     return np.concatenate([forward.value, forward.pull(trial.cotangent)])
 
 
 def _allow_jitter(trial: Trial) -> bool:
     """Measure how equal calls differ. If that is only rounding, as from atomic additions, later checks allow for it."""
+    share, inputs = Tolerance.of(trial.epsilon, trial.options.accuracy).required_resolution, trial.subject.inputs
+    # An array whose terms cancel, as those of a bias before a batch norm do, keeps only the rounding of the others.
+    residue = LONG_CHAIN_ULPS * trial.epsilon * largest(trial.first.gradient)
+    most = [share * largest(trial.value[span]) for span in trial.subject.outputs.spans]
+    most += [
+        max(share * size, residue * (size <= residue))
+        for size in (largest(trial.first.gradient[span]) for span in inputs.spans)
+    ]
+    return _allow(trial, (_value_and_gradient(trial) for _ in range(REPEATS)), most)
+
+
+def _allow_warm_start(trial: Trial) -> bool:
+    """A solver that starts from its last answer keeps a trace of the earlier input, where a leak keeps all of it.
+
+    Later checks allow for a trace that is below the required resolution, even beside the effect of that input.
+    """
     if trial.jitter.is_measured:
         return False
-    both = Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
-    first = np.concatenate([trial.value, trial.first.gradient])
-    spread = zeros(both.size)
-    for _ in range(REPEATS):
-        change = np.where(np.isfinite(first), np.abs(_value_and_gradient(trial) - first), 0.0)
-        spread = stored(np.maximum(spread, change))
-    most = Tolerance.of(trial.epsilon, trial.options.accuracy).required_resolution
-    for span in both.spans:
-        spread[span] = spread[span].max(initial=0.0)
-        if not (spread[span] <= most * largest(first[span])).all():
+    near, first, spans = trial.neighbour[0], np.concatenate([trial.value, trial.first.gradient]), _both(trial).spans
+    effect = _value_and_gradient(trial, near) - first
+    most = [REQUIRED_RESOLUTION * min(largest(effect[span]), largest(first[span])) for span in spans]
+    latest = [first]
+
+    def results() -> Iterator[Vector]:
+        for share in trial.rng("warm start").uniform(-1, 1, LONGEST_CYCLE):
+            trial.subject.value(trial.subject.inputs.rounded(trial.point + finite(share * (near - trial.point))))
+            for _ in range(LONGEST_CYCLE):
+                latest[:] = latest[-1], _value_and_gradient(trial)
+                yield latest[-1]
+        if largest(latest[1] - latest[0]) * REPEATS * JITTER_MARGIN > largest(latest[1] - first):
+            yield first + np.inf  # Equal calls go on drifting, and would in time get anywhere.
+
+    return _allow(trial, results(), most)
+
+
+def _allow(trial: Trial, results: Iterable[Vector], most: Sequence[float]) -> bool:
+    """Whether these differ from the first call's, and by no more than so much in each array. That is then allowed."""
+    if trial.jitter.is_measured:
+        return False
+    both, first = _both(trial), np.concatenate([trial.value, trial.first.gradient])
+    spread = np.zeros(len(both.slots))
+    for result in results:
+        change = np.where(np.isfinite(first), np.abs(result - first), 0.0)
+        spread = np.maximum(spread, [change[span].max(initial=0.0) for span in both.spans])
+        if not (spread <= most).all():
             return False
-    spread, count = JITTER_MARGIN * spread, trial.subject.outputs.size
-    trial.jitter.value, trial.jitter.gradient = spread[:count], spread[count:]
-    trial.jitter.is_measured = True
-    return True
+    allowed, count = both.by_array(JITTER_MARGIN * spread), trial.subject.outputs.size
+    trial.jitter.value, trial.jitter.gradient, trial.jitter.is_measured = (
+        allowed[:count],
+        allowed[count:],
+        bool(spread.any()),
+    )
+    return trial.jitter.is_measured
+
+
+def _both(trial: Trial) -> Space:
+    return Space([*trial.subject.outputs.slots, *trial.subject.inputs.slots], trial.backend)
 
 
 def _is_orderly(call: Callable[[], Vector], latest: Vector, differs: Callable[[Vector, Vector], object]) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gradconform.core.binding import frames
-from gradconform.core.checks import singular, unchecked
+from gradconform.core.checks import singular, trainables
 from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
 from gradconform.core.checks.trial import NEAR, Trial
 from gradconform.core.contract.errors import Refusal, summarise
@@ -34,12 +34,12 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
     unusable = _why_unusable(trial)
     if not (trial.cotangent.any() and np.isfinite(trial.point).any()):
         return [*trial.halt(unusable or "No input or no output is finite. Check at a point where they are.")]
-    evidence = attempt(trial.claims(), examine)
-    bypassed = unchecked.bypassed(trial)
+    evidence = list(singular.at_masked_entries(trial)) or attempt(trial.claims(), examine)
+    bypassed = trainables.bypassed(trial)
 
     def limited(item: Evidence) -> Evidence:
         """A fault stands, since the finite outputs and the other arrays can still show one."""
-        reason = unusable or (item.claim.array in bypassed and unchecked.BYPASSED)
+        reason = unusable or (item.claim.array in bypassed and trainables.BYPASSED)
         return Unresolved(item.claim, reason) if reason and not isinstance(item, Refuted) else item
 
     return list(map(limited, evidence))

@@ -29,7 +29,8 @@ MODES: tuple[Mode, ...] = ("reverse", "forward")
 FLOOR_GAIN = 30  # Each differentiation magnifies the error of a solver or of a float32 constant by up to this.
 ADVICE = (
     "A rule must be differentiable itself: build it from the saved inputs and outputs, "
-    "with the framework's operations.\nFirst order is confirmed. If that is all you need, pass "
+    "with the framework's operations.\nFirst order is confirmed. If that is all you need, declare the rule "
+    "once_differentiable where the framework has that, so that a gradient penalty raises. Or pass "
     'checks=["value", "history", "layouts", "forward", "batched"].'
 )
 
@@ -37,6 +38,8 @@ ADVICE = (
 def check(trial: Trial) -> list[Evidence]:
     if trial.options.surrogate:
         return [Unresolved(Claim("second-order"), "surrogate= replaces the first derivative")]
+    if trial.stops:
+        return [Unresolved(Claim("second-order"), f"the {trial.stops[0]} is held fixed")]
     examination = cache(partial(_examination, trial))
 
     @cache

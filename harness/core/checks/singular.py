@@ -8,17 +8,20 @@ import numpy as np
 
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.evidence import Evidence, Refuted
 from gradconform.core.contract.results import Finding, Kind
+from gradconform.core.numerics.compare import Difference, gradient_finding
 from gradconform.core.numerics.explanations import DECISIVE, tie
 from gradconform.core.numerics.ladder import Estimate, Ladder, three_step_estimate, usual_step
-from gradconform.core.numerics.limits import COARSEST_RESOLUTION
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION, Tolerance
 from gradconform.core.numerics.line import BasePoint, Line
 from gradconform.core.numerics.modes import Reverse
 from gradconform.core.numerics.projection import Projection
-from gradconform.core.protocols.vectors import Vector, finite, only, random_weights
+from gradconform.core.protocols.vectors import Vector, finite, largest, only, random_weights
 
 MOST_ENTRIES = 4  # of one array that are examined, at a ladder each
 EDGE_ADVICE = "Look for 0 * inf on the way, as from log(0) or sqrt(0), and keep the argument out of that operation."
+MASK_ADVICE = "It spreads to every weight before it. Replace such entries before any arithmetic, and not after it."
 BRANCH_ADVICE = "Look for a branch that returns the limit at this input. Return the start of its series instead."
 
 
@@ -34,6 +37,23 @@ def finding_in(trial: Trial, array: int) -> Finding | None:
         base = trial.examination.moves.base
         return next(_at_an_edge(trial, base, array), None) or next(_at_a_hole(trial, base, array), None)
     return None
+
+
+def at_masked_entries(trial: Trial) -> Iterator[Evidence]:
+    """No move changes an entry that is infinite or NaN. So if the outputs are finite, its gradient must be zero."""
+    inputs, gradient = trial.subject.inputs, trial.first.gradient
+    if np.isfinite(trial.point).all() or not np.isfinite(trial.value).all():
+        return
+    for claim, slot, span in zip(trial.claims(), inputs.slots, inputs.spans, strict=True):
+        allowed = Tolerance.of(slot.epsilon, trial.options.accuracy).required_resolution * largest(gradient[span])
+        is_wrong = ~np.isfinite(trial.point[span]) & ~(np.abs(gradient[span]) <= allowed)
+        if is_wrong.any():
+            i = span.start + int(is_wrong.argmax())
+            kind: Kind = "wrong-gradient" if np.isfinite(gradient[i]) else "nonfinite-gradient"
+            message = f"This entry is {trial.point[i]} and the output is finite, so its gradient should be 0."
+            fields = {"observed_by": "reverse mode", "expected_by": "masked entry", "advice": MASK_ADVICE}
+            difference = Difference(i, float(gradient[i]), 0.0)
+            yield Refuted(claim, gradient_finding(kind, message, inputs, difference, trial.cotangent, **fields))
 
 
 class _OneSided:

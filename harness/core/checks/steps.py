@@ -1,26 +1,30 @@
 """The checks of values and derivatives, in the order in which a trial takes them."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from gradconform.core.binding import footprint
 from gradconform.core.checks import (
     batched,
+    blocks,
+    by_design,
     convergence,
-    flags,
     forward,
     fresh,
     history,
-    layouts,
     long_sums,
     nearby,
+    outputs,
+    own_arrays,
     reference,
     repeat,
     reverse,
     second_order,
+    trainables,
     twin,
-    unchecked,
     value,
+    variants,
 )
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.evidence import Claim, Evidence, Halted, Refuted, Unresolved, open_claims
@@ -39,8 +43,22 @@ class Step(NamedTuple):
     group: str | None = None  # the name in `checks=` that turns it on; None if it always runs
     needs_gradient: bool = False  # it means nothing unless every gradient is confirmed
     transforms: bool = False  # it puts the function under something other than plain reverse mode
+    is_reverse: bool = False  # it judges the gradient itself
+    comes_early: bool = False  # under a budget, since there is no pass without it
+    is_about_the_call: bool = False  # and not about the values, so a search of other inputs leaves it out
     extra_bytes: int = 0  # the further memory that it needs for each entry of the inputs and outputs
 
+
+def _in_every_part(examine: Check, trial: Trial) -> list[Evidence]:
+    """Once each input is confirmed as a whole, so is each output, and each block of rows where that is needed."""
+    evidence = list(examine(trial))
+    if has_ended(evidence) or open_claims(trial.claims(), evidence):
+        return evidence
+    evidence += outputs.check(trial, examine, evidence)
+    return evidence if has_ended(evidence) else [*evidence, *blocks.check(trial, evidence)]
+
+
+_REVERSE = partial(_in_every_part, reverse.check)
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
 VALUE_STEPS = (
@@ -51,19 +69,19 @@ VALUE_STEPS = (
     Step(reference.check_value, "value"),
 )
 DERIVATIVE_STEPS = (
-    Step(reverse.check),
+    Step(trainables.check, is_about_the_call=True, comes_early=True),
+    Step(_REVERSE, is_reverse=True, comes_early=True),
     Step(reference.check_derivatives),
     Step(long_sums.check),
-    Step(flags.check),
-    Step(layouts.check, "layouts"),
+    Step(variants.check, is_about_the_call=True),
+    Step(own_arrays.check, is_about_the_call=True),
     Step(forward.check, "forward", transforms=True),
     Step(second_order.check, "second-order", needs_gradient=True, transforms=True, extra_bytes=SECOND_ORDER_BYTES),
     Step(nearby.check, "history"),
     Step(batched.check, "batched", transforms=True, extra_bytes=BATCHED_BYTES),
-    Step(unchecked.check),
 )
 BY_TWIN: dict[Check, Check] = {
-    reverse.check: twin.check_reverse,
+    _REVERSE: partial(_in_every_part, twin.check_reverse),
     forward.check: twin.check_forward,
     second_order.check: twin.check_second_order,
     nearby.check: twin.check_nearby,
@@ -72,7 +90,7 @@ TWIN_STEPS = (
     Step(twin.check_value, "value"),
     *(step._replace(check=BY_TWIN.get(step.check, step.check)) for step in DERIVATIVE_STEPS),
 )
-LIMIT_STEPS = (Step(convergence.check),)  # for a gradient that is exact only in the limit
+LIMIT_STEPS = (DERIVATIVE_STEPS[0], Step(convergence.check))  # for a gradient that is exact only in the limit
 
 
 def steps_for(options: Options) -> tuple[Step, ...]:
@@ -99,7 +117,7 @@ def gather(trial: Trial, steps: Iterable[Step], evidence: list[Evidence] | None 
         elif shortage := footprint.shortage(step.extra_bytes * trial.entries):
             evidence.append(Unresolved(Claim(str(step.group)), f"it {shortage}"))
         else:
-            evidence += root_cause_first(repeat.rule_out_chance(trial, step.check))
+            evidence += root_cause_first(by_design.excused(trial, repeat.rule_out_chance(trial, step.check)))
             if step.transforms:
                 footprint.reclaim(trial.entries)
     return evidence

@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
 from gradconform.core.binding.door import CallCounter, guarded
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.state import seed_generators
+from gradconform.core.binding.stops import Stop, Stopped
 from gradconform.core.binding.subject import Subject
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
@@ -22,6 +23,7 @@ from gradconform.core.numerics.compare import Difference, differ
 from gradconform.core.numerics.line import natural_sizes
 from gradconform.core.numerics.moves import balanced_cotangent
 from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.vectors import Vector, equal, random_weights, stays_finite
 from gradconform.core.references.examination import Examination
 from gradconform.core.references.other_code import Evaluate, OtherCode, Pull
@@ -131,6 +133,14 @@ class Trial:
         is_first = point is self.point and cotangent is self.cotangent
         return self.first.gradient if is_first else self.subject.gradient(point, cotangent)
 
+    def weighted(self, cotangent: Vector) -> "Trial":
+        """The same trial for another cotangent, with all that is known about the function itself."""
+        first = Call(self.first.value, self.subject.gradient(self.point, cotangent))
+        other = replace(self, cotangent=cotangent, first_pass=first)
+        vars(other).update({name: known for name, known in vars(self).items() if name not in vars(other)})
+        vars(other).pop("examination", None)
+        return other
+
     def claims(self, derivative: Derivative = REVERSE) -> list[Claim]:
         """One for each differentiated array. Those about reverse mode are required for a pass."""
         return [Claim(derivative, slot.path) for slot in self.subject.inputs.slots]
@@ -163,12 +173,16 @@ class Trial:
             return None
         return self._other_code.beyond_noise(self.subject.outputs, observe, expect, point, results, self.jitter.value)
 
-    def other_gradients_differ(self, observe: Pull, expect: Pull, point: Vector) -> Difference | None:
-        """For the gradients of different code."""
+    def other_gradients_differ(
+        self, observe: Pull, expect: Pull, point: Vector, allowed: Vector | float = 0.0
+    ) -> Difference | None:
+        """For the gradients of different code, each entry of which is `allowed` this much more."""
         results = observe(point, self.cotangent), expect(point, self.cotangent)
         if self.gradients_differ(*results) is None:
             return None
-        return self._other_code.for_good(observe, expect, point, self.cotangent, results, self.jitter.gradient)
+        return self._other_code.for_good(
+            observe, expect, point, self.cotangent, results, self.jitter.gradient + allowed
+        )
 
     @property
     def _other_code(self) -> OtherCode:
@@ -190,6 +204,8 @@ class Trial:
     @cached_property
     def forward_gap(self) -> str:
         """Why forward mode is not to be held against the function. `all_modes` asks for it regardless."""
+        if stop := next((stop for stop in self.stops if stop.passes_tangents), None):
+            return f"forward mode is not stopped by the {stop}"
         if self.options.all_modes:
             return ""
         return guarded(self.backend.reverse_only, self.eager.flat, self.eager.inputs.unpack(self.point))
@@ -203,31 +219,57 @@ class Trial:
             return Refusal(summarise(refusal))
 
     @cached_property
+    def stops(self) -> list[Stop]:
+        """Those that are held fixed in the differences: by `allow_detach`, or since an operator has them by design."""
+        if not (stopped := Stopped(None, self._stop_locators)).locators:
+            return []
+        try:
+            with self.backend.eagerly():
+                return stopped.stops_in(self.eager, self.point)
+        except Refusal as refusal:
+            if self.options.allow_detach:
+                raise UsageError(
+                    f"allow_detach= cannot follow this function: it raised {summarise(refusal)}"
+                ) from refusal
+            return []
+
+    @cached_property
+    def _stop_locators(self) -> list[Locator]:
+        of_detach = guarded(self.backend.locator) if self.options.allow_detach else None
+        if self.options.allow_detach and of_detach is None:
+            raise UsageError(
+                f"allow_detach= cannot see where {self.backend.name} stops a gradient here; use surrogate="
+            )
+        return [locator for locator in (guarded(self.backend.stops_by_design), of_detach) if locator]
+
+    def stand_in(self, twin: Callable[..., Any] | None = None) -> Any:
+        """What the derivatives of the function, or of its twin, are the slopes of, if that is something else."""
+        return Stopped(self.options.surrogate or twin, self._stop_locators) if self.stops else self.options.surrogate
+
+    @cached_property
     def truth(self) -> tuple[Subject, Vector]:
-        """The function whose slopes the derivatives should be, with its value: the subject, or its surrogate."""
-        if self.options.surrogate is None:
+        """The function whose slopes the derivatives should be, with its value: the subject, or its stand-in."""
+        if self.stand_in() is None:
             return self.subject, self.value
         try:
-            surrogate, value = self.binding.function(self.point, instead=self.options.surrogate)
+            stand_in, value = self.binding.function(self.point, instead=self.stand_in())
         except Refusal as refusal:
             raise UsageError(f"the surrogate raised {summarise(refusal)}") from refusal
-        if [slot.shape for slot in surrogate.outputs.slots] != [slot.shape for slot in self.subject.outputs.slots]:
+        if [slot.shape for slot in stand_in.outputs.slots] != [slot.shape for slot in self.subject.outputs.slots]:
             raise UsageError("the surrogate must return arrays of the same shapes as the function")
-        return surrogate, value
+        return stand_in, value
 
     @cached_property
     def wide(self) -> WideForm | str | None:
         """The function in float64, or why it has no such form, or None if it needs none."""
-        surrogate = self.truth[0] if self.options.surrogate else None
+        stand_in = (self.stand_in(), self.truth[0]) if self.stand_in() else None
         rng, failures = self.rng("twin"), self.widening_failures
-        return find_wide_form(
-            self.binding, self.eager, self.subject, self.value, surrogate, self.options, rng, failures
-        )
+        return find_wide_form(self.binding, self.eager, self.subject, self.value, stand_in, self.options, rng, failures)
 
     @cached_property
     def twin(self) -> Twin:
         """For a trial whose options give one."""
-        return Twin.bind(self.binding, self.subject, self.options)
+        return Twin.bind(self.binding, self.subject, self.options.twin, self.stand_in(self.options.twin))
 
     @property
     def epsilon(self) -> float:
@@ -253,9 +295,14 @@ class Trial:
 
     def examination_at(self, point: Vector, value: Vector | None = None) -> Examination:
         """A lighter one, at another input. `value` is the truth's there, if that is known."""
+        examination = self.examination
+        if self.stops:  # They are held at what they give there.
+            truth, value = self.binding.function(point, instead=self.stand_in())
+            wide = examination.wide and examination.wide.standing_for(self.binding, self.stand_in(), truth, point)
+            examination = replace(examination, truth=truth, wide=wide)
         value = self.truth[0].value(point) if value is None else value
         cotangent = np.where(np.isfinite(value), self.cotangent, 0.0)
-        return replace(self.examination, point=point, value=value, cotangent=cotangent, gradient=None, thorough=False)
+        return replace(examination, point=point, value=value, cotangent=cotangent, gradient=None, thorough=False)
 
     @cached_property
     def neighbour(self) -> tuple[Vector, Vector]:

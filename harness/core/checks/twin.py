@@ -72,7 +72,8 @@ def check_nearby(trial: Trial) -> list[Evidence]:
         expected = forms.wide.value(seeded)
         outcomes = _compare(trial, forms, seeded, trial.gradient_at(point, trial.cotangent), expected)
         faults = {i: outcome for i, outcome in outcomes.items() if isinstance(outcome, Mismatch)}
-        if faults and not trial.twin.fault(point, trial.cotangent, expected, trial.rng("twin nearby")):
+        # Stops are held at the given input alone, so differences say nothing about the twin here.
+        if faults and (trial.stops or not trial.twin.fault(point, trial.cotangent, expected, trial.rng("twin nearby"))):
             for i, fault in faults.items():
                 found = describe(fault, "wrong-gradient", trial.subject.inputs.slots[i], "reverse mode")
                 yield replace(found, message=f"{found.message} That is at a nearby input, and not at the given one.")

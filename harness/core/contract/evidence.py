@@ -63,7 +63,19 @@ class Lacking(Unresolved):
     """The caller asked for a check that the backend cannot run."""
 
 
-Evidence = Confirmed | Refuted | Unresolved
+class Blocking(Unresolved):
+    """A claim that only this function needs for a pass, such as one about a further output."""
+
+
+@dataclass(frozen=True)
+class Noted:
+    """Something that limits the verdict, and leaves the status as it is."""
+
+    claim: Claim
+    note: str
+
+
+Evidence = Confirmed | Refuted | Unresolved | Noted
 
 
 def attempt(claims: Sequence[Claim], check: Callable[[], Iterable[Evidence]]) -> list[Evidence]:
@@ -108,18 +120,19 @@ def findings_of(evidence: Iterable[Evidence]) -> list[Finding]:
 
 def open_claims(claims: Iterable[Claim], evidence: Sequence[Evidence]) -> list[Unresolved]:
     """Those claims that nothing has confirmed or refuted, each with the first reason that was given."""
-    settled = {item.claim for item in evidence if not isinstance(item, Unresolved)}
+    settled = {item.claim for item in evidence if isinstance(item, Confirmed | Refuted)}
     reasons = {item.claim: item for item in reversed(evidence) if isinstance(item, Unresolved)}
     return [reasons.get(claim, Unresolved(claim, NOT_EXAMINED)) for claim in claims if claim not in settled]
 
 
 def verdict(required: Sequence[Claim], evidence: Sequence[Evidence]) -> Result:
     """It is `fail` if any claim is refuted, and `pass` only if every required claim is confirmed."""
+    required = list(dict.fromkeys([*required, *(item.claim for item in evidence if isinstance(item, Blocking))]))
     findings, doubts = findings_of(evidence), open_claims(required, evidence)
     lacking = next((item.reason for item in evidence if isinstance(item, Lacking)), "")
     status: Status = "fail" if findings else "inconclusive" if doubts else "unsupported" if lacking else "pass"
 
-    claims = list(dict.fromkeys(item.claim for item in evidence))
+    claims = list(dict.fromkeys(item.claim for item in evidence if not isinstance(item, Noted)))
     refuted = {item.claim.about for item in evidence if isinstance(item, Refuted)}
     unchecked: dict[Derivative | str, str] = {}
     for item in sorted(open_claims(claims, evidence), key=lambda item: item.reason == NOT_EXAMINED):
@@ -133,16 +146,19 @@ def verdict(required: Sequence[Claim], evidence: Sequence[Evidence]) -> Result:
         checked=tuple(dict.fromkeys(str(claim.about) for claim in claims if claim.about not in unchecked)),
         not_checked={str(about): reason for about, reason in unchecked.items() if about not in in_reason},
         resolution=_resolutions(required, evidence),
+        notes=tuple(item.note for item in evidence if isinstance(item, Noted)),
     )
 
 
 def _explain(doubts: list[Unresolved], count: int) -> str:
     """The first reason, and the arrays that are left open."""
     reason = min((doubt.reason for doubt in doubts), key=lambda reason: reason == NOT_EXAMINED)
-    names = ", ".join(doubt.claim.array for doubt in doubts[:ARRAYS_NAMED])
+    names = ", ".join(doubt.claim.array for doubt in doubts[:ARRAYS_NAMED] if doubt.claim.array)
     more = f" and {len(doubts) - ARRAYS_NAMED:,} more" if len(doubts) > ARRAYS_NAMED else ""
-    others = " The other arrays are confirmed." if len(doubts) < count else ""
-    return f"{reason} Not confirmed: {names}{more}.{others}"
+    others = (
+        " The other arrays are confirmed." if len(doubts) < count and all(one.claim.array for one in doubts) else ""
+    )
+    return f"{reason} Not confirmed: {names}{more}.{others}" if names else reason
 
 
 def _resolutions(required: Sequence[Claim], evidence: Sequence[Evidence]) -> dict[str, float]:
@@ -151,6 +167,6 @@ def _resolutions(required: Sequence[Claim], evidence: Sequence[Evidence]) -> dic
     for item in evidence:
         if isinstance(item, Refuted):
             measured.pop(item.claim, None)
-        elif item.claim in measured and item.resolution is not None:
+        elif item.claim in measured and not isinstance(item, Noted) and item.resolution is not None:
             measured[item.claim].append(item.resolution)
     return {claim.array: float(min(values)) for claim, values in measured.items() if values}

@@ -52,6 +52,7 @@ class Options:
     wrt: Selection | None = None
     ignore: Selection = ()
     surrogate: Callable[..., Any] | None = None
+    allow_detach: bool = False
     twin: Callable[..., Any] | None = None
     reference: Reference | Callable[..., Any] | None = None
     accuracy: float = 0.0
@@ -100,8 +101,9 @@ class Options:
             object.__setattr__(self, "reference", Reference(value=self.reference))
         if not isinstance(self.reference, Reference | None):
             raise UsageError(f"reference must be a function or a Reference, not {type(self.reference).__name__}")
-        if self.all_modes not in (True, False):
-            raise UsageError(f"all_modes is True or False, not {self.all_modes!r}")
+        for name in ("all_modes", "allow_detach"):
+            if getattr(self, name) not in (True, False):
+                raise UsageError(f"{name} is True or False, not {getattr(self, name)!r}")
         self._validate_calls()
         self._validate_derivatives()
         self._validate_search()
@@ -136,6 +138,10 @@ class Options:
         if self.twin is not None:
             raise UsageError(
                 "twin= needs a framework to differentiate it; with a hand-written derivative use reference="
+            )
+        if self.allow_detach:
+            raise UsageError(
+                "allow_detach= needs a framework that has stops; with a hand-written derivative use surrogate="
             )
         if self.ignore or self.wrt not in (None, (0,)):
             raise UsageError("a hand-written derivative is for the first argument, so wrt= and ignore= do not apply")

@@ -209,7 +209,7 @@ class Moves:
     def _rows(self) -> Matrix:
         if not (self.thorough and _is_handful(is_finite := np.isfinite(self.base.value))):
             return self.cotangent[None]
-        outputs = np.flatnonzero(is_finite)
+        outputs = np.flatnonzero(is_finite & (self.cotangent != 0))
         # Opposite to the cotangent and larger, to expose a rule that is not linear in it.
         return stacked([*_singles(-2 * np.sign(self.cotangent), outputs), self.cotangent])
 

@@ -47,11 +47,26 @@ class Snapshot(Protocol):
     def restore(self) -> None: ...
 
 
+class Memory(Protocol):
+    """Arrays that are views of one storage, in a way that plain copies of them would lose."""
+
+    positions: Sequence[int]  # among the arrays that were asked about
+    overlaps: bool  # Some entries share an address, whose value is then that of the first.
+    repeats: Collection[int]  # the positions of the arrays that have no address of their own
+
+    def place(self, arrays: Arrays) -> Arrays:
+        """The same views of a new storage that holds these values. If they overlap, this can be differentiated."""
+
+
 class Backend(ABC):
     """One way of running a framework. The four abstract methods are all that an adapter must supply."""
 
     name: str  # FRAMEWORK or FRAMEWORK-MODE, as in the entry point
     xp: Any  # the namespace that portable cases get
+    tracks_identity = False  # Its gradients belong to array objects, so an array that is given twice has only one.
+    differentiates_floats = False  # Its own `grad` takes Python floats as it does arrays.
+    accumulates = False  # It adds gradients up in a place that a rule can write to.
+    traces = False  # It runs functions on stand-ins without values, and compiles again for each new shape.
 
     @abstractmethod
     def owns(self, value: Any) -> bool:
@@ -113,6 +128,39 @@ class Backend(ABC):
         mapped = self.vmap(lambda *row: pullback(row))  # first, since it may be unsupported
         pullback = self.vjp(fn, xs)[1]
         return mapped(*cotangents)
+
+    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+        """The pullback of these cotangents, where `xs` are the caller's own arrays and must stay as they are."""
+        return self.vjp(fn, xs)[1](cotangents)
+
+    def accumulated(self, fn: Flat, xs: Arrays, cotangents: Sequence[Arrays]) -> Arrays | None:
+        """What the inputs hold after a pass for each set of cotangents, or None if no rule of `fn` can affect that."""
+        return None
+
+    def shared_memory(self, arrays: Arrays) -> Sequence[Memory]:
+        """The storages behind these arrays, as far as `from_numpy` does not match them."""
+        return ()
+
+    def dressed(self, array: Array, like: Array) -> Array:
+        """A copy of `like`, or its stand-in while tracing, given the class and the attributes of `like`."""
+        return array
+
+    def symmetrised(self, array: Array) -> Array:
+        """The symmetric or Hermitian part of a stack of matrices."""
+        mirrored = self.xp.swapaxes(array, -1, -2)
+        return (array + (self.xp.conj(mirrored) if self.dtype(array).startswith("complex") else mirrored)) / 2
+
+    def another_key(self, array: Array) -> Array | None:
+        """For a random key, one that draws other numbers."""
+        return None
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """A context for calls that the caller never makes, in which the caller's compiled code stays as it is."""
+        return nullcontext()
+
+    def stops_by_design(self) -> Locator | None:
+        """What shows only those stops that are a documented part of an operator, if the framework has any."""
+        return None
 
     def under_vmap(self) -> "Backend":
         """The backend whose `vjp` works inside `vmap`."""

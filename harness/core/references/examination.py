@@ -17,13 +17,14 @@ from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import Mode
 from gradconform.core.numerics.explanations import Explainer
 from gradconform.core.numerics.fault_search import Doubt, Fault
-from gradconform.core.numerics.limits import FLOAT64, FLOOR_FLOAT64, Tolerance
+from gradconform.core.numerics.limits import FLOAT64, FLOOR_FLOAT64, REQUIRED_RESOLUTION, Tolerance
 from gradconform.core.numerics.line import BasePoint
 from gradconform.core.numerics.modes import Differentiator, Forward, Reverse, slope
 from gradconform.core.numerics.moves import Group, Moves
 from gradconform.core.numerics.search import Differences, Outcomes, Resolved
-from gradconform.core.protocols.vectors import Vector, finite
+from gradconform.core.protocols.vectors import Vector, finite, norm
 from gradconform.core.references.precision import OwnPrecision
+from gradconform.core.references.rounding import DEVIATIONS
 from gradconform.core.references.wide_form import WideForm
 
 
@@ -74,12 +75,27 @@ class Examination:
         else:
             self.subject.tangent(self.point, finite(self.point))
 
-    def faults(self, mode: Mode) -> Outcomes:
-        """The faults that a few calls find. Nothing is confirmed."""
+    def faults(self, mode: Mode, usual: Sequence[float] = ()) -> Outcomes:
+        """The faults that a few calls find. Nothing is confirmed. `usual` are the `error_shares` at a confirmed input."""
         if self.wide is None or self._wide_gradient is None:
             return self._directly(mode).faults(self.arrays)
         found = self._in_float64(mode).faults(self.arrays)
-        return self._shared_faults(mode, found)
+        return self._shared_faults(mode, found) or (self._faults_in_own_types(usual) if usual else {})
+
+    def _faults_in_own_types(self, usual: Sequence[float]) -> Outcomes:
+        """The caller's types may take another path, whose error then stands out beside the usual one."""
+        limits = [max(REQUIRED_RESOLUTION, DEVIATIONS * share) for share in usual]
+        suspects = {i: Resolved(0.0) for i, share in enumerate(self.error_shares) if share > limits[i]}
+        own = self.mode("reverse")
+        return self._precision.gradients(own, suspects) if suspects and isinstance(own, Reverse) else {}
+
+    @cached_property
+    def error_shares(self) -> list[float]:
+        """For each array, how far the caller's gradient is from the wide form's, as a share of that. Empty if unknown."""
+        if self._own_gradient is None or (wide := self._wide_gradient) is None:
+            return []
+        error, spans = finite(self._own_gradient - wide), self.subject.inputs.spans
+        return [norm(error[span]) / size if (size := norm(finite(wide[span]))) else 0.0 for span in spans]
 
     def examine(self, mode: Mode) -> Outcomes:
         """The outcome for each array that was reached. Raises a Refusal if the derivative on trial does."""

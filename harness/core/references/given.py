@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding.arguments import OUTPUT, Binding
+from gradconform.core.binding.arguments import OUTPUT
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.binding.tree import leaves_of
@@ -26,7 +27,8 @@ class Given:
         return self._vector("value", self._subject.outputs)
 
     def gradient(self) -> Vector | None:
-        return self._vector("gradient", self._subject.inputs)
+        given = self._vector("gradient", self._arguments)
+        return None if given is None else self._padded(given)
 
     def cotangent(self) -> Vector:
         """What the gradient is the pullback of."""
@@ -37,10 +39,26 @@ class Given:
     def jacobian(self) -> Matrix | None:
         if (given := self._field("jacobian")) is None:
             return None
-        jacobian, shape = np.asarray(given, float), (self._subject.outputs.size, self._subject.inputs.size)
+        jacobian, shape = np.asarray(given, float), (self._subject.outputs.size, self._arguments.size)
         if jacobian.size != math.prod(shape):
             raise UsageError(f"the reference Jacobian must have shape {shape}, not {jacobian.shape}")
-        return jacobian.reshape(shape)
+        return self._padded(jacobian.reshape(shape))
+
+    @property
+    def _arguments(self) -> Space:
+        inputs, wrapped = self._subject.inputs, self._binding.wrapped
+        return Space([slot for i, slot in enumerate(inputs.slots) if i not in wrapped], inputs.backend)
+
+    def _padded(self, given: Vector) -> Vector:
+        """With NaN for the arrays of a model that the function uses, which are no arguments."""
+        inputs, wrapped = self._subject.inputs, self._binding.wrapped
+        if not wrapped:
+            return given
+        padded = np.full((*np.shape(given)[:-1], inputs.size), np.nan)
+        padded[..., np.repeat([i not in wrapped for i in range(len(inputs.slots))], [s.size for s in inputs.slots])] = (
+            given
+        )
+        return padded
 
     def _field(self, name: str) -> Any:
         given = getattr(self._reference, name, None)

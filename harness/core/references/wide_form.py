@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.subject import Subject
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import Mode
@@ -26,12 +26,17 @@ class WideForm(NamedTuple):
     """What the caller's function is compared with."""
 
     function: Widened  # gives the derivatives
-    truth: Widened  # gives the values that are differenced: the same, or the surrogate
+    truth: Widened  # gives the values that are differenced: the same, or what it stands for
     point: Vector
     value: Vector  # of `truth` at that point
 
     def value_at(self, point: Vector) -> Vector:
         return self.value if point is self.point else self.truth.value(point)
+
+    def standing_for(self, binding: Binding, instead: object, narrow: Subject, point: Vector) -> "WideForm":
+        """With the values of another function, which is `narrow` in the caller's types."""
+        truth = widened(binding, narrow, self.function.widening, instead, point)
+        return WideForm(self.function, truth, point, truth.value(point))
 
     def derivative(self, backend: Backend, mode: Mode, point: Vector) -> "WideForm | None":
         """The float64 form of the first derivative, if that runs at this point."""
@@ -47,7 +52,7 @@ def find_wide_form(
     eager: Subject,
     subject: Subject,
     value: Vector,
-    surrogate: Subject | None,
+    stand_in: tuple[object, Subject] | None,
     options: Options,
     rng: np.random.Generator,
     failures: list[Refusal],
@@ -74,22 +79,29 @@ def find_wide_form(
                 function = _with_hidden_precision(subject, function, point, values, rng)
                 if not _gives_same_value(subject, function, point, values, options.accuracy, rng):
                     raise Refusal(OTHER_VALUES)
-            truth = widened(binding, surrogate, widening, options.surrogate) if surrogate else function
-            return WideForm(function, truth, point, truth.value(point) if surrogate else wide_value)
+            form = WideForm(function, function, point, wide_value)
+            return form.standing_for(binding, *stand_in, point) if stand_in else form
         except Refusal as refusal:
             failures.append(refusal)
     return summarise(failures[0]) if is_narrow else None
 
 
-def widened(binding: Binding, narrow: Subject | None, widening: Widening | None, instead: object = None) -> Widened:
+def widened(
+    binding: Binding,
+    narrow: Subject | None,
+    widening: Widening | None,
+    instead: object = None,
+    at: Vector | None = None,
+) -> Widened:
     """With no widening, only the arguments are widened."""
+    point = binding.point if at is None else at
     if widening and narrow:
-        return Widened.of(narrow, widening, binding.point)
+        return Widened.of(narrow, widening, point)
     with binding.backend.float64():
-        wide = binding.function(binding.point, wide=True, instead=instead)[0]
-        if guarded(wide.backend.dtype, wide.inputs.unpack(binding.point)[0]) != wide.inputs.slots[0].dtype:
+        wide = binding.function(point, wide=True, instead=instead)[0]
+        if guarded(wide.backend.dtype, wide.inputs.unpack(point)[0]) != wide.inputs.slots[0].dtype:
             raise Refusal("the backend gives no float64 arrays")
-    return Widened.of(wide, None, binding.point)
+    return Widened.of(wide, None, point)
 
 
 def _is_changed_by_widening(eager: Subject, wide: Widened, point: Vector, values: tuple[Vector, Vector]) -> bool:

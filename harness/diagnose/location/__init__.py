@@ -56,8 +56,8 @@ def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Bud
                 return None
             base = _unrecorded(trial, budget, wide=wide)
             symptom = Symptom.of(finding, derivative, base)
-            # Where the function departs from its surrogate, its stops are meant, and nothing says which they are.
-            if symptom and (not trial.options.surrogate or symptom.shows_against(trial.examination.base)):
+            # Where the function departs from what it stands for, its stops are meant, and nothing says which they are.
+            if symptom and (not trial.stand_in() or symptom.shows_against(trial.examination.base)):
                 return Search(Tape(base.function, locator, budget), symptom).culprit()
     return None
 

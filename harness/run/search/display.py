@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Slot
 from gradconform.core.contract.results import entry
 from gradconform.core.protocols.vectors import Vector

@@ -7,9 +7,9 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.subject import Subject
-from gradconform.core.checks import first_pass, unchecked
+from gradconform.core.checks import first_pass
 from gradconform.core.checks.repeat import BY_CHANCE
 from gradconform.core.checks.steps import Step, gather, root_cause_first, steps_for
 from gradconform.core.checks.trial import Trial
@@ -99,7 +99,7 @@ def _steps(trial: Trial) -> tuple[Step, ...]:
     first, *later = (
         step
         for step in steps_for(trial.options)
-        if step.group not in ("history", "batched", "layouts") and step.check is not unchecked.check
+        if step.group not in ("history", "batched") and not step.is_about_the_call
     )
     return first, Step(_recording_holds), *later
 

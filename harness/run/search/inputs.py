@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
-from gradconform.core.binding.arguments import Binding, argument_names
+from gradconform.core.binding.arguments import argument_names
 from gradconform.core.binding.domain import Domain
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.function import Binding
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Refuted, findings_of

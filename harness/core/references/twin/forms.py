@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradconform.core.binding.arguments import Binding
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Mode
-from gradconform.core.contract.options import Options
 from gradconform.core.numerics.fault_search import Fault
 from gradconform.core.numerics.limits import FLOAT64, REQUIRED_RESOLUTION
 from gradconform.core.numerics.line import natural_sizes, project
@@ -48,12 +47,12 @@ class Twin:
     truth: Widened  # whose slopes the twin's derivative should be: itself in float64, or the surrogate
 
     @classmethod
-    def bind(cls, binding: Binding, kernel: Subject, options: Options) -> "Twin":
+    def bind(cls, binding: Binding, kernel: Subject, twin: object, stand_in: object) -> "Twin":
         """Raises UsageError if the twin does not fit the function, or has no float64 form."""
-        narrow, wide, value = _in_both_precisions(binding, kernel.outputs, options.twin, "twin")
+        narrow, wide, value = _in_both_precisions(binding, kernel.outputs, twin, "twin")
         truth = wide
-        if options.surrogate is not None:
-            truth = _in_both_precisions(binding, kernel.outputs, options.surrogate, "surrogate")[1]
+        if stand_in is not None:
+            truth = _in_both_precisions(binding, kernel.outputs, stand_in, "surrogate")[1]
         return cls(Forms(kernel, narrow, wide), value, truth)
 
     def seems_right(self, point: Vector, cotangent: Vector, gradient: Vector, rng: np.random.Generator) -> bool:

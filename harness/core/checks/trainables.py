@@ -1,4 +1,4 @@
-"""Naming the trainable arrays that the function uses, and that the check could not reach."""
+"""No pass leaves out a trainable array that the function uses, and that the check could not reach."""
 
 from contextlib import suppress
 
@@ -7,11 +7,15 @@ import numpy as np
 from gradconform.core.binding.door import guarded
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
-from gradconform.core.contract.evidence import Claim, Evidence, Unresolved
+from gradconform.core.contract.evidence import Blocking, Claim, Evidence, Unresolved
 from gradconform.core.contract.results import listed
 from gradconform.core.protocols.arrays import Arrays
 
 OTHERS = Claim("other trainable arrays")
+UNREACHED = (
+    "The function uses trainable arrays that the check cannot vary: {}. "
+    "Pass them as arguments, or name the arrays that matter with wrt=."
+)
 BYPASSED = (
     "The function reads the original of this array, and not the copy that the check varies. "
     "Make it use its argument, and check a model before it is traced or exported."
@@ -19,14 +23,18 @@ BYPASSED = (
 
 
 def check(trial: Trial) -> list[Evidence]:
+    """With `wrt=`, the caller has said which arrays matter, and the others are only named."""
+    arguments = trial.binding.arguments
     try:
         arrays = _other_trainables(trial)
-        known = trial.binding.names_of(arrays) if arrays else {}
+        known = arguments.held_arrays() if arrays else {}
         names = [known.get(id(array), f"one of shape {tuple(np.shape(array))}") for array in arrays]
-        names = names or [f"the parameters of {name}" for name in trial.binding.unopened_models()]
+        names = names or [f"the parameters of {name}" for name in arguments.unopened_models()]
     except Refusal as refusal:
         return [Unresolved(OTHERS, f"looking for them raised {summarise(refusal)}")]
-    return [Unresolved(OTHERS, f"{listed(names)}; pass them as arguments")] if names else []
+    if names and trial.options.wrt is None:
+        return [Blocking(OTHERS, UNREACHED.format(listed(names)))]
+    return [Unresolved(OTHERS, listed(names))] if names else []
 
 
 def bypassed(trial: Trial) -> set[str]:

@@ -1,0 +1,85 @@
+"""A function with its intended stops held fixed, whose slopes are what its gradient is meant to be."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradconform.core.binding import frames
+from gradconform.core.binding.door import guarded
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.subject import Subject
+from gradconform.core.contract.errors import Refusal
+from gradconform.core.protocols.arrays import Array, Arrays, Flat
+from gradconform.core.protocols.locator import Locator, Operation, Place
+from gradconform.core.protocols.vectors import Vector
+
+
+class Stop(NamedTuple):
+    name: str
+    place: Place | None
+    passes_tangents: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} at {frames.label(self.place)}" if self.place else self.name
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """Stands for a function in which every intended stop gives what it gave at one input."""
+
+    fn: Callable[..., Any] | None  # None for the function on trial
+    locators: Sequence[Locator]
+
+    def stops_in(self, subject: Subject, point: Vector) -> list[Stop]:
+        """Those that a call meets, each once."""
+        met: dict[Stop, None] = {}
+
+        def note(stop: Stop, operation: Operation) -> Arrays:
+            met[stop] = None
+            return operation.inputs
+
+        guarded(self._visiting(subject.flat, note), *subject.inputs.unpack(point))
+        return list(met)
+
+    def holding(self, subject: Subject, point: Vector) -> Subject:
+        """Each call runs the function at the point first, so that what is held has the precision of that call."""
+        backend = subject.backend
+
+        def flat(*arrays: Array) -> Arrays:
+            held: dict[Stop, deque[Arrays]] = defaultdict(deque)
+
+            def record(stop: Stop, operation: Operation) -> Arrays:
+                held[stop].append(tuple(array * 1 for array in operation.inputs))
+                return operation.inputs
+
+            def replay(stop: Stop, operation: Operation) -> Arrays:
+                if not held[stop] or list(map(np.shape, held[stop][0])) != list(map(np.shape, operation.inputs)):
+                    raise Refusal(f"the function meets the {stop} in another way at this input")
+                return held[stop].popleft()
+
+            slots = [
+                replace(slot, dtype=backend.dtype(x)) for slot, x in zip(subject.inputs.slots, arrays, strict=True)
+            ]
+            at_point = Space(slots, backend, subject.inputs.arrange).unpack(point)
+            if backend.traces:  # Only what depends on the inputs is widened.
+                at_point = tuple(backend.xp.where(True, a, x) for a, x in zip(at_point, arrays, strict=True))
+            self._visiting(subject.flat, record)(*at_point)
+            return self._visiting(subject.flat, replay)(*arrays)
+
+        return replace(subject, flat=flat)
+
+    def _visiting(self, flat: Flat, inputs_for: Callable[[Stop, Operation], Arrays]) -> Flat:
+        def watcher(operation: Operation) -> Any:
+            site = frames.call_site(operation.stack) if operation.is_intended else None
+            if site is None or not (site.place or operation.departure):  # With no line, it is the binding's own.
+                return operation.run(operation.inputs)
+            inside = frames.spelled(site)
+            name = f"{operation.name} in {inside}" if inside and inside not in operation.name else operation.name
+            return operation.run(inputs_for(Stop(name, site.place, operation.passes_tangents), operation))
+
+        for locator in self.locators:
+            flat = locator.watched(flat, watcher)
+        return flat
