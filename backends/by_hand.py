@@ -113,7 +113,7 @@ class ByHand(Backend):
         return np.asarray(array)
 
     def assign(self, array: Array, values: NDArray[Any]) -> None:
-        array[...] = values
+        np.asarray(array)[...] = values  # A write through a masked array would lift its mask.
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
         outputs, jacobian, part = self._with_jacobian(partial(fn, *xs))

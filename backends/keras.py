@@ -36,7 +36,7 @@ def plain_path(path: str) -> str:
 
 
 def variables_in(value: Any, framework: str) -> dict[str, Any]:
-    """By their paths, without the layer's own name. Raises a UsageError for a layer that has yet to make its weights."""
+    """By their paths, without the layer's own name. Raises a UsageError for a layer that has no weights yet."""
     if not is_a(value, "Layer", framework):
         return {"": value} if is_a(value, "Variable", framework) else {}
     if not value.built:

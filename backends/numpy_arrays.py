@@ -1,7 +1,7 @@
 """Copies of NumPy arrays that keep their order, their strides and the memory that they share."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def shared_memory(arrays: Arrays) -> list[Memory]:
 
 
 class _Storage:
-    repeats = ()
+    repeats: Collection[int] = ()
 
     def __init__(self, positions: Sequence[int], arrays: Arrays) -> None:
         likes = [arrays[i] for i in positions]

@@ -12,7 +12,7 @@ from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Operation, Rule, Watcher
 
-INTENDED_STOPS = ("detach", "stop_gradient", "StopGradient")
+INTENDED_STOPS = {"detach": "detach", "stop_gradient": "stop_gradient", "StopGradient": "stop_gradient"}
 
 Handler = Callable[..., Any]  # takes the original function, and then the arguments of its call
 Patch = tuple[Any, str, Handler]  # a module or a class, the name of a function in it, and what is called instead
@@ -91,8 +91,8 @@ class PatchingLocator:
 
         name, rule = target.describe(*args) if target.describe else (target.attribute.strip("_"), None)
         inputs, switches = (self._arrays(types, (args, kwargs)) for types in (EPSILON, ("bool",)))
-        is_intended = name in INTENDED_STOPS
-        return Operation(name, inputs, run, replay, switches, target.stop or is_intended, rule, is_intended=is_intended)
+        intent = INTENDED_STOPS.get(name, "")
+        return Operation(name, inputs, run, replay, switches, target.stop or bool(intent), rule, intent=intent)
 
     def _arrays(self, types: Iterable[str], value: Any) -> Arrays:
         found: list[Any] = []

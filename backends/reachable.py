@@ -61,8 +61,9 @@ def reach(roots: Iterable[Any], backend: Backend, leave: Collection[int] = ()) -
         reached.objects.append(found)
         if is_array(value, backend) and not is_model:
             # Its copies share its attributes, such as a buffer that a fused kernel adds gradients to.
-            inside = (_attributes(value) or {}).values() if backend.tracks_identity else ()
-            waiting.extend(found._replace(value=item) for item in inside if is_array(item, backend))
+            if backend.accumulates and (attributes := _attributes(value)) is not None:
+                reached.holders.append((found._replace(in_model=True), _mapping(attributes)))
+                waiting.extend(found._replace(value=item) for item in attributes.values() if is_array(item, backend))
             continue
         is_plain = _is_plain(value, backend)
         levels = 0 if is_model or (not is_plain and _is_users(value)) else found.library_levels + (not is_plain)

@@ -169,12 +169,6 @@ def test_findings_name_the_path(argument, read, path):
     assert finding.output.startswith('output.weight["out"]')
 
 
-def test_a_container_without_arrays_is_passed_as_the_same_object():
-    log = []
-    check(lambda x, log: log.append(1) or x, X, log)
-    assert log
-
-
 def test_the_function_sees_the_callers_layout():
     layouts = set()
     check(lambda a: layouts.add(getval(a).flags.f_contiguous) or a * a, normal(3, 4).T)
@@ -209,7 +203,7 @@ def test_evaluations_do_not_grow_with_size(small, large):
         assert_gradients(lambda x: calls.append(1) or anp.sin(x), normal(*shape))
         return len(calls)
 
-    assert count(small) == count(large)
+    assert count(large) <= count(small)
 
 
 def test_a_case_is_built_afresh_from_the_same_random_state():

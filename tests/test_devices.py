@@ -43,7 +43,7 @@ def test_the_tests_of_an_operators_domain_last_only_as_long_as_the_check():
 def test_a_worker_whose_device_is_lost_is_replaced(capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     extra = """
-        from gradconform.core.errors import DeviceLost
+        from gradconform.core.contract.errors import DeviceLost
         LOST = []
 
         def use(x, loses=False):

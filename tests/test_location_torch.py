@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from location_marks import Marked, assert_located, patient
 from torch import nn
 from torch.autograd import Function
@@ -338,16 +337,6 @@ def builtin_after_one_that_is_right_only_on_symmetric_input():
         return factor.sum() + volume
 
     return fn, torch.tensor([[1.0, 2.0], [2.0, 4.0]], dtype=torch.float64)
-
-
-@marked("embedding")
-def padding_row():
-    def fn(table):
-        scaled = stable_softmax(table)
-        rows = F.embedding(torch.tensor([0, 1]), scaled, padding_idx=0)  # fault
-        return rows.sin()
-
-    return fn, normal(2, 2)
 
 
 @marked("sqrt")

@@ -29,7 +29,7 @@ def test_a_reentrant_checkpoint_is_right_only_if_its_input_requires_a_gradient()
     assert check(model, X.clone().requires_grad_())
     (finding,) = check(model, X).findings
     assert (finding.kind, finding.argument[:6]) == ("zeroed-gradient", "inner.")
-    assert "In this call these do not: x." in finding.message
+    assert "only these require one, as in this call: inner.0.weight" in finding.message
     assert all(parameter.grad is None for parameter in model.parameters())
 
 

@@ -120,18 +120,17 @@ def test_a_frozen_model_and_a_plain_array_stay_constant():
     assert "other trainable arrays" not in result.not_checked
 
 
-def test_a_trainable_tensor_that_is_out_of_reach_is_named():
+def test_a_trainable_tensor_in_the_closure_is_judged():
     temperature = torch.nn.Parameter(torch.tensor(2.0, dtype=torch.float64))
-    result = check(lambda x: x / temperature.detach(), X)
-    assert result
-    assert "temperature" in result.not_checked["other trainable arrays"]
+    assert check(lambda x: x / temperature.detach(), X).findings[0].argument == "temperature"
+    assert set(check(lambda x: x / temperature, X).resolution) == {"x", "temperature"}
 
 
-def test_a_model_that_an_option_keeps_closed_is_named():
-    model = JaxNet(jnp.ones(2), jnp.ones(2), True)
+@pytest.mark.parametrize(("is_dead", "status"), [(True, "fail"), (False, "pass")])
+def test_a_model_is_judged_beside_a_reference(is_dead, status):
+    model = JaxNet(jnp.ones(2), jnp.ones(2), is_dead)
     result = check(lambda x: model(x), jnp.array([0.1, 0.7]), reference=lambda x: np.tanh(x + 1), checks=["value"])
-    assert result
-    assert "the parameters of model" in result.not_checked["other trainable arrays"]
+    assert result.status == status
 
 
 def test_a_function_that_differentiates_its_own_model_still_gets_a_verdict():
@@ -142,8 +141,8 @@ def test_a_function_that_differentiates_its_own_model_still_gets_a_verdict():
         return torch.autograd.grad(model(x).sum(), weight, create_graph=True)[0].square().sum()
 
     result = check(penalty, X, checks=[])
-    assert (result.status, list(result.resolution)) == ("pass", ["x"])
-    assert "linear.weight" in result.not_checked["other trainable arrays"]
+    assert result, str(result)
+    assert {"x", "linear.weight"} <= set(result.resolution)
 
 
 def test_a_twin_in_a_closure_gets_the_models_values():
@@ -170,12 +169,19 @@ def test_a_keyword_given_as_an_option_points_to_kwargs():
         check(Net(), X, scale=2.0)
 
 
-@pytest.mark.parametrize(("reads_original", "status"), [(True, "inconclusive"), (False, "pass")])
-def test_an_argument_that_the_function_takes_from_elsewhere_is_not_confirmed_as_unused(reads_original, status):
-    weight, other = (torch.ones(3, requires_grad=True) for _ in range(2))
-    used = weight if reads_original else other
-    result = check(lambda w, x: used * x.sin(), weight, torch.tensor([0.3, 0.5, 0.9]))
-    assert (result.status, "reads the original" in result.reason) == (status, reads_original), str(result)
+class Registry:
+    weight = torch.tensor([0.3, 1.5, 2.6], requires_grad=True)
+
+
+def test_an_argument_that_the_function_takes_from_its_closure_is_judged_there():
+    weight = Registry.weight
+    assert check(lambda w: weight.sin(), weight)
+    assert check(lambda w: weight.detach().sin(), weight).findings[0].argument == "w"
+
+
+def test_an_argument_that_the_function_takes_from_out_of_reach_is_not_confirmed_as_unused():
+    result = check(lambda w, x: Registry.weight * x.sin(), Registry.weight, X[0, :1], wrt=(0, 1))
+    assert (result.status, "reads the original" in result.reason) == ("inconclusive", True), str(result)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +195,5 @@ def test_an_argument_that_the_function_takes_from_elsewhere_is_not_confirmed_as_
     ids=["size", "type", "numbers", "detached"],
 )
 def test_only_the_values_of_an_original_count_as_reading_it(read, status):
-    weight = torch.tensor([0.3, 1.5, 2.6], requires_grad=True)
-    result = check(lambda w: w.floor() * read(weight), weight)
-    assert (result.status, "other trainable" in str(result)) == (status, status != "pass"), str(result)
+    result = check(lambda w: w.floor() * read(Registry.weight), Registry.weight)
+    assert (result.status, "reads the original" in str(result)) == (status, status != "pass"), str(result)

@@ -57,7 +57,7 @@ def _level(watcher: Watcher) -> Iterator[int]:
         value = VALUE.__get__(box)
         if _is_watched(box) and _is_inexact(value) and (name := _unboxing(inspect.currentframe())):
             ways = (lambda xs: _unbox(xs[0])), (lambda x: (_unbox(x),))
-            return watcher(Operation(name, (value,), *ways, stop=True, is_intended=True))
+            return watcher(Operation(name, (value,), *ways, stop=True, intent=name))
         return value
 
     top = tracer.trace_stack.top

@@ -59,7 +59,7 @@ class _Watch(core.Trace):
                 return primitive.bind(*args, **params)
         name = primitive.name
         is_stop = name == "stop_gradient"
-        details = {"stop": is_stop, "is_intended": is_stop, "departure": DEPARTURES.get(name, "")}
+        details = {"stop": is_stop, "intent": name * is_stop, "departure": DEPARTURES.get(name, "")}
         return self._watch(name, lambda *xs: primitive.bind(*xs, **params), args, **details)
 
     def process_custom_jvp_call(self, primitive: Any, fun: Any, jvp: Any, args: Sequence[Any], /, **params: Any) -> Any:

@@ -38,7 +38,7 @@ def departure(name: str, kwargs: Mapping[str, Any]) -> str:
 
 
 class Embeddings:
-    """`padding_idx` and `scale_grad_by_freq` stop a share of each row's gradient, so differences can hold that share."""
+    """`padding_idx` and `scale_grad_by_freq` stop a share of each row's gradient, which differences can hold."""
 
     def watched(self, fn: Flat, watcher: Watcher) -> Flat:
         def flat(*xs: Array) -> Arrays:
@@ -64,9 +64,7 @@ class _Watch(TorchFunctionMode):
             if (is_kept & (counts == 1)).all():
                 return result
             name, rows = "scale_grad_by_freq" if is_kept.all() else "padding_idx", result.detach()
-        stop = Operation(
-            name, (rows,), _first, _alone, stop=True, is_intended=True, passes_tangents=True, departure=name
-        )
+        stop = Operation(name, (rows,), _first, _alone, stop=True, intent=name, passes_tangents=True)
         held = self._watcher(stop)
         return result if held is rows else held + is_kept[..., None] * (result - held) / counts[..., None]
 

@@ -122,16 +122,18 @@ class Torch(Backend):
         return tuple(x.new_zeros(count, *x.shape) if g is None else g for x, g in zip(xs, found, strict=True))
 
     def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
-        xs = tuple(x if backward.may_take_part(x) else storages.dressed(x.detach().requires_grad_(), x) for x in xs)
-        live = [(y, w) for y, w in zip(fn(*xs), cotangents, strict=True) if y.requires_grad]
-        return _or_zeros(
-            backward.pull([y for y, _ in live], xs, [w for _, w in live]) if live else [None] * len(xs), xs
+        leaves = tuple(x if backward.may_take_part(x) else _tracked(storages.dressed(x.detach(), x)) for x in xs)
+        given = (
+            leaf if x.is_leaf else storages.dressed(leaf.view_as(leaf), x) for leaf, x in zip(leaves, xs, strict=True)
         )
+        live = [(y, w) for y, w in zip(fn(*given), cotangents, strict=True) if y.requires_grad]
+        found = backward.pull([y for y, _ in live], leaves, [w for _, w in live]) if live else [None] * len(xs)
+        return _or_zeros(found, leaves)
 
     def accumulated(self, fn: Flat, xs: Arrays, cotangents: Sequence[Arrays]) -> Arrays | None:
         xs = tuple(map(_tracked, xs))
         found = backward.accumulated(lambda: fn(*xs), xs, cotangents)
-        return found and _or_zeros(found, xs)
+        return None if found is None else _or_zeros(found, xs)
 
     def shared_memory(self, arrays: Arrays) -> Sequence[Memory]:
         return storages.shared_memory(arrays)
@@ -285,13 +287,15 @@ def _tracked(x: Tensor) -> Tensor:
     primal, tangent = forward_ad.unpack_dual(x)
     if tangent is not None:
         return forward_ad.make_dual(primal.detach().requires_grad_(), tangent)
-    return storages.dressed(x.detach().requires_grad_(), x)
+    tracked = storages.dressed(x.detach().requires_grad_(), x)
+    tracked.__dict__ = vars(x)  # What a rule keeps on it is then there for the next pass over the same array.
+    return tracked
 
 
 @contextmanager
 def _batched_data_refused() -> Iterator[None]:
     """Reading `.data` of a tensor in a batched backward pass ends the process, so it raises instead."""
-    plain = torch._C.TensorBase.data
+    plain: Any = torch._C.TensorBase.data
 
     def read(tensor: Tensor) -> Tensor:
         if torch._C._functorch.is_legacy_batchedtensor(tensor):

@@ -30,6 +30,7 @@ from gradconform.core.protocols.locator import Operation, Place, Rule, Watcher
 QUERIES = {"shape", "dtype", "device", "ndim", "requires_grad", "requires_grad_", "size", "dim", "numel", "__len__"}
 ALIASES = {"data", "detach"}  # their results share memory with a tensor, and no history
 STOPS = {*ALIASES, "item", "tolist", "numpy", "__array__", "__float__", "__complex__", "tensor", "__deepcopy__"}
+NO_GRAD = "no_grad block"
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty"}
 IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
 # The mode slows a solver fivefold, so after this many calls of Functions within one solve, only those are watched.
@@ -147,8 +148,10 @@ class _Watch(TorchFunctionMode):
         operation = Operation(
             label, inputs, lambda xs: call(func, xs), replay, switches, name in STOPS or not tracking, rule
         )
-        purpose = {"is_intended": name in ALIASES or not tracking, "passes_tangents": not tracking}
-        return self._watcher(replace(operation, departure=by_design.departure(name, kwargs), **purpose))
+        operation = replace(
+            operation, intent=name * (name in ALIASES) if tracking else NO_GRAD, passes_tangents=not tracking
+        )
+        return self._watcher(replace(operation, departure=by_design.departure(name, kwargs)))
 
     def _hidden_write(self, name: str, func: Any, args: Any, kwargs: Any, target: Tensor) -> Any:
         """A write that autograd does not record. It carries on as if a constant had been added to the target."""
@@ -157,23 +160,23 @@ class _Watch(TorchFunctionMode):
         if before.shape != target.shape:
             return result
         change = target.detach() - before
-        held = self._stop(f"{name}, a write that autograd does not see", change, is_intended=True)
+        held = self._stop(f"{name}, a write that autograd does not see", change, intent=NO_GRAD)
         if held is not change and func.__name__ == "__set__":
             target.data = before + held
         elif held is not change:
             target.data.copy_(before + held)
         return result
 
-    def _stop(self, name: str, value: Tensor, excuses: Arrays = (), *, is_intended: bool = False) -> Tensor:
+    def _stop(self, name: str, value: Tensor, excuses: Arrays = (), *, intent: str = "") -> Tensor:
         operation = Operation(name, (value,), lambda xs: xs[0], lambda x: (x.detach(),), excuses, stop=True)
-        return self._watcher(replace(operation, is_intended=is_intended, passes_tangents=is_intended))
+        return self._watcher(replace(operation, intent=intent, passes_tangents=intent == NO_GRAD))
 
     def _mapped_stop(self, name: str, value: Tensor) -> Tensor:
         """A stop under `vmap` is a stop of the whole batch."""
         if not (_functorch.is_batchedtensor(value) and _is_inexact(value) and _level() == self._level + 1):
             return value
         batch, axis = _functorch.get_unwrapped(value), _functorch.maybe_get_bdim(value)
-        return _functorch._add_batch_dim(self._stop(name, batch, is_intended=True), axis, _level())
+        return _functorch._add_batch_dim(self._stop(name, batch, intent=name), axis, _level())
 
     def _is_tracking(self) -> bool:
         return self._rerun or torch.is_grad_enabled()

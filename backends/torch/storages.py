@@ -1,7 +1,7 @@
 """Copies of tensors that keep their offsets, the storage that they share, their class and their attributes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -42,7 +42,8 @@ class _Storage:
     def __init__(self, positions: Sequence[int], tensors: Arrays) -> None:
         self._likes = [tensors[i] for i in positions]
         self._window = window = Window(list(map(view_of, self._likes)))
-        self.positions, self.overlaps, self.repeats = positions, window.overlaps, [positions[i] for i in window.repeats]
+        self.positions, self.overlaps = positions, window.overlaps
+        self.repeats: Collection[int] = [positions[i] for i in window.repeats]
         self._around: Tensor | None = None  # what a kernel that reads beside a view finds there
         if window.has_gaps and not window.is_sparse:
             like = _with_signs_of(self._likes[0], self._likes[0].detach())

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+from gradconform.compat.dispute import Terms
 from gradconform.compat.question import Question
 from gradconform.core.contract.errors import summarise
 from gradconform.core.contract.options import Options
@@ -37,8 +38,9 @@ class Original:
 
     run: Callable[[], object]
     error: type[Exception]  # what it raises when a check fails
+    terms: Terms
     mismatch_words: tuple[str, ...]  # one of these is in the message if it is the numbers that differ
-    without_numbers: Callable[[], object] | None = None  # its other tests alone, where that is much cheaper
+    without_numbers: Callable[[], object] | None = None  # its other tests alone
 
     def is_mismatch(self, alarm: Exception) -> bool:
         return isinstance(alarm, self.error) and any(words in str(alarm) for words in self.mismatch_words)
@@ -88,15 +90,18 @@ def decide(ask: Callable[[], Question], original: Original) -> None:
 
 
 def _error(ask: Callable[[], Question], original: Original, watcher: Watcher | None) -> Exception | None:
-    result = ask().answer(watcher.seed if watcher else 0, _accuracy.get())
-    shortcut = original.without_numbers if result and not watcher else None
-    alarm = _raised_by(shortcut or original.run)
-    is_ours = result.status in ("pass", "fail") and not (watcher and watcher.overrules(result))
-    objection = alarm
+    question, seed = ask(), watcher.seed if watcher else 0
+    result = question.answer(seed, _accuracy.get())
+    alarm = objection = _raised_by(original.run)
     if result and alarm and original.is_mismatch(alarm):
-        # The mismatch is a false alarm, but it has kept the original from its other tests.
-        objection = _raised_by(original.without_numbers) if original.without_numbers and not shortcut else None
-        objection = None if objection and original.is_mismatch(objection) else objection
+        if doubt := question.doubt(original.terms, seed, _accuracy.get()):
+            reason = f"The original checker's mismatch is not shown to be a false alarm at its tolerance: {doubt}."
+            result = replace(result, status="inconclusive", reason=reason)
+        else:  # The false alarm has kept the original from its other tests.
+            objection = _raised_by(original.without_numbers) if original.without_numbers else None
+            # Where its own differences are NaN, no tolerance gets it that far.
+            objection = None if objection and original.is_mismatch(objection) else objection
+    is_ours = result.status in ("pass", "fail") and not (watcher and watcher.overrules(result))
     if watcher:
         watcher.note(_with_objection(result, objection), alarm)
     if not is_ours or (alarm and not isinstance(alarm, original.error)):

@@ -1,11 +1,14 @@
 """`autograd.test_util.check_grads`."""
 
+import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradconform.compat.decision import Checker, Original, decide
+from gradconform.compat.dispute import Terms
 from gradconform.compat.question import Question, with_names
 from gradconform.core.binding.tree import Tree
 from gradconform.core.protocols.backend import Node
@@ -44,7 +47,9 @@ def check_grads(
                 order=order,
             )
 
-        decide(ask, Original(run=lambda: original(*args, **kwargs), error=AssertionError, mismatch_words=MISMATCH))
+        module = importlib.import_module(CHECK_GRADS.module)
+        run, terms = partial(original, *args, **kwargs), Terms(lambda dtype: (module.TOL, module.RTOL))
+        decide(ask, Original(run=run, error=AssertionError, terms=terms, mismatch_words=MISMATCH))
 
     return check
 

@@ -1,11 +1,14 @@
 """`jax.test_util.check_grads`."""
 
+import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradconform.compat.decision import Checker, Original, decide
+from gradconform.compat.dispute import Terms
 from gradconform.compat.question import Question, with_names
 
 CHECK_GRADS = Checker("jax._src.public_test_util", "check_grads")
@@ -23,7 +26,7 @@ def check_grads(
 ) -> None:
     """A replacement for `jax.test_util.check_grads` that takes the same arguments.
 
-    `atol`, `rtol` and `eps` matter only if gradconform cannot decide, in which case jax's own checker does.
+    A mismatch that jax's own checker reports stands, unless finer differences remove it at `atol` and `rtol`.
 
     Raises:
         AssertionError: The check fails.
@@ -46,7 +49,18 @@ def check_grads(
             checks=("value",),
         )
 
-    def run() -> None:
+    def run(atol: Any = atol, rtol: Any = rtol) -> None:
         CHECK_GRADS.load()(f, args, order, modes, atol, rtol, eps)
 
-    decide(ask, Original(run=run, error=AssertionError, mismatch_words=MISMATCH))
+    def tolerance(given: Any, dtype: str) -> float:
+        """jax takes a number, or a dict by type."""
+        if not isinstance(given, dict | None):
+            return float(given)
+        by_type = importlib.import_module(CHECK_GRADS.module).default_gradient_tolerance | (given or {})
+        return float({np.dtype(kind).name: number for kind, number in by_type.items()}[dtype])
+
+    terms = Terms(lambda dtype: (tolerance(atol, dtype), tolerance(rtol, dtype)))
+    other_tests = partial(run, np.inf, 0.0)
+    decide(
+        ask, Original(run=run, error=AssertionError, terms=terms, mismatch_words=MISMATCH, without_numbers=other_tests)
+    )

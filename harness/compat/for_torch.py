@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from gradconform.compat.decision import Checker, Original, decide
+from gradconform.compat.dispute import Terms
 from gradconform.compat.question import Question, with_names
 from gradconform.core.binding.door import guarded
 from gradconform.core.contract.errors import Refusal, summarise
@@ -43,7 +44,7 @@ def gradcheck(
 ) -> bool:
     """A replacement for `torch.autograd.gradcheck` that takes the same arguments.
 
-    `eps`, `atol` and `rtol` matter only if gradconform cannot decide, in which case torch's own checker does.
+    A mismatch that torch's own checker reports stands, unless finer differences remove it at `atol` and `rtol`.
 
     Returns:
         Whether the check passes.
@@ -119,10 +120,10 @@ def _decide(checker: Checker, given: dict[str, Any], ask: Callable[[], Question]
             return replace(question, obstacle="The backward pass is not deterministic, and nondet_tol allows that.")
         return question
 
+    terms = Terms(lambda dtype: (given["atol"], given["rtol"]), is_entrywise=not given["fast_mode"])
+    original = Original(run=run, error=error, terms=terms, mismatch_words=MISMATCH, without_numbers=without_numbers)
     try:
-        decide(
-            ask_if_possible, Original(run=run, error=error, mismatch_words=MISMATCH, without_numbers=without_numbers)
-        )
+        decide(ask_if_possible, original)
     except error:
         if given["raise_exception"]:
             raise

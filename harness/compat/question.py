@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gradconform.compat import dispute
+from gradconform.compat.dispute import Terms
 from gradconform.core.binding.arguments import argument_names
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
@@ -31,20 +33,9 @@ class Question:
 
     def answer(self, seed: int, accuracy: float) -> Result:
         """It passes only if all that is asked is confirmed, and fails only for a fault in what is asked."""
-        modes = [MODES[mode] for mode in self.modes if mode in MODES]
+        modes, pairs, options = self._modes, self._pairs, self._options(accuracy)
         if self.obstacle or not modes:
             return self._undecided(self.obstacle or "The call asks for no mode that gradconform can check.")
-        pairs = tuple(Derivative(outer, inner) for inner in modes for outer in modes if self.order > 1)
-        options = Options(
-            checks=(*self.checks, *["forward"] * ("forward" in modes), *["second-order"] * bool(pairs)),
-            all_modes="forward" in modes,
-            pairs=tuple(map(str, pairs)),
-            accuracy=accuracy,
-            wrt=range(len(self.args)),
-            symmetric=(),
-            opens_wrappers=False,
-            progress=False,
-        )
         try:
             result = self._run(replace(options, is_forward_only="reverse" not in modes), seed)
             if result and pairs and "reverse" not in modes:
@@ -65,9 +56,37 @@ class Question:
         gaps += [f"gradconform checks no order above {HIGHEST_ORDER}."] * (self.order > HIGHEST_ORDER)
         return replace(result, status="inconclusive", reason=gaps[0]) if result and gaps else result
 
+    def doubt(self, terms: Terms, seed: int, accuracy: float) -> str:
+        """After a pass: why all that is asked is not confirmed on the original's terms, if it is not."""
+        options = replace(self._options(accuracy), is_forward_only="reverse" not in self._modes and not self._pairs)
+        derivatives = [*map(Derivative, self._modes), *self._pairs]
+        return dispute.doubt(self._case(options), load_backend(self.backend), seed, derivatives, terms)
+
+    @property
+    def _modes(self) -> list[Mode]:
+        return [MODES[mode] for mode in self.modes if mode in MODES]
+
+    @property
+    def _pairs(self) -> list[Derivative]:
+        return [Derivative(outer, inner) for inner in self._modes for outer in self._modes if self.order > 1]
+
+    def _options(self, accuracy: float) -> Options:
+        return Options(
+            checks=(*self.checks, *["forward"] * ("forward" in self._modes), *["second-order"] * bool(self._pairs)),
+            all_modes="forward" in self._modes,
+            pairs=tuple(map(str, self._pairs)),
+            accuracy=accuracy,
+            is_about_arguments=True,
+            symmetric=(),
+            opens_wrappers=False,
+            progress=False,
+        )
+
+    def _case(self, options: Options) -> Case:
+        return Case(id="", build=lambda: (self.fn, self.args), options=options, rebuilds=False)
+
     def _run(self, options: Options, seed: int) -> Result:
-        case = Case(id="", build=lambda: (self.fn, self.args), options=options, rebuilds=False)
-        return run_case(case, self.backend, seed)
+        return run_case(self._case(options), self.backend, seed)
 
     def _reworded(self, result: Result) -> Result:
         findings = tuple(replace(finding, advice="") for finding in result.findings)  # It names options of `check`.

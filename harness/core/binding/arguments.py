@@ -129,9 +129,9 @@ class Arguments:
         named = [*held.others, *((leaf.path, leaf.value) for some in leaves for leaf in some)]
         return {id(array): name for name, array in named if name}
 
-    def holds_trainables(self) -> bool:
-        """Whether the function holds a trainable array outside any model."""
-        return any(self.is_trainable(array) for _, array in self._opened(self.fn).others)
+    def loose_trainables(self) -> set[int]:
+        """The ids of the trainable arrays that the function holds outside any model."""
+        return {id(array) for _, array in self._opened(self.fn).others if self.is_trainable(array)}
 
     def is_inexact(self, value: Any) -> bool:
         if self.backend.owns(value):

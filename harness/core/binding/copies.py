@@ -22,16 +22,17 @@ class Copies:
         self._arguments, self._backend, slots = arguments, arguments.backend, arguments.slots
         others = sorted(set(range(len(slots))) - set(chosen))
         self._first = self._first_mentions(chosen) | self._first_mentions(others) if joins else {}
+        distinct = ([slots[i] for i in some if i not in self._first] for some in (chosen, others))
+        footprint.require(footprint.bytes_needed(*distinct))
         varied = self._storages([i for i in chosen if i not in self._first])
         self._apart = [pair for pair in varied if not pair[0].overlaps]
         self._joined = [pair for pair in varied if pair[0].overlaps and joins]
-        repeats = {places[list(one.positions).index(i)] for one, places in self._joined for i in one.repeats}
-        self.varied = [i for i in chosen if i not in self._first and i not in repeats]
+        self.repeats = {places[list(one.positions).index(i)] for one, places in self._joined for i in one.repeats}
+        self.varied = [i for i in chosen if i not in self._first and i not in self.repeats]
         held = sorted(set(range(len(slots))) - {*self.varied, *self._first})
         self.inputs = Space([slots[i] for i in self.varied], self._backend, self._arrange)
-        footprint.require(footprint.bytes_needed(self.inputs.slots, [slots[i] for i in held]))
         self.held = {i: np.array(arguments.values(i)) for i in held}
-        self._held_storages = self._storages([i for i in held if i not in repeats])
+        self._held_storages = self._storages([i for i in held if i not in self.repeats])
         self.symmetric = {self._first.get(i, i) for i in arguments.symmetric()}
         self.needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
 

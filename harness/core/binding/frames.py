@@ -118,7 +118,11 @@ def _inside(path: Path, packages: Iterable[str]) -> bool:
 
 
 def _current_stack() -> Iterator[Frame]:
-    frame: FrameType | None = inspect.currentframe()
+    return stack_from(inspect.currentframe())
+
+
+def stack_from(frame: FrameType | None) -> Iterator[Frame]:
+    """This frame, and then its callers."""
     while frame is not None:
         yield frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
         frame = frame.f_back

@@ -218,13 +218,13 @@ def _variables_read(
 ) -> set[int]:
     """The ids of the trainable arrays that the function both holds and reads. If it holds none, that takes no call."""
     arguments = Arguments(fn, args, backend, Options(kwargs=options.kwargs, opens_wrappers=options.opens_wrappers))
-    if not arguments.holds_trainables():
-        return set()
+    if not (held := arguments.loose_trainables()):
+        return held
     copies = Copies(arguments, (), joins=True)
     call = Counted(lambda: arguments.call(fn, copies.leaves((), arguments.slots)), counter)
     try:
         return set(map(id, guarded(backend.other_trainables, call, ())))
-    except Refusal:  # The plain call will say what is wrong.
-        return set()
+    except Refusal:  # It may need them to be the very arrays that its models hold.
+        return held
     finally:
         arguments.release()

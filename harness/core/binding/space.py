@@ -16,7 +16,7 @@ from gradconform.core.contract.results import entry
 from gradconform.core.protocols.arrays import Array, Arrays
 from gradconform.core.protocols.backend import Backend, as_numpy
 from gradconform.core.protocols.lazy import blocks, constant, entrywise, is_long, joined, stored
-from gradconform.core.protocols.vectors import Vector, finite, zeros
+from gradconform.core.protocols.vectors import Vector, finite, largest, zeros
 
 # The distance from 1 to the next number, for each type that is differentiated.
 EPSILON = {
@@ -28,6 +28,7 @@ EPSILON = {
     "complex32": 2.0**-10,
     "bfloat16": 2.0**-7,
 }
+MASK_RATIO = EPSILON["float64"] ** -0.5
 
 
 class ShapeMismatch(Refusal):
@@ -202,8 +203,8 @@ class Space:
         return np.concatenate(found)
 
     def typical(self, vector: Vector) -> Vector:
-        """For each coordinate, the mean size of the finite entries of its array, or 1 if they are all zero."""
-        totals = (sum(np.abs(finite(block)).sum() for (block,) in blocks(vector[span])) for span in self.spans)
+        """For each coordinate, the mean size of its array's entries other than masks, or 1 if those are all zero."""
+        totals = (_total_size(vector[span]) for span in self.spans)
         return self.by_array(
             total / slot.size if 0 < total < np.inf else 1.0 for slot, total in zip(self.slots, totals, strict=True)
         )
@@ -211,6 +212,15 @@ class Space:
     def by_array(self, numbers: Iterable[float]) -> Vector:
         """The vector that has one number throughout each array."""
         return self.join([constant(number, slot.size) for slot, number in zip(self.slots, numbers, strict=True)])
+
+
+def _total_size(part: Vector) -> float:
+    """Without infinities, or a negative number that stands for one by being half the digits beyond the rest."""
+    total = sum(np.abs(finite(block)).sum() for (block,) in blocks(part))
+    if total < MASK_RATIO or (least := finite(part).min()) > -MASK_RATIO or (part == least).all():
+        return float(total)
+    rest = np.where(part == least, 0.0, part)
+    return float(np.abs(finite(rest)).sum() if MASK_RATIO * largest(rest) < -least else total)
 
 
 def _rounded_unless_lost(epsilon: float, part: Vector) -> Vector:

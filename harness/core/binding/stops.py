@@ -1,5 +1,6 @@
 """A function with its intended stops held fixed, whose slopes are what its gradient is meant to be."""
 
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.binding import frames
+from gradconform.core.binding import copies, frames
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
@@ -23,7 +24,11 @@ class Stop(NamedTuple):
     passes_tangents: bool
 
     def __str__(self) -> str:
-        return f"{self.name} at {frames.label(self.place)}" if self.place else self.name
+        return (
+            f"{self.name} at {frames.label(self.place)}"
+            if self.place and self.place.file != frames.GENERATED
+            else self.name
+        )
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,11 @@ class Stopped:
 
     def _visiting(self, flat: Flat, inputs_for: Callable[[Stop, Operation], Arrays]) -> Flat:
         def watcher(operation: Operation) -> Any:
-            site = frames.call_site(operation.stack) if operation.is_intended else None
-            if site is None or not (site.place or operation.departure):  # With no line, it is the binding's own.
+            stack = list(operation.stack or frames.stack_from(sys._getframe(1))) if operation.intent else []
+            if not operation.intent or any(file == copies.__file__ for file, _, _ in stack):  # as the arrays are made
                 return operation.run(operation.inputs)
-            inside = frames.spelled(site)
-            name = f"{operation.name} in {inside}" if inside and inside not in operation.name else operation.name
-            return operation.run(inputs_for(Stop(name, site.place, operation.passes_tangents), operation))
+            stop = Stop(operation.intent, frames.call_site(stack).place, operation.passes_tangents)
+            return operation.run(inputs_for(stop, operation))
 
         for locator in self.locators:
             flat = locator.watched(flat, watcher)

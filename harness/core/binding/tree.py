@@ -101,14 +101,15 @@ class Tree:
 
     def _walk_container(self, value: Any, place: _Place) -> Builder | None:
         key, count = id(value), len(self.leaves)
+        is_copied = not place.object_levels and _is_mutable(value)
         if node := guarded(self._backend.expand, value):
-            place = place._replace(in_model=place.in_model or callable(value), object_levels=0)
+            place = place._replace(in_model=place.in_model or callable(value) or bool(node.restore), object_levels=0)
             if node.restore:
                 self._shared[key] = value
                 self._restores.append(node.restore)
-            return self._walk_node(node, place, value)
-        node = expand(value) if not place.object_levels or _is_plain(value) else None
-        is_copied = not place.object_levels and _is_mutable(value)
+                return self._walk_node(node, place, value)
+        elif not place.object_levels or _is_plain(value):
+            node = expand(value)
         if node is None and not is_copied and self._in_objects and place.object_levels < MOST_OBJECT_LEVELS:
             node, place = _object_node(value), place._replace(object_levels=place.object_levels + 1)
         build = self._walk_node(node, place, value) if node else None

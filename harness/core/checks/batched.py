@@ -40,7 +40,8 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
         for point in points if function.fence else ():
             function.inside(function.inputs.unpack(point))
         cotangents = _stack(function.outputs, [cotangent] * 2)
-        results = guarded(mapped, *_stack(function.inputs, points), *cotangents)
+        with trial.backend.eagerly():
+            results = guarded(mapped, *_stack(function.inputs, points), *cotangents)
         return _unstack(function.outputs, results[:-count]), _unstack(function.inputs, results[-count:])
 
     def value_at(row: int, point: Vector) -> Vector:

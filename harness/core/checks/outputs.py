@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.checks import coarse
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import REVERSE, Blocking, Claim, Confirmed, Evidence, Refuted, open_claims
@@ -55,7 +56,7 @@ class _Outputs:
         return norm(change * trial.cotangent[span]) if largest(change) > epsilon * largest(trial.value[span]) else 0.0
 
     def _read(self, group: list[int], trial: Trial, evidence: Sequence[Evidence]) -> Iterator[Evidence]:
-        """Confirm those outputs in which the error that the evidence leaves room for is small, and pursue the rest."""
+        """Confirm the outputs in which the evidence leaves room for only a small error, and pursue the rest."""
         inputs, doubts = trial.subject.inputs, open_claims(trial.claims(), evidence)
         reached = {
             slot.path for slot, span in zip(inputs.slots, inputs.spans, strict=True) if trial.first.gradient[span].any()
@@ -77,6 +78,13 @@ class _Outputs:
     def _alone(self, group: list[int]) -> Iterator[Evidence]:
         cotangent = self._space.only(group, self._trial.cotangent)
         trial = self._trial.weighted(cotangent * 2.0 ** -np.round(np.log2(largest(cotangent))))
+        if (
+            len(group) == 1
+            and coarse.applies(trial)
+            and (decided := coarse.check_output(trial, self._claims[group[0]]))
+        ):
+            yield decided
+            return
         evidence = list(self._examine(trial))
         for item in evidence:
             if isinstance(item, Refuted):

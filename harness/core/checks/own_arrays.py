@@ -9,6 +9,7 @@ from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.binding.tree import Leaf
+from gradconform.core.checks import trainables
 from gradconform.core.checks.first_pass import overwritten
 from gradconform.core.checks.pullbacks import backward_noise, beyond, kind_of
 from gradconform.core.checks.trial import Trial
@@ -22,8 +23,8 @@ from gradconform.core.protocols.vectors import Vector, largest, zeros
 
 CLAIM = Claim("own arrays")
 OTHER_VALUE = (
-    "The function gives {output} the value {own:.8g} on your own arrays and {copied:.8g} on copies of them, so what was "
-    "confirmed is another function. Look for something that depends on which object an array is, or on a mask."
+    "The function gives {output} the value {own:.8g} on your own arrays and {copied:.8g} on copies of them, so what "
+    "was confirmed is another function. Look for something that depends on which object an array is, or on a mask."
 )
 ADVICE = "Look for a path that depends on which object an array is, on its memory, or on a hook."
 
@@ -80,6 +81,8 @@ def _compare(trial: Trial, found: Vector, distinct: Space, first: list[int]) -> 
     if not (differs() and (difference := differs(backward_noise(trial)))):
         yield Confirmed(CLAIM)
         return
+    if trainables.originals_read(trial):
+        raise Refusal("the function also reads one of its arguments from elsewhere")
     position = inputs.position(difference.coordinate)
     mentions = [slot.path for slot, earliest in zip(inputs.slots, first, strict=True) if earliest == position]
     message = "The gradient is right on copies of the arrays, and wrong on the caller's own."
@@ -118,7 +121,7 @@ def _on_own_arrays(trial: Trial, last_given: dict[str, Array]) -> Subject:
     """The function of the distinct inputs. A held argument is the caller's own too, unless a call writes to it."""
     binding, inputs, first = trial.binding, trial.eager.inputs, _first_mentions(trial.eager.inputs)
     varied, untouched = {id(slot.like) for slot in inputs.slots}, set()
-    for i, values in binding.copies.held.items():
+    for i, values in (pair for pair in binding.copies.held.items() if pair[0] not in binding.copies.repeats):
         slot = binding.arguments.slots[i]
         if slot.like is not None and id(slot.like) not in varied and not binding.arguments.leaves[i].in_model:
             space = Space([slot], trial.backend)

@@ -95,7 +95,7 @@ def beyond(
 
 
 def backward_noise(trial: Trial) -> Vector:
-    """A bound on the rounding of a backward pass, in each array. It comes out afresh for a cotangent with other digits."""
+    """A bound on the rounding of a backward pass, which comes out afresh for a cotangent with other digits."""
     inputs, outputs, errors = trial.subject.inputs, trial.subject.outputs, []
     for gain in trial.rng("backward noise").uniform(1 / 2, 1, NUDGES):
         error = (
@@ -113,9 +113,9 @@ def kind_of(difference: Difference) -> Kind:
 
 def _slack(trial: Trial, expected: Vector, share: float) -> Vector:
     """Equal weights can cancel a whole gradient, as after a softmax, so the usual one sets the least scale."""
-    inputs = trial.subject.inputs
-    return inputs.by_array(
-        max(share * max(largest(expected[span]), usual), Tolerance.of(slot.epsilon, 0.0).rounding * usual)
-        for slot, span in zip(inputs.slots, inputs.spans, strict=True)
-        for usual in [largest(trial.first.gradient[span])]
-    )
+    inputs, allowed = trial.subject.inputs, []
+    for slot, span, residue in zip(inputs.slots, inputs.spans, trial.residues, strict=True):
+        usual = largest(trial.first.gradient[span])
+        least = residue if usual <= residue else Tolerance.of(slot.epsilon, 0.0).rounding * usual
+        allowed.append(max(share * max(largest(expected[span]), usual), least))
+    return inputs.by_array(allowed)

@@ -100,7 +100,7 @@ def _allow_warm_start(trial: Trial) -> bool:
     """
     if trial.jitter.is_measured:
         return False
-    near, first, spans = trial.neighbour[0], np.concatenate([trial.value, trial.first.gradient]), _both(trial).spans
+    near, first, spans = trial.neighbour[0], np.concatenate(trial.first), _both(trial).spans
     effect = _value_and_gradient(trial, near) - first
     most = [REQUIRED_RESOLUTION * min(largest(effect[span]), largest(first[span])) for span in spans]
     latest = [first]
@@ -121,7 +121,7 @@ def _allow(trial: Trial, results: Iterable[Vector], most: Sequence[float]) -> bo
     """Whether these differ from the first call's, and by no more than so much in each array. That is then allowed."""
     if trial.jitter.is_measured:
         return False
-    both, first = _both(trial), np.concatenate([trial.value, trial.first.gradient])
+    both, first = _both(trial), np.concatenate(trial.first)
     spread = np.zeros(len(both.slots))
     for result in results:
         change = np.where(np.isfinite(first), np.abs(result - first), 0.0)

@@ -3,7 +3,7 @@
 The cotangent or tangent is an input too, since in a composition it depends on the arguments.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -40,20 +40,12 @@ def check(trial: Trial) -> list[Evidence]:
         return [Unresolved(Claim("second-order"), "surrogate= replaces the first derivative")]
     if trial.stops:
         return [Unresolved(Claim("second-order"), f"the {trial.stops[0]} is held fixed")]
-    examination = cache(partial(_examination, trial))
-
-    @cache
-    def with_wide_form(backend: Backend, inner: Mode) -> Examination:
-        narrow, wide = examination(backend, inner), trial.examination.wide
-        return replace(narrow, wide=wide.derivative(backend, inner, narrow.point)) if wide else narrow
+    examination_of = examinations(trial)
 
     def examine(pair: Derivative) -> Iterator[Evidence]:
         if pair.outer == "forward" and trial.forward_gap:
             raise Unsupported(trial.forward_gap)
-        backend = trial.subject.nesting_backend(pair, trial.point)
-        if trial.examination.wide:  # Many models have no second derivative, and float64 is a costly way to find out.
-            examination(backend, pair.inner).try_out(pair.outer)
-        of_first = with_wide_form(backend, pair.inner)
+        of_first = examination_of(pair)
         yield from evidence_of(pair, of_first.subject.inputs, of_first.examine(pair.outer), partial(_describe, pair))
 
     evidence: list[Evidence] = []
@@ -62,6 +54,24 @@ def check(trial: Trial) -> list[Evidence]:
             if not findings_of(evidence) and str(pair) in (trial.options.pairs or [str(pair)]):
                 evidence += attempt(trial.claims(pair), partial(examine, pair))
     return evidence
+
+
+def examinations(trial: Trial) -> Callable[[Derivative], Examination]:
+    """For each pair, that of the first derivative. Pairs with the same inner mode share their differences."""
+    narrow = cache(partial(_examination, trial))
+
+    @cache
+    def with_wide_form(backend: Backend, inner: Mode) -> Examination:
+        first, wide = narrow(backend, inner), trial.examination.wide
+        return replace(first, wide=wide.derivative(backend, inner, first.point)) if wide else first
+
+    def of(pair: Derivative) -> Examination:
+        backend = trial.subject.nesting_backend(pair, trial.point)
+        if trial.examination.wide:  # Many models have no second derivative, and float64 is a costly way to find out.
+            narrow(backend, pair.inner).try_out(pair.outer)
+        return with_wide_form(backend, pair.inner)
+
+    return of
 
 
 def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:

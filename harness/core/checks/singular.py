@@ -12,7 +12,7 @@ from gradconform.core.contract.evidence import Evidence, Refuted
 from gradconform.core.contract.results import Finding, Kind
 from gradconform.core.numerics.compare import Difference, gradient_finding
 from gradconform.core.numerics.explanations import DECISIVE, tie
-from gradconform.core.numerics.ladder import Estimate, Ladder, three_step_estimate, usual_step
+from gradconform.core.numerics.ladder import RATIO, Estimate, Ladder, three_step_estimate, usual_step
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION, Tolerance
 from gradconform.core.numerics.line import BasePoint, Line
 from gradconform.core.numerics.modes import Reverse
@@ -119,6 +119,10 @@ def _at_a_hole(trial: Trial, base: BasePoint, array: int) -> Iterator[Finding]:
         is_clear = estimate.bound < DECISIVE * error and error > COARSEST_RESOLUTION * abs(estimate.slope)
         is_shared = abs(trial.first.gradient[coordinate] - at_point[coordinate]) * size < error / 4
         if not (is_clear and is_shared):
+            continue
+        # Across a narrow floor the function only jumps, and the slope that it seems to have follows the step.
+        wider = three_step_estimate(line, RATIO * step).at(0)
+        if abs(wider.slope - estimate.slope) > wider.bound + estimate.bound + COARSEST_RESOLUTION * abs(estimate.slope):
             continue
         # In chaos the gradient on either side may be far below the one here, and still far above what the values show.
         allowed = min(error / 4, (estimate.variation + line.magnitude[0]) / COARSEST_RESOLUTION)

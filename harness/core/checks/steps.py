@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gradconform.core.binding import footprint
 from gradconform.core.checks import (
     batched,
-    blocks,
     by_design,
+    coarse,
     convergence,
     forward,
     fresh,
@@ -55,7 +55,7 @@ def _in_every_part(examine: Check, trial: Trial) -> list[Evidence]:
     if has_ended(evidence) or open_claims(trial.claims(), evidence):
         return evidence
     evidence += outputs.check(trial, examine, evidence)
-    return evidence if has_ended(evidence) else [*evidence, *blocks.check(trial, evidence)]
+    return evidence if has_ended(evidence) else [*evidence, *coarse.check_blocks(trial, evidence)]
 
 
 _REVERSE = partial(_in_every_part, reverse.check)

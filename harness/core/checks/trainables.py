@@ -24,6 +24,8 @@ BYPASSED = (
 
 def check(trial: Trial) -> list[Evidence]:
     """With `wrt=`, the caller has said which arrays matter, and the others are only named."""
+    if trial.options.is_about_arguments:
+        return []
     arguments = trial.binding.arguments
     try:
         arrays = _other_trainables(trial)
@@ -41,10 +43,15 @@ def bypassed(trial: Trial) -> set[str]:
     """The paths of the arrays whose gradient is zero only because the function uses the caller's own array instead."""
     inputs = trial.subject.inputs
     parts = zip(inputs.slots, inputs.spans, strict=True)
-    if unused := [slot for slot, span in parts if slot.size and not trial.first.gradient[span].any()]:
-        with suppress(Refusal):
-            read = set(map(id, _other_trainables(trial)))
-            return {slot.path for slot in unused if id(slot.like) in read}
+    unused = {slot.path for slot, span in parts if slot.size and not trial.first.gradient[span].any()}
+    return unused and unused & originals_read(trial)
+
+
+def originals_read(trial: Trial) -> set[str]:
+    """The paths of the inputs whose originals the function reads, although it is given copies."""
+    with suppress(Refusal):
+        read = set(map(id, _other_trainables(trial)))
+        return {slot.path for slot in trial.subject.inputs.slots if id(slot.like) in read}
     return set()
 
 

@@ -20,11 +20,12 @@ from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import REVERSE, Claim, Derivative, Halted
 from gradconform.core.contract.options import DEFAULT_CHECKS, Options
 from gradconform.core.numerics.compare import Difference, differ
+from gradconform.core.numerics.limits import FLOAT32
 from gradconform.core.numerics.line import natural_sizes
 from gradconform.core.numerics.moves import balanced_cotangent
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Locator
-from gradconform.core.protocols.vectors import Vector, equal, random_weights, stays_finite
+from gradconform.core.protocols.vectors import Vector, equal, largest, random_weights, stays_finite
 from gradconform.core.references.examination import Examination
 from gradconform.core.references.other_code import Evaluate, OtherCode, Pull
 from gradconform.core.references.twin.forms import Twin
@@ -192,6 +193,13 @@ class Trial:
     def is_replayed(self) -> bool:
         """Compiled code may draw other numbers than plain code does from the same state, so it is not replayed."""
         return self.binding.replay.is_on and self.subject is self.eager
+
+    @cached_property
+    def residues(self) -> list[float]:
+        """For each input, the gradient whose effect over a move by the array's size is lost in the value's rounding."""
+        inputs, weighted = self.subject.inputs, largest(self.cotangent * np.maximum(np.abs(self.value), 1.0))
+        typical, least = inputs.typical(self.point), min(self.subject.epsilon, FLOAT32) * weighted
+        return [least / max(typical[span.start], 1.0) if span.stop > span.start else 0.0 for span in inputs.spans]
 
     @cached_property
     def transform_gap(self) -> str:

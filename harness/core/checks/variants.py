@@ -1,4 +1,4 @@
-"""The backward calls that real losses make. A pullback is linear, so one confirmed cotangent gives all their answers."""
+"""The backward calls that real losses make. A pullback is linear, so one confirmed cotangent answers them all."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -106,12 +106,26 @@ def _zeros(trial: Trial) -> Iterator[Variant]:
 
 
 def _outputs(trial: Trial) -> Iterator[Variant]:
-    positions = range(len(trial.subject.outputs.slots))
+    outputs = trial.subject.outputs
+    positions, forms = range(len(outputs.slots)), [(slot.shape, slot.dtype) for slot in outputs.slots]
     groups = [positions[i::MOST_PARTS] for i in positions[:MOST_PARTS]]
 
     def one_at_a_time(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         return sum((trial.subject.gradient_from(group, point, cotangent) for group in groups), zeros(len(point)))
 
+    def shared(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
+        return pull.arrays(point, one_for_each_form(cotangent))
+
+    def copied(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
+        return pull(point, outputs.pack(one_for_each_form(cotangent)))
+
+    def one_for_each_form(cotangent: Vector) -> Arrays:
+        arrays = outputs.unpack(cotangent)
+        return tuple(arrays[forms.index(form)] for form in forms)
+
+    if len(set(forms)) < len(forms) and np.isfinite(trial.value).all():
+        words = "two outputs are added, and so get one cotangent array"
+        yield Variant("cotangents: shared", words, "Look for a test of identity, or a write to it.", shared, copied)
     if len(groups) > 1:
         yield Variant("cotangents: one output", "the loss leaves some of the outputs unused", ABSENT, one_at_a_time)
 

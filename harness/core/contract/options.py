@@ -75,6 +75,7 @@ class Options:
     is_forward_only: bool = field(default=False, metadata={"is_internal": True})
     pairs: tuple[str, ...] | None = field(default=None, metadata={"is_internal": True})  # of second order, if not all
     uses_float64: bool = field(default=True, metadata={"is_internal": True})  # for a case that is built afresh
+    is_about_arguments: bool = field(default=False, metadata={"is_internal": True})  # and no other array, as with wrt=
     opens_wrappers: bool = field(default=True, metadata={"is_internal": True})
 
     @property

@@ -157,6 +157,11 @@ class _Interaction:
 def tie(projection: Projection) -> Explanation | None:
     """At a tie, as in the median of equal numbers, each entry alone has a slope and yet the slopes do not add up."""
     base, direction = projection.base, projection.direction
+    if len(projection.inputs) > 1 and np.isfinite(projection.error):
+        whole, *halves = (one.estimate for one in (projection, *projection.split_inputs()))
+        gap = abs(whole.slope - sum(half.slope for half in halves))
+        if gap > projection.error / 2 + sum(one.bound for one in (whole, *halves)):
+            return Explanation(Reason.KINK)
     others = np.where(direction == 0, random_weights(base.rng, len(direction)) * base.sizes, 0.0)
     if len(projection.inputs) > 1:
         others += direction * random_weights(base.rng, len(others))

@@ -30,7 +30,7 @@ class Operation:
     stop: bool = False  # it is known to pass on no derivative, as long as the switches stay as they are
     rule: Rule | None = None  # given if it has a rule of its own, so that what it does inside may go unseen
     stack: Iterable[Frame] | None = None  # innermost first, if the call was traced earlier and is only now run
-    is_intended: bool = False  # a stop that the code asks for by name, and no side effect of reading a value
+    intent: str = ""  # what the code calls a stop that it asks for, and that is no side effect of reading a value
     passes_tangents: bool = False  # a stop that forward mode goes through
     departure: str = ""  # why its derivative is documented to differ from the slope of its values, if it is
 

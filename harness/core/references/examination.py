@@ -76,7 +76,7 @@ class Examination:
             self.subject.tangent(self.point, finite(self.point))
 
     def faults(self, mode: Mode, usual: Sequence[float] = ()) -> Outcomes:
-        """The faults that a few calls find. Nothing is confirmed. `usual` are the `error_shares` at a confirmed input."""
+        """The faults that a few calls find. `usual` are the `error_shares` at an input that is confirmed."""
         if self.wide is None or self._wide_gradient is None:
             return self._directly(mode).faults(self.arrays)
         found = self._in_float64(mode).faults(self.arrays)
@@ -91,7 +91,7 @@ class Examination:
 
     @cached_property
     def error_shares(self) -> list[float]:
-        """For each array, how far the caller's gradient is from the wide form's, as a share of that. Empty if unknown."""
+        """How far each array's gradient is from the wide form's, as a share of that. It is empty if unknown."""
         if self._own_gradient is None or (wide := self._wide_gradient) is None:
             return []
         error, spans = finite(self._own_gradient - wide), self.subject.inputs.spans

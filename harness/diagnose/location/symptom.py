@@ -113,6 +113,8 @@ def _sights(finding: Finding, base: BasePoint) -> Iterator[tuple[Vector, Vector]
     argument = _mask(inputs, finding.argument, None)
     entry = _mask(inputs, finding.argument, finding.index)
     output = _mask(outputs, *_parse(finding.output, outputs))
+    if not (direction * entry).any():  # It is infinite, so no move changes it, but its gradient still needs a weight.
+        direction = entry
     yield row * output, direction * entry
     if not (output.all() and equal(entry, argument)):
         yield row, direction * argument
