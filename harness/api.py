@@ -64,6 +64,7 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
             `"layouts"`, `"forward"`, `"second-order"` and `"batched"`, and `"default"` stands for all of those.
             The others are `"memory-leak"`, `"cost-blowup"` and `"host-read"`.
         all_modes (bool): Whether to check the reverse-over-forward and forward-over-forward second derivatives too.
+            It is for judging a framework, so it also reports an embedding's `padding_idx`.
         budget (int): The largest number of calls of `fn` to make. If they run out, you get the best result so far.
         progress (bool): Whether to show a count of the calls. By default a slow check shows one in a terminal or a
             notebook.

@@ -190,3 +190,8 @@ def test_the_callers_own_path_is_judged_at_nearby_inputs(power):
     fused = rule(lambda ctx, x, w: x * w, lambda ctx, g: (g * ctx.saved_tensors[1] ** power, g * ctx.saved_tensors[0]))
     result = check(lambda x, w: x * w if x.dtype == torch.float64 else fused(x, w), randn(20).float(), torch.ones(20))
     assert result.status == ("pass" if power == 1 else "fail"), str(result)
+
+
+def test_all_modes_reports_a_padding_row():
+    result = check(nn.Embedding(3, 2, padding_idx=0), torch.tensor([0, 1]), all_modes=True)
+    assert result.findings[0].kind == "zeroed-gradient"

@@ -184,6 +184,14 @@ CASES = (
         TRAP,
     ),
     _fault(
+        "torch-embedding-padding-row",
+        "The padding row of an embedding reaches the output and gets no gradient.",
+        "F.embedding(array([0, 1]), x, padding_idx=0)",
+        SQUARE,
+        f"{TORCH}pull/66622",
+        TRAP,
+    ),
+    _fault(
         "jax-ldexp-at-zero",
         "The slope of ldexp at 0 is 1 for every exponent.",
         "jnp.ldexp(x, 3)",

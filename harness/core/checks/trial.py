@@ -248,7 +248,8 @@ class Trial:
             raise UsageError(
                 f"allow_detach= cannot see where {self.backend.name} stops a gradient here; use surrogate="
             )
-        return [locator for locator in (guarded(self.backend.stops_by_design), of_detach) if locator]
+        by_design = None if self.options.all_modes else guarded(self.backend.stops_by_design)
+        return [locator for locator in (by_design, of_detach) if locator]
 
     def stand_in(self, twin: Callable[..., Any] | None = None) -> Any:
         """What the derivatives of the function, or of its twin, are the slopes of, if that is something else."""
