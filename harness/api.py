@@ -177,10 +177,15 @@ def _infer(fn: Any, args: tuple[Any, ...]) -> Backend:
     names = [name for name in names if name not in (NUMPY_BACKEND, BY_HAND)]
     backends = list(map(load_backend, names))
     owners = [backend for backend in backends if _has_arrays(backend, fn, args)]
-    owners = owners or [backend for backend in backends if Wrapped(fn, backend, backend.owns, opens=True).models]
+    owners = owners or [backend for backend in backends if _holds_trainables(backend, fn)]
     if len(owners) > 1:
         raise UsageError(f"the arguments mix arrays of {owners[0].name} and {owners[1].name}; choose with backend=")
     return owners[0] if owners else load_backend(NUMPY_BACKEND)
+
+
+def _holds_trainables(backend: Backend, fn: Any) -> bool:
+    held = Wrapped(fn, backend, backend.owns, opens=True)
+    return bool(held.models) or any(backend.requires_gradient(array) for _, array in held.others)
 
 
 def _has_arrays(backend: Backend, fn: Any, args: tuple[Any, ...]) -> bool:

@@ -345,3 +345,15 @@ def test_compiled_code_is_judged_and_stays_compiled(factor):
         ran.clear()
         compiled(torch.ones(size, requires_grad=True), torch.ones(size))
         assert ran
+
+
+def test_a_sparse_output_is_judged_by_its_values():
+    matrix = torch.tensor([[1.0, 0, 2], [0, 3, 0.5]], dtype=torch.float64).to_sparse()
+    assert check(lambda a: torch.sparse.softmax(a, 1), matrix)
+    assert check(lambda a: a + a.t().t(), matrix, checks=[])
+    assert not check(lambda a: a * a.detach(), matrix, checks=[])
+
+
+def test_a_function_of_no_arguments_is_checked_by_the_parameter_that_it_holds():
+    weight = nn.Parameter(randn(3))
+    assert list(check(lambda: weight.sin()).resolution) == ["weight"]

@@ -63,6 +63,11 @@ def test_a_stop_that_is_a_side_effect_or_inside_a_rule_is_still_a_fault(stop):
     assert check(lambda x: stop(x) * x.data, randn(3), allow_detach=True).status == "fail"
 
 
+def test_the_stops_inside_torchs_own_functions_count():
+    assert check(lambda logits: functional.gumbel_softmax(logits, hard=True).sin(), randn(3, 4), allow_detach=True)
+    assert check(nn.utils.parametrizations.spectral_norm(nn.Linear(3, 2)), randn(4, 3).float(), allow_detach=True)
+
+
 def test_a_stop_inside_jit_and_scan():
     @jax.jit
     def unrolled(x):
@@ -185,10 +190,15 @@ def test_a_float32_value_is_held_to_its_reference():
     assert result.findings[0].kind == "wrong-value"
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("power", [1, 2])
-def test_the_callers_own_path_is_judged_at_nearby_inputs(power):
+def test_the_callers_own_path_is_judged_at_nearby_inputs(power, dtype):
     fused = rule(lambda ctx, x, w: x * w, lambda ctx, g: (g * ctx.saved_tensors[1] ** power, g * ctx.saved_tensors[0]))
-    result = check(lambda x, w: x * w if x.dtype == torch.float64 else fused(x, w), randn(20).float(), torch.ones(20))
+    result = check(
+        lambda x, w: x * w if x.dtype == torch.float64 else fused(x, w),
+        randn(20).to(dtype),
+        torch.ones(20, dtype=dtype),
+    )
     assert result.status == ("pass" if power == 1 else "fail"), str(result)
 
 

@@ -209,6 +209,10 @@ class Torch(Backend):
             return sparse.sparse_node(value) if self.is_sparse(value) else None
         return _registered_node(value)
 
+    def expand_output(self, value: Any) -> Node | None:
+        """Entries that share an index are added up, since only their sum has a gradient."""
+        return self.expand(value.coalesce() if isinstance(value, Tensor) and value.is_sparse else value)
+
     def is_sparse(self, array: Array) -> bool:
         return array.layout in sparse.LAYOUTS
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd.forward_ad import unpack_dual
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
@@ -64,6 +65,9 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _name(func)
+        if func is functional.gumbel_softmax and not self._busy:  # A mode misses the stop in its body.
+            with self, mock.patch.object(functional, "has_torch_function_unary", return_value=False):
+                return func(*args, **kwargs)
         if self._busy or name in QUERIES or (self._rerun and not is_users_call()):
             return func(*args, **kwargs)
         with self._setting(busy=True):

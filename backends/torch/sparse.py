@@ -12,20 +12,22 @@ BY_ROWS, BY_COLUMNS = (torch.sparse_csr, torch.sparse_bsr), (torch.sparse_csc, t
 LAYOUTS = (torch.sparse_coo, *BY_ROWS, *BY_COLUMNS)
 
 
-def sparse_node(given: Tensor) -> Node:
-    """The values keep the tensor's own path. A COO tensor keeps its order, and the entries that share an index."""
+def sparse_node(tensor: Tensor) -> Node:
+    """The values keep the tensor's own path. Those of a COO tensor are read as they are, with any repeated indices."""
 
     def rebuild(children: list[Any]) -> Tensor:
-        if given.is_sparse:
-            return _Coo.apply(children[0], given._indices(), given.shape, given.is_coalesced())
-        if given.layout in BY_ROWS:
-            indices = given.crow_indices(), given.col_indices()
+        if tensor.is_sparse:
+            return _Coo.apply(children[0], tensor._indices(), tensor.shape, tensor.is_coalesced())
+        if tensor.layout in BY_ROWS:
+            indices = tensor.crow_indices(), tensor.col_indices()
         else:
-            indices = given.ccol_indices(), given.row_indices()
-        return torch.sparse_compressed_tensor(*indices, children[0], given.shape, layout=given.layout)
+            indices = tensor.ccol_indices(), tensor.row_indices()
+        return torch.sparse_compressed_tensor(*indices, children[0], tensor.shape, layout=tensor.layout)
 
-    values = given._values() if given.is_sparse else given.values()
-    return Node([""], [values.detach().requires_grad_(given.requires_grad)], rebuild)
+    is_raw = tensor.is_sparse and not tensor.is_coalesced()
+    return Node(
+        [""], [tensor._values().detach().requires_grad_(tensor.requires_grad) if is_raw else tensor.values()], rebuild
+    )
 
 
 class _Coo(torch.autograd.Function):

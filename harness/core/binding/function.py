@@ -18,11 +18,11 @@ from gradconform.core.binding.space import Slot, Space
 from gradconform.core.binding.state import Replay
 from gradconform.core.binding.stops import Stopped
 from gradconform.core.binding.subject import Subject
-from gradconform.core.binding.tree import Change, Leaf, leaves_of
+from gradconform.core.binding.tree import Change, Leaf, Tree
 from gradconform.core.contract.errors import Refusal, UsageError
 from gradconform.core.contract.options import Options
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
-from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.backend import Backend, Node
 from gradconform.core.protocols.vectors import Vector
 
 
@@ -184,10 +184,14 @@ class Binding:
         return rebind
 
     def _output_leaves(self, result: Any) -> list[Leaf]:
-        is_array = self.arguments.is_inexact
-        return leaves_of(
-            result, OUTPUT, self.backend, lambda v: isinstance(v, float | complex) or is_array(v), is_array
-        )
+        """A Python float is an output too, unless it is an attribute of an object, where it may be a timing."""
+
+        def is_output(value: Any) -> bool:
+            return isinstance(value, float | complex) or self.arguments.is_inexact(value)
+
+        return Tree(
+            Node([OUTPUT], [result], list), self.backend, is_output, self.arguments.is_inexact, is_output=True
+        ).leaves
 
     def _native(self, value: Any) -> Array:
         if self.backend.owns(value):

@@ -47,11 +47,14 @@ class _Place(NamedTuple):
 class Tree:
     """The wanted leaves of a value. Each build has mutable containers of its own, and shares everything else."""
 
-    def __init__(self, root: Node, backend: Backend, wanted: Wanted, in_objects: Wanted | None = None) -> None:
+    def __init__(
+        self, root: Node, backend: Backend, wanted: Wanted, in_objects: Wanted | None = None, *, is_output: bool = False
+    ) -> None:
         """Ordinary objects are opened only if `in_objects` says which of their attributes are wanted."""
         self.leaves: list[Leaf] = []
         self.constants: list[Leaf] = []  # the other arrays, and the Python floats
         self._backend, self._wanted, self._in_objects = backend, wanted, in_objects
+        self._expand = backend.expand_output if is_output else backend.expand
         self._restores: list[Callable[[], None]] = []
         self._shared: dict[int, Any] = {}  # by id, the containers whose second mention is served by the first
         self._held: dict[int, int] = {}  # by id, the positions of the leaves in containers that are altered in place
@@ -102,7 +105,7 @@ class Tree:
     def _walk_container(self, value: Any, place: _Place) -> Builder | None:
         key, count = id(value), len(self.leaves)
         is_copied = not place.object_levels and _is_mutable(value)
-        if node := guarded(self._backend.expand, value):
+        if node := guarded(self._expand, value):
             place = place._replace(in_model=place.in_model or callable(value) or bool(node.restore), object_levels=0)
             if node.restore:
                 self._shared[key] = value
@@ -160,9 +163,9 @@ class Tree:
         return build
 
 
-def leaves_of(value: Any, name: str, backend: Backend, wanted: Wanted, in_objects: Wanted | None = None) -> list[Leaf]:
+def leaves_of(value: Any, name: str, backend: Backend, wanted: Wanted) -> list[Leaf]:
     """The wanted leaves of a value, with paths that start at `name`."""
-    return Tree(Node([name], [value], list), backend, wanted, in_objects).leaves
+    return Tree(Node([name], [value], list), backend, wanted).leaves
 
 
 def _is_mutable(value: Any) -> bool:

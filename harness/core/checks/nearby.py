@@ -26,9 +26,8 @@ def check(trial: Trial) -> list[Evidence]:
 
 
 def _findings(trial: Trial) -> Iterator[Finding]:
-    other, value = trial.neighbour
+    other, value, opposite = trial.sides()
     # A fault on one side only may lie outside the function's domain, as below a probability of 0.
-    opposite = trial.subject.inputs.rounded(np.where(other == trial.point, other, 2 * trial.point - other))
     if (fault := _fault_at(trial, other, value)) and _is_steady(fault, trial.point) and _fault_at(trial, opposite):
         coordinate = fault.projection.inputs[0]
         place = f"{fault.projection.input_entry} is {other[coordinate]:.8g} and not {trial.point[coordinate]:.8g}"

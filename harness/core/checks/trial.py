@@ -25,13 +25,14 @@ from gradconform.core.numerics.line import natural_sizes
 from gradconform.core.numerics.moves import balanced_cotangent
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Locator
-from gradconform.core.protocols.vectors import Vector, equal, largest, random_weights, stays_finite
+from gradconform.core.protocols.vectors import Vector, equal, finite, largest, random_weights, stays_finite
 from gradconform.core.references.examination import Examination
 from gradconform.core.references.other_code import Evaluate, OtherCode, Pull
 from gradconform.core.references.twin.forms import Twin
 from gradconform.core.references.wide_form import WideForm, find_wide_form
 
 NEAR = (2.0**-4, 2.0**-10, 2.0**-18)  # Relative moves to another input, each tried if the one before is refused.
+FARTHER = 4  # Times the first of those. With the largest random weight, an entry still keeps over half of its size.
 
 
 class Call(NamedTuple):
@@ -312,6 +313,16 @@ class Trial:
         value = self.truth[0].value(point) if value is None else value
         cotangent = np.where(np.isfinite(value), self.cotangent, 0.0)
         return replace(examination, point=point, value=value, cotangent=cotangent, gradient=None, thorough=False)
+
+    def sides(self) -> tuple[Vector, Vector, Vector]:
+        """An input at which a fault that the given one hides would stand out, its value there, and the opposite."""
+        (other, value), inputs = self.neighbour, self.subject.inputs
+        # The usual move is only a few times the rounding of 16 bits.
+        if (self.subject.epsilon if self.options.twin else self.epsilon) > FLOAT32:
+            farther = inputs.rounded(self.point + FARTHER * finite(other - self.point))
+            if stays_finite(farther_value := self.subject.value_or_nan(farther), self.value):
+                other, value = farther, farther_value
+        return other, value, inputs.rounded(np.where(other == self.point, other, 2 * self.point - other))
 
     @cached_property
     def neighbour(self) -> tuple[Vector, Vector]:

@@ -79,9 +79,8 @@ def check_nearby(trial: Trial) -> list[Evidence]:
                 yield replace(found, message=f"{found.message} That is at a nearby input, and not at the given one.")
 
     def findings() -> Iterator[Finding]:
-        other = trial.neighbour[0]
+        other, _, opposite = trial.sides()
         # A fault on one side only may lie outside the function's domain.
-        opposite = trial.subject.inputs.rounded(np.where(other == trial.point, other, 2 * trial.point - other))
         if (found := list(at(other))) and list(at(opposite)):
             yield from found
 

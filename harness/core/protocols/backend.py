@@ -236,6 +236,10 @@ class Backend(ABC):
         """One level of a container that only this framework knows, such as a module or a registered pytree."""
         return None
 
+    def expand_output(self, value: Any) -> Node | None:
+        """The same for a container that the function returns, which is only read."""
+        return self.expand(value)
+
     def locator(self) -> Locator | None:
         """What traces a fault to its source line, if the adapter has that."""
         return None
