@@ -61,7 +61,7 @@ def reach(roots: Iterable[Any], backend: Backend, leave: Collection[int] = ()) -
         reached.objects.append(found)
         if is_array(value, backend) and not is_model:
             # Its copies share its attributes, such as a buffer that a fused kernel adds gradients to.
-            if backend.accumulates and (attributes := _attributes(value)) is not None:
+            if type(backend).dressed is not Backend.dressed and (attributes := _attributes(value)) is not None:
                 reached.holders.append((found._replace(in_model=True), _mapping(attributes)))
                 waiting.extend(found._replace(value=item) for item in attributes.values() if is_array(item, backend))
             continue

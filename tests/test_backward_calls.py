@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from problems import Kit
 from rules import assert_only_the_fault_is_reported, exp_rule, faults, randn, rule
 from scipy.sparse.linalg import LinearOperator
 from torch import nn
@@ -178,13 +177,6 @@ def operator_limits_its_vector(is_right):
 @pytest.mark.parametrize("name", TABLE)
 def test_the_fault_is_named_and_its_correction_passes(name):
     assert_only_the_fault_is_reported(*TABLE[name])
-
-
-@pytest.mark.parametrize("framework", ["jax", "autograd"])
-def test_a_clipped_cotangent_is_found_on_every_framework(framework):
-    kit = Kit(framework)
-    clipped = kit.rule(kit.xp.sin, lambda g, x: [kit.xp.minimum(g, 1e3) * kit.xp.cos(x)])
-    assert "scaled up" in str(check(clipped, kit.array([0.3, 1.1, 0.5, 0.2], "float32"), backend=framework, checks=[]))
 
 
 def test_an_overflow_under_the_loss_scale_is_no_fault():

@@ -357,3 +357,16 @@ def test_a_sparse_output_is_judged_by_its_values():
 def test_a_function_of_no_arguments_is_checked_by_the_parameter_that_it_holds():
     weight = nn.Parameter(randn(3))
     assert list(check(lambda: weight.sin()).resolution) == ["weight"]
+
+
+def test_what_a_rule_leaves_on_the_callers_own_tensor_is_taken_off_again():
+    def gradient(ctx, g):
+        ctx.weight.main_grad += g
+        ctx.weight.was_used = True
+        return 2 * g
+
+    (weight := nn.Parameter(randn(3))).main_grad = torch.zeros(3, dtype=torch.float64)
+    assert check(rule(lambda ctx, weight: setattr(ctx, "weight", weight) or 2 * weight, gradient), weight)
+    assert list(vars(weight)) == ["main_grad"]
+    assert not weight.main_grad.any()
+    assert weight.grad is None

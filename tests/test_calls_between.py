@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from problems import Kit
 from rules import assert_only_the_fault_is_reported, faults, randn, rule
 from torch import nn
 
@@ -138,12 +137,6 @@ def jax_key(is_right):
 def test_the_leak_is_named_and_its_correction_passes(name):
     build, kind, words = TABLE[name]
     assert_only_the_fault_is_reported(build, kind, words)
-
-
-def test_a_shared_mask_is_found_on_autograd():
-    kit, shared = Kit("autograd"), {}
-    relu = kit.rule(lambda x: shared.update(mask=x > 0) or x * (x > 0), lambda g, x: [g * shared["mask"]])
-    assert check(relu, np.array([1.0, -2.0, 3.0])).findings[0].kind == "cache-leak"
 
 
 def test_offsets_and_a_grid_of_times_stay_in_order():

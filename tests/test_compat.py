@@ -233,3 +233,26 @@ def test_an_empty_input_or_output_beside_others(checker):
     assert checker(lambda x, empty: x.sin() + empty.sum(), (x, empty))
     assert checker(lambda x: (x.sin(), x[:0].sin()), (x,))
     assert not checker(lambda x, empty: x.sin() * x.detach() + empty.sum(), (x, empty), raise_exception=False)
+
+
+def test_a_mismatch_finer_than_the_resolution_stands():
+    x, tight = variable(3), {"atol": 0, "rtol": 1e-9, "raise_exception": False}
+    assert gradcheck(sine(), x, **tight)
+    assert gradcheck(sine(), x, eps=0.01, **tight)
+    assert not gradcheck(sine(lambda x, g: g * x.cos() * (1 + 1e-7)), x, **tight)
+    with jax.enable_x64(True):
+        check_grads(jax_sine(1.0), (jnp.array([0.3, 1.1]),), 1, atol=0.0, rtol=1e-9, eps=0.01)
+        with pytest.raises(AssertionError, match="tangent"):
+            check_grads(jax_sine(1 + 1e-7), (jnp.array([0.3, 1.1]),), 1, atol=0.0, rtol=1e-9)
+
+
+def test_a_rule_that_is_wrong_only_for_the_originals_own_cotangents_stays_red():
+    def for_one_entry(x, g):
+        return g * x.cos() * (2 if g.count_nonzero() == 1 and g.sum() == 1 else 1)
+
+    assert not gradcheck(sine(for_one_entry), variable(40), raise_exception=False)
+
+
+def test_a_false_alarm_in_float32_or_in_a_second_derivative_turns_green():
+    assert gradcheck(torch.sin, variable(3).detach().float().requires_grad_())
+    check_grads(lambda x: jnp.sin(300 * x), (jnp.array([0.003, 0.011]),), 2)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from problems import INSTALLED, Kit
 from rules import exp_rule, randn, rule
 from torch import nn
 from torch.nn import functional
@@ -15,23 +14,6 @@ from gradconform import UsageError, check, check_step
 
 def exp_times(factor):
     return exp_rule(lambda g, x: factor * g * x.exp())
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("framework", INSTALLED)
-def test_stops_are_held_fixed_and_all_the_rest_is_judged(framework, dtype):
-    kit = Kit(framework)
-
-    def loss(factor):
-        square = kit.elementwise(lambda x: x * x, lambda x: 2 * factor * x)
-        return lambda q, r: kit.xp.sum(square(q - kit.stop(kit.xp.sin(q) * r)) + q * r)
-
-    args, options = (np.array([0.3, 1.1, -0.6], dtype), np.array([0.9, -0.4, 1.7], dtype)), {"backend": framework}
-    sound = check(loss(1), *args, allow_detach=True, **options)
-    assert sound, str(sound)
-    assert "kit.py:" in sound.notes[0]
-    assert check(loss(1.01), *args, allow_detach=True, **options).findings[0].kind == "wrong-gradient"
-    assert "allow_detach=True" in check(loss(1), *args, **options).findings[0].advice
 
 
 @pytest.mark.parametrize("factor", [1, 2])

@@ -1,7 +1,8 @@
 import re
 
+import numpy as np
 import pytest
-from problems import CLEAN, PROBLEMS, Kit, is_right
+from problems import CLEAN, INSTALLED, PROBLEMS, Kit, is_right
 
 import gradconform
 
@@ -37,3 +38,20 @@ def test_verdict(problem, framework):
         # A later derivative may be left open only for a cause that lies with the problem or the framework.
         for probe in {"forward", "reverse-over-reverse"} - set(result.checked):
             assert LEFT_OPEN.search(result.not_checked[probe]), str(result)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("framework", INSTALLED)
+def test_stops_are_held_fixed_and_all_the_rest_is_judged(framework, dtype):
+    kit = Kit(framework)
+
+    def loss(factor):
+        square = kit.elementwise(lambda x: x * x, lambda x: 2 * factor * x)
+        return lambda q, r: kit.xp.sum(square(q - kit.stop(kit.xp.sin(q) * r)) + q * r)
+
+    args, options = (np.array([0.3, 1.1, -0.6], dtype), np.array([0.9, -0.4, 1.7], dtype)), {"backend": framework}
+    sound = gradconform.check(loss(1), *args, allow_detach=True, **options)
+    assert sound, str(sound)
+    assert "kit.py:" in sound.notes[0]
+    assert gradconform.check(loss(1.01), *args, allow_detach=True, **options).findings[0].kind == "wrong-gradient"
+    assert "allow_detach=True" in gradconform.check(loss(1), *args, **options).findings[0].advice

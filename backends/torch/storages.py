@@ -31,7 +31,7 @@ def shared_memory(tensors: Arrays) -> list[Memory]:
     groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     with unobserved():
         for i, tensor in enumerate(tensors):
-            if tensor.layout == torch.strided and not (tensor.is_nested or _is_wrapper(tensor)) and tensor.numel():
+            if torch._C._has_storage(tensor) and not (tensor.is_nested or _is_wrapper(tensor)) and tensor.numel():
                 groups[tensor.untyped_storage().data_ptr(), tensor.dtype, tensor.device].append(i)
         return [
             _Storage(group, tensors) for group in groups.values() if len(group) > 1 or not _is_plain(tensors[group[0]])

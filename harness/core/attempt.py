@@ -15,10 +15,13 @@ from gradconform.core.checks import (
     data,
     first_pass,
     forward,
+    notes,
     outputs,
     outside,
+    own_arrays,
     quick,
     resources,
+    variants,
 )
 from gradconform.core.checks.data import Diagnose
 from gradconform.core.checks.repeat import BY_CHANCE
@@ -129,7 +132,8 @@ class Attempt:
                 if step.is_reverse and trial.options.twin is None:
                     self._early = done + quick.check(trial)
                 settled = gather(trial, [step])
-                self._early, later[i] = (done := done + settled), Step(partial(lambda known, _: known, settled))
+                self._early = done = done + settled
+                later[i] = Step(partial(_known, settled))
         yield from later
 
     def _keep_other_faults(self, trial: Trial) -> None:
@@ -154,24 +158,30 @@ class Attempt:
         if not has_ended(evidence) and not any(item.claim in trial.claims() for item in evidence):
             evidence = evidence + self._early
         reached = {str(item.claim.about).partition(":")[0] for item in evidence}
-        skipped = [name for name in self._case.checks if not any(about.startswith(name) for about in reached)]
+        names = (*self._case.checks, variants.GROUP, str(own_arrays.CLAIM.about))
+        skipped = [name for name in names if not any(about.startswith(name) for about in reached)]
         open_ = [*trial.claims(), *(Claim(name) for name in skipped if name != "reverse")]
         parts = [Blocking(claim, why) for claim in outputs.claims(trial) if not has_ended(evidence)]
         result = self._result(trial, [*evidence, *(Unresolved(claim, why) for claim in open_), *parts])
         return replace(result, notes=(*result.notes, why)) if result.status == "fail" else result
 
     def _result(self, trial: Trial, evidence: list[Evidence]) -> Result:
-        of_data = [item.claim for item in evidence if isinstance(item, Confirmed) and item.claim.about == REVERSE]
-        result, inputs = verdict([*trial.claims(), *of_data], evidence), trial.subject.inputs
-        notes = [*result.notes, *_notes_on_the_call(trial)]
+        # An array of data is not required, but has a resolution if it is confirmed.
+        confirmed = [item.claim for item in evidence if isinstance(item, Confirmed) and item.claim.about == REVERSE]
+        result, inputs = verdict([*trial.claims(), *confirmed], evidence), trial.subject.inputs
+        remarks = list(result.notes)
         if paths := trial.binding.symmetric_paths:
-            notes.append(f"Checked for symmetric changes only: {listed(paths)}.")
+            remarks.append(f"Checked for symmetric changes only: {listed(paths)}.")
         blamed = {finding.argument for finding in result.findings}
         if paths := [path for i in self._suspects(trial) if (path := inputs.slots[i].path) in blamed]:
-            notes.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
+            remarks.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
         if result.status == "pass":
-            notes += _notes_on_zeros(trial, evidence)
-        return replace(result, notes=tuple(notes), resolution=_beside_jitter(trial, result.resolution))
+            remarks += notes.on_zeros(trial, evidence)
+        return replace(result, notes=tuple(remarks), resolution=_beside_jitter(trial, result.resolution))
+
+
+def _known(evidence: list[Evidence], trial: Trial) -> list[Evidence]:
+    return evidence
 
 
 def _beside_jitter(trial: Trial, resolution: Mapping[str, float]) -> dict[str, float]:
@@ -181,32 +191,6 @@ def _beside_jitter(trial: Trial, resolution: Mapping[str, float]) -> dict[str, f
         allowed, size = largest((trial.jitter.gradient + 0 * trial.point)[span]), largest(trial.first.gradient[span])
         least[slot.path] = allowed / size if allowed < COARSEST_RESOLUTION * size else 0.0
     return {path: max(share, least.get(path, 0.0)) for path, share in resolution.items()}
-
-
-def _notes_on_the_call(trial: Trial) -> Iterator[str]:
-    if stops := vars(trial).get("stops"):  # unless the check ended before it looked for them
-        yield f"Held fixed, since no gradient is meant to pass: {', '.join(dict.fromkeys(map(str, stops)))}."
-    floats = [
-        leaf.path for leaf in trial.binding.arguments.tree.constants if type(leaf.value) is float and not leaf.in_model
-    ]
-    if floats and trial.backend.differentiates_floats and trial.options.wrt is None:
-        yield f"Not differentiated, as a Python float beside arrays: {listed(floats)}. To check it, pass an array."
-
-
-def _notes_on_zeros(trial: Trial, evidence: list[Evidence]) -> Iterator[str]:
-    inputs = trial.subject.inputs
-    parts = {slot.path: span for slot, span in zip(inputs.slots, inputs.spans, strict=True) if slot.size}
-    if zero := [path for path, span in parts.items() if not trial.first.gradient[span].any()]:
-        yield (
-            f"The gradient of {listed(zero)} is all zero at this point, which is right but would hide a wrong factor. "
-            "Check at another point, or with examples=."
-        )
-    taken_for_zero = {item.claim for item in evidence if isinstance(item, Confirmed) and item.is_zero}
-    if faint := [path for path in parts if Claim(REVERSE, path) in taken_for_zero and path not in zero]:
-        yield (
-            f"The gradient of {listed(faint)} is too small to tell from zero at this point, so a wrong factor in it "
-            "would not show."
-        )
 
 
 def _why_not_allowed(case: Case) -> str:

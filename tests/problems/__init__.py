@@ -4,7 +4,7 @@ A problem is a function from a `Kit` to `(fn, args)`. Its label is the kind that
 pass), or UNDECIDABLE (it must be inconclusive), or INNOCENT (it must not fail), or NOT_PASS (it must not pass).
 """
 
-from problems import clean, faulty, hidden, undecidable  # noqa: F401
+from problems import clean, faulty, hidden, situations, undecidable  # noqa: F401
 from problems.kit import CLEAN, INNOCENT, INSTALLED, PROBLEMS, UNDECIDABLE, Kit, is_right
 
 __all__ = ["CLEAN", "INNOCENT", "INSTALLED", "PROBLEMS", "UNDECIDABLE", "Kit", "is_right"]

@@ -51,10 +51,8 @@ def _examine(trial: Trial) -> Iterator[Evidence]:
     returned = function.evaluate(arrays())
     if any(backend.dtype(array) != slot.dtype for array, slot in zip(returned, outputs.slots, strict=True)):
         raise Refusal("the function returns another type for them than for copies")
-    value, expected = (
-        outputs.pack(returned),
-        trial.value if trial.subject is trial.eager else trial.eager.value(trial.point),
-    )
+    value = outputs.pack(returned)
+    expected = trial.value if trial.subject is trial.eager else trial.eager.value(trial.point)
     share = Tolerance.of(trial.subject.epsilon, trial.options.accuracy).required_resolution
     allowed = outputs.by_array(share * largest(expected[span]) for span in outputs.spans) + trial.jitter.value
     if difference := differ(value, expected, outputs, trial.options.accuracy, allowed):
@@ -121,17 +119,17 @@ def _on_own_arrays(trial: Trial, last_given: dict[str, Array]) -> Subject:
     """The function of the distinct inputs. A held argument is the caller's own too, unless a call writes to it."""
     binding, inputs, first = trial.binding, trial.eager.inputs, _first_mentions(trial.eager.inputs)
     varied, untouched = {id(slot.like) for slot in inputs.slots}, set()
-    for i, values in (pair for pair in binding.copies.held.items() if pair[0] not in binding.copies.repeats):
-        slot = binding.arguments.slots[i]
-        if slot.like is not None and id(slot.like) not in varied and not binding.arguments.leaves[i].in_model:
+    for i in binding.copies.held.keys() - binding.copies.repeats:
+        leaf, slot = binding.arguments.leaves[i], binding.arguments.slots[i]
+        if not (slot.like is None or leaf.in_model or id(slot.like) in varied) and slot.path in last_given:
             space = Space([slot], trial.backend)
-            if slot.path in last_given and not any(
-                overwritten(space, (last_given[slot.path],), space.pack((values,)), "")
-            ):
-                untouched.add(id(slot.like))
-    own = binding.changed(
-        trial.eager, lambda leaf, array: _spared(trial, leaf.value) if id(leaf.value) in untouched else array
-    )
+            is_written = any(overwritten(space, (last_given[slot.path],), space.pack((binding.copies.held[i],)), ""))
+            untouched |= set() if is_written else {id(slot.like)}
+
+    def own_if_untouched(leaf: Leaf, array: Any) -> Any:
+        return _spared(trial, leaf.value) if id(leaf.value) in untouched else array
+
+    own = binding.changed(trial.eager, own_if_untouched)
     distinct = sorted(set(first))
 
     def flat(*arrays: Array) -> Arrays:

@@ -15,6 +15,7 @@ from gradconform.core.checks import (
     history,
     long_sums,
     nearby,
+    notes,
     outputs,
     own_arrays,
     reference,
@@ -70,6 +71,7 @@ VALUE_STEPS = (
 )
 DERIVATIVE_STEPS = (
     Step(trainables.check, is_about_the_call=True, comes_early=True),
+    Step(notes.on_the_call, is_about_the_call=True, comes_early=True),
     Step(_REVERSE, is_reverse=True, comes_early=True),
     Step(reference.check_derivatives),
     Step(long_sums.check),

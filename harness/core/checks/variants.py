@@ -11,8 +11,8 @@ from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Slot
 from gradconform.core.checks.pullbacks import Pullbacks, Variant, findings
 from gradconform.core.checks.trial import Trial
-from gradconform.core.contract.errors import Refusal
-from gradconform.core.contract.evidence import Evidence, until_refuted
+from gradconform.core.contract.errors import Refusal, summarise
+from gradconform.core.contract.evidence import Claim, Evidence, Unresolved, findings_of, until_refuted
 from gradconform.core.contract.results import listed
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32
 from gradconform.core.protocols.arrays import Array, Arrays
@@ -22,6 +22,7 @@ from gradconform.core.protocols.vectors import Vector, equal, random_weights, st
 # A loss scaler starts at 2**16 and backs off while anything overflows. A scalar's cotangent here is a half.
 LOSS_SCALES = (2.0**17, 2.0**14, 2.0**11, 2.0**8)
 MEAN_SCALE = 2.0**-14  # a mean over 16,000 entries. Much less would fall below solvers' absolute tolerances.
+GROUP = "cotangents"  # of the probes that every function gets
 MOST_PARTS = 4  # of the outputs that are used alone, and of the inputs that are trained alone
 NONLINEAR = "A pullback must be linear in its cotangent. Look for a clamp, a cast, a threshold or a shortcut."
 SKIPPED = "Look for a shortcut for zeros, and at how the entries that it keeps are matched with the saved ones."
@@ -33,9 +34,17 @@ LAID_OUT = "Make the cotangent contiguous at the start of the rule, or pass all 
 
 
 def check(trial: Trial) -> list[Evidence]:
-    pullbacks = Pullbacks(trial)
-    rows = (variant for make in TABLE for variant in make(trial))
-    return until_refuted({variant.name: partial(findings, pullbacks, variant) for variant in rows})
+    pullbacks, evidence = Pullbacks(trial), list[Evidence]()
+
+    def rows(make: Callable[[Trial], Iterator[Variant]]) -> list[Evidence]:
+        return until_refuted({variant.name: partial(findings, pullbacks, variant) for variant in make(trial)})
+
+    for make in TABLE:
+        try:
+            evidence += [] if findings_of(evidence) else rows(make)
+        except Refusal as refusal:
+            evidence.append(Unresolved(Claim(GROUP), summarise(refusal)))
+    return evidence
 
 
 def _scales(trial: Trial) -> Iterator[Variant]:
@@ -62,17 +71,14 @@ def _scales(trial: Trial) -> Iterator[Variant]:
     def scaled_down(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         return times(1.0 if pull.is_16_bit else MEAN_SCALE, pull, point, cotangent)
 
+    def nothing(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
+        return zeros(len(point))
+
     words = "the cotangent is 1, as from loss.backward() or a sum"
     yield Variant("cotangents: ones", words, NONLINEAR, Pullbacks.__call__, of_ones, ones)
     yield Variant("cotangents: scaled up", "the loss is scaled up, as in mixed precision", NONLINEAR, scaled_up)
-    yield Variant(
-        "cotangents: all zero",
-        "the cotangent is all zero",
-        NONLINEAR,
-        Pullbacks.__call__,
-        lambda *_: zeros(len(trial.point)),
-        0 * ones,
-    )
+    words = "the cotangent is all zero"
+    yield Variant("cotangents: all zero", words, NONLINEAR, Pullbacks.__call__, nothing, 0 * ones)
     if trial.subject.epsilon <= FLOAT32:  # Otherwise it may underflow, which is what loss scales are for.
         words = "the cotangent is small, as from the mean over a large batch"
         yield Variant("cotangents: scaled down", words, NONLINEAR, scaled_down, share=COARSEST_RESOLUTION)
@@ -93,12 +99,8 @@ def _zeros(trial: Trial) -> Iterator[Variant]:
 
     if any(slot.size > 1 for slot in outputs.slots):
         words = "some rows of the cotangent are zero, as for padding or masked labels"
-        yield Variant(
-            "cotangents: zero rows",
-            words,
-            SKIPPED,
-            partial(in_two_parts, outputs.join(list(map(by_rows, outputs.slots)))),
-        )
+        mask = outputs.join(list(map(by_rows, outputs.slots)))
+        yield Variant("cotangents: zero rows", words, SKIPPED, partial(in_two_parts, mask))
     if any(len(slot.shape) > 1 for slot in outputs.slots):
         mask = np.where(random_weights(rng, outputs.size) > 0, 1.0, 0.0)
         words = "some entries of the cotangent are zero, as before a ReLU"
@@ -184,11 +186,8 @@ def _accumulation(trial: Trial) -> Iterator[Variant]:
         return pull(point, cotangent) if held is None else subject.inputs.pack(held)
 
     if trial.backend.accumulates:
-        words, advice = (
-            "a second backward pass adds to it, as in gradient accumulation",
-            "Add to .grad, or return the gradient.",
-        )
-        yield Variant("cotangents: second pass", words, advice, twice)
+        words = "a second backward pass adds to it, as in gradient accumulation"
+        yield Variant("cotangents: second pass", words, "Add to .grad, or return the gradient.", twice)
 
 
 def _layouts(trial: Trial) -> Iterator[Variant]:

@@ -1,0 +1,64 @@
+"""Rules that are right for a tidy call, and wrong for one that a training run makes."""
+
+import numpy as np
+
+from problems.kit import CLEAN, normal, problem
+
+
+def sine(k, spoil):
+    return k.rule(k.xp.sin, lambda g, x: [spoil(g) * k.xp.cos(x)])
+
+
+@problem("wrong-gradient")
+def cotangent_saturates(k):
+    return sine(k, lambda g: k.xp.where(g > 1e3, 1e3 + 0 * g, g)), (normal(20),)
+
+
+@problem("zeroed-gradient")
+def gives_up_on_an_empty_first_row(k):
+    def unless_empty(g):
+        return k.xp.where(k.xp.sum(g[0] * g[0]) > 0, g, 0 * g)
+
+    return sine(k, unless_empty), (normal(6, 3),)
+
+
+def rectifier(k, is_shared):
+    shared = {}
+
+    def value(x):
+        shared["x"] = x * 1
+        return k.xp.where(x > 0, x, 0 * x)
+
+    return k.rule(value, lambda g, x: [k.xp.where((shared["x"] if is_shared else x) > 0, g, 0 * g)]), (normal(8),)
+
+
+@problem("cache-leak", only=("torch", "jax", "autograd", "tensorflow", "mlx"))
+def signs_in_a_shared_place(k):
+    return rectifier(k, is_shared=True)
+
+
+@problem(CLEAN)
+def signs_with_the_call(k):
+    return rectifier(k, is_shared=False)
+
+
+@problem("wrong-gradient")
+def shortcut_for_one_array_twice(k):
+    x = k.array(normal(3))
+    return lambda a, b: a * k.stop(b) if a is b else a * b, (x, x)
+
+
+@problem(CLEAN)
+def one_array_twice(k):
+    x = k.array(normal(3))
+    return lambda a, b: a * k.xp.sin(b), (x, x)
+
+
+@problem("nonfinite-gradient")
+def square_before_the_mask(k):
+    return lambda x: k.xp.where(x > -np.inf, x * x, k.xp.zeros_like(x)), (np.array([0.5, -np.inf, 1.5]),)
+
+
+@problem("zeroed-gradient")
+def faint_output_stopped(k):
+    return lambda x: (k.xp.sin(x), 1e-12 * k.stop(k.xp.cos(x))), (normal(30),)
