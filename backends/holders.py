@@ -68,17 +68,15 @@ def model_node(
         model: It gets the new arrays, and at the end its own back.
         places: Where it keeps its arrays.
         is_trained: Whether an array is differentiated.
-        copy: Copies a counter or other array that is not floating, which a call might otherwise advance.
+        copy: Copies a counter or other array that is not floating, which a call might otherwise advance. It also
+            gets the model's own floating arrays, when those are judged, and must then keep their gradients.
     """
     first: dict[int, Held] = {}
     for place in places:
         first.setdefault(id(place.array), place)
 
     def rebuild(children: list[Any]) -> Any:
-        new = {
-            key: copy(child) if id(child) == key and not is_trained(child) else child
-            for key, child in zip(first, children, strict=True)
-        }
+        new = {key: copy(child) if id(child) == key else child for key, child in zip(first, children, strict=True)}
         for place in places:
             place.put(new[id(place.array)])
         return model

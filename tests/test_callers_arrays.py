@@ -370,3 +370,14 @@ def test_what_a_rule_leaves_on_the_callers_own_tensor_is_taken_off_again():
     assert list(vars(weight)) == ["main_grad"]
     assert not weight.main_grad.any()
     assert weight.grad is None
+
+
+def test_a_trainable_sparse_argument_passes():
+    matrix = torch.eye(2, dtype=torch.float64).to_sparse().requires_grad_()
+    assert check(torch.sparse.mm, matrix, randn(2, 2).requires_grad_())
+
+
+def test_what_lies_beside_a_view_is_a_constant_in_every_mode():
+    result = check(lambda x: x.as_strided((4,), (1,), 1).sin(), randn(6)[2:4])
+    assert result, str(result)
+    assert "forward" in result.checked

@@ -70,6 +70,8 @@ def node_of(value: Any) -> Node | None:
 
 
 def _copy(variable: Array) -> Array:
+    if variable.dtype.is_floating or variable.dtype.is_complex:
+        return variable
     with tf.init_scope():
         values = variable.numpy()
     return variable_like(variable, values)

@@ -116,7 +116,8 @@ class TinygradNamespace(Namespace):
             return None, *(gradient.uop for gradient in pullback(Tensor(cotangent), *map(Tensor, node.src[2:])))
 
         attach = function(lambda value, *xs: value * 1, grad_fxn=rule)
-        return lambda *xs: attach(forward(*xs).detach(), *xs)
+        # Not by `Tensor.detach`, which `allow_detach` would take for the user's.
+        return lambda *xs: attach(Tensor(forward(*xs).uop.detach()), *xs)
 
 
 class MissingName(Unsupported, AttributeError):

@@ -15,14 +15,18 @@ LAYOUTS = (torch.sparse_coo, *BY_ROWS, *BY_COLUMNS)
 def sparse_node(tensor: Tensor) -> Node:
     """The values keep the tensor's own path. Those of a COO tensor are read as they are, with any repeated indices."""
 
+    shape, layout = tensor.shape, tensor.layout
+    if tensor.is_sparse:
+        indices: tuple[Any, ...] = tensor._indices(), shape, tensor.is_coalesced()
+    elif layout in BY_ROWS:
+        indices = tensor.crow_indices(), tensor.col_indices()
+    else:
+        indices = tensor.ccol_indices(), tensor.row_indices()
+
     def rebuild(children: list[Any]) -> Tensor:
-        if tensor.is_sparse:
-            return _Coo.apply(children[0], tensor._indices(), tensor.shape, tensor.is_coalesced())
-        if tensor.layout in BY_ROWS:
-            indices = tensor.crow_indices(), tensor.col_indices()
-        else:
-            indices = tensor.ccol_indices(), tensor.row_indices()
-        return torch.sparse_compressed_tensor(*indices, children[0], tensor.shape, layout=tensor.layout)
+        if layout == torch.sparse_coo:
+            return _Coo.apply(children[0], *indices)
+        return torch.sparse_compressed_tensor(indices[0], indices[1], children[0], shape, layout=layout)
 
     is_raw = tensor.is_sparse and not tensor.is_coalesced()
     return Node(

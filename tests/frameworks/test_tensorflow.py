@@ -129,7 +129,7 @@ def test_a_variable_in_a_closure_is_checked(wrap, kind, factor, arguments):
     assert arguments or result.resolution.keys() == {"weight", "x"}
 
 
-def test_a_variable_that_cannot_be_reached_is_listed():
+def test_a_variable_that_cannot_be_reached_prevents_a_pass():
     hidden = queue.SimpleQueue()
     hidden.put(tf.Variable(array(4)))
 
@@ -137,7 +137,7 @@ def test_a_variable_that_cannot_be_reached_is_listed():
         hidden.put(weight := hidden.get())
         return x * weight
 
-    assert "shape (4,)" in gradconform.check(fn, array(4)).not_checked["other trainable arrays"]
+    assert "shape (4,)" in gradconform.check(fn, array(4)).reason
 
 
 def test_the_stopped_mean_of_layer_normalisation_spoils_only_the_second_derivative():

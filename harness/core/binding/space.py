@@ -153,7 +153,11 @@ class Space:
 
     def unpack(self, vector: Vector) -> Arrays:
         """New arrays of the backend's, holding the vector's values."""
-        return guarded(self.arrange, tuple(self.array(slot, vector[span]) for slot, span in self._parts))
+        return guarded(self.arrange, self.tangents(vector))
+
+    def tangents(self, vector: Vector) -> Arrays:
+        """The same for a direction, which has nothing of the caller's around it in memory."""
+        return tuple(self.array(slot, vector[span]) for slot, span in self._parts)
 
     def array(self, slot: Slot, part: Vector) -> Array:
         """A new array of the backend's, from one slot's part of a vector."""
