@@ -56,13 +56,15 @@ class View(NamedTuple):
 class Window:
     """A stretch of a storage that holds all the views, with room for a kernel that takes one of them for dense."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[View], size: int = 0) -> None:
+        """`size` is that of the storage, if it is known."""
         first, entries = min(view.span[0] for view in views), sum(view.size for view in views)
         self.start = max(first - max(NEAR, entries), 0) // ALIGNMENT * ALIGNMENT
         self.views = [view._replace(offset=view.offset - self.start) for view in views]
         self.length = max(max(view.span[1], view.offset + view.size) for view in self.views)
+        self.length = max(self.length, min(size - self.start, self.length + NEAR))
         self.has_gaps = self.length > entries or self.overlaps
-        self.is_sparse = self.length > ALIGNMENT + 2 * max(NEAR, 2 * entries)  # as one column of a data set is
+        self.is_sparse = self.length > ALIGNMENT + 4 * max(NEAR, entries)  # as one column of a data set is
 
     @cached_property
     def overlaps(self) -> bool:

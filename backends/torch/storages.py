@@ -41,13 +41,14 @@ def shared_memory(tensors: Arrays) -> list[Memory]:
 class _Storage:
     def __init__(self, positions: Sequence[int], tensors: Arrays) -> None:
         self._likes = [tensors[i] for i in positions]
-        self._window = window = Window(list(map(view_of, self._likes)))
+        size = self._likes[0].untyped_storage().nbytes() // self._likes[0].element_size()
+        self._window = window = Window(list(map(view_of, self._likes)), size)
         self.positions, self.overlaps = positions, window.overlaps
         self.repeats: Collection[int] = [positions[i] for i in window.repeats]
         self._around: Tensor | None = None  # what a kernel that reads beside a view finds there
         if window.has_gaps and not window.is_sparse:
             like = _with_signs_of(self._likes[0], self._likes[0].detach())
-            count = min(window.length, like.untyped_storage().nbytes() // like.element_size() - window.start)
+            count = min(window.length, size - window.start)
             self._around = like.new_zeros(window.length)
             self._around[:count] = like.as_strided((count,), (1,), window.start)
 

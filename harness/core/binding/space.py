@@ -153,10 +153,10 @@ class Space:
 
     def unpack(self, vector: Vector) -> Arrays:
         """New arrays of the backend's, holding the vector's values."""
-        return guarded(self.arrange, self.tangents(vector))
+        return guarded(self.arrange, self.bare(vector))
 
-    def tangents(self, vector: Vector) -> Arrays:
-        """The same for a direction, which has nothing of the caller's around it in memory."""
+    def bare(self, vector: Vector) -> Arrays:
+        """The same with nothing of the caller's around them in memory, as for a direction."""
         return tuple(self.array(slot, vector[span]) for slot, span in self._parts)
 
     def array(self, slot: Slot, part: Vector) -> Array:

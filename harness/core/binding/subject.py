@@ -115,7 +115,7 @@ class Subject:
         return guarded(self.backend.jvp, self.flat, self.inside(arrays), tangents)
 
     def tangent(self, point: Vector, direction: Vector) -> Vector:
-        return self.outputs.pack(self.push(self.inputs.unpack(point), self.inputs.tangents(direction))[1])
+        return self.outputs.pack(self.push(self.inputs.unpack(point), self.inputs.bare(direction))[1])
 
     def assign(self, arrays: Arrays, point: Vector) -> None:
         """Overwrite input arrays in place, as an optimiser would."""

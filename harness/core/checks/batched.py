@@ -55,6 +55,10 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
         if difference := trial.other_values_differ(partial(value_at, row), function.value, points[row], results):
             if trial.is_replayed:
                 raise Refusal("the function draws random numbers, and other ones under vmap")
+            if trial.values_differ(
+                function.outputs.pack(function.evaluate(function.inputs.bare(points[row]))), results[1]
+            ):
+                raise Refusal("the function reads the memory beside its input, which a batch does not have")
             yield value_finding("wrong-value", "The value is wrong under vmap.", function.outputs, difference, **FIELDS)
     for row, point in enumerate(points):
         yield from _compare(trial, gradients[row], partial(gradient_at, row), point, 1.0)

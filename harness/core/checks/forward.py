@@ -59,16 +59,14 @@ def _first_pass(trial: Trial) -> Iterator[Finding]:
     function = trial.subject
     weights = random_weights(trial.rng("tangent"), len(trial.point))
     direction = function.inputs.rounded(weights * natural_sizes(function.inputs, trial.point))
-    arrays, tangents = function.inputs.unpack(trial.point), function.inputs.tangents(direction)
+    arrays, tangents = function.inputs.unpack(trial.point), function.inputs.bare(direction)
     outputs, pushed = function.push(arrays, tangents)
     yield from overwritten(function.inputs, arrays, trial.point, "Forward mode overwrites the caller's input.")
     yield from overwritten(function.inputs, tangents, direction, "Forward mode overwrites its tangent.", "tangent of ")
     results = function.outputs.pack(outputs), trial.value
 
     def value_at(point: Vector) -> Vector:
-        return function.outputs.pack(
-            function.push(function.inputs.unpack(point), function.inputs.tangents(direction))[0]
-        )
+        return function.outputs.pack(function.push(function.inputs.unpack(point), function.inputs.bare(direction))[0])
 
     if trial.wants("value") and (
         difference := trial.other_values_differ(value_at, function.value, trial.point, results)
