@@ -381,3 +381,25 @@ def test_what_lies_beside_a_view_is_a_constant_in_every_mode():
     result = check(lambda x: x.as_strided((4,), (1,), 1).sin(), randn(6)[2:4])
     assert result, str(result)
     assert "forward" in result.checked
+
+
+class Cache:
+    def __init__(self):
+        self.layers = []
+
+
+def test_an_object_that_grows_is_put_back_before_each_call():
+    def step(x, cache):
+        cache.layers.append(x)
+        return torch.cat(cache.layers).sin()
+
+    assert check(step, randn(3), cache := Cache())
+    assert not cache.layers
+
+
+def test_an_object_that_keeps_a_stale_answer_is_not():
+    def memo(x, cache):
+        cache.layers = cache.layers or [x.detach().cos()]
+        return rule(lambda ctx, x: x.sin(), lambda ctx, g: g * cache.layers[0])(x)
+
+    assert check(memo, randn(3), Cache()).findings[0].kind == "stale-value"

@@ -58,6 +58,13 @@ def test_a_stop_inside_jit_and_scan():
     assert check(unrolled, jnp.array([0.9, 1.4]), allow_detach=True)
 
 
+def test_a_stop_inside_a_jax_branch():
+    def fn(x):
+        return jax.lax.cond(x[0] > 0, lambda x: x * jax.lax.stop_gradient(x), jnp.sin, x)
+
+    assert check(fn, jnp.array([0.9, 1.4]), allow_detach=True, checks=[])
+
+
 def test_a_twin_may_have_the_same_stops():
     def straight_through(x):
         return (x + (x.round() - x).detach()).sin()

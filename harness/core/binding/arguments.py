@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.objects import ObjectState
 from gradconform.core.binding.space import EPSILON, Slot
 from gradconform.core.binding.tree import Change, Leaf, Tree, leaves_of
 from gradconform.core.binding.twin_model import TwinModel
@@ -51,7 +52,7 @@ class Arguments:
         if not self.tree.leaves:
             self.tree = Tree(Node(labels, children, list), backend, lambda value: isinstance(value, float | complex))
         self.leaves, self.slots = self.tree.leaves, [self.slot(leaf) for leaf in self.tree.leaves]
-        self.passed = self._passed_leaves()
+        self.passed, self.objects = self._passed_leaves(), ObjectState(self.tree.holders)
         ignored = [self.path(item) for item in _items(options.ignore)]
         self.ignored_outputs = [path for path in ignored if within(path, OUTPUT) and OUTPUT not in self.names]
         self._ignored = matching(self.leaves, [path for path in ignored if path not in self.ignored_outputs], "ignore")
@@ -61,9 +62,11 @@ class Arguments:
         if self._twin_model:
             self._twin_model.release()
         self.tree.restore()
+        self.objects.reset()
 
     def call(self, fn: Function, arrays: Sequence[Array], change: Change | None = None) -> Any:
         """Call the function, its twin or its surrogate, with one array for each leaf."""
+        self.objects.reset()
         built, first = self.tree.build(arrays, change), len(self._models)
         last = len(built) - len(self._loose)
         pairs = zip((*self._models, *self._loose), (*built[:first], *built[last:]), strict=True)

@@ -23,7 +23,7 @@ from gradconform.core.contract.errors import Refusal, UsageError
 from gradconform.core.contract.options import Options
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend, Node
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.protocols.vectors import Vector, equal
 
 
 class Binding:
@@ -90,13 +90,19 @@ class Binding:
         kept = [first[i] for i in self._choose_outputs(first, is_own=instead is None)]
         outputs, paths = Space(list(map(self.arguments.slot, kept)), self.backend), [leaf.path for leaf in first]
         self._first_outputs = self._first_outputs if instead else paths
-        if not self._has_returned:  # Only now is the size of the outputs known. One copy of each array exists already.
+        if (
+            is_first := not self._has_returned
+        ):  # Only now is the size of the outputs known. One copy of each exists already.
             both = [*self.inputs.slots, *outputs.slots]
             footprint.require(footprint.bytes_needed(both) - footprint.bytes_of(both))
             self._has_returned = True
         counted = Counted(self._flat(call, paths, outputs), self.counter, self.replay.before_call)
         subject = Subject(self.backend, counted, inputs, outputs, self._bookmark, self.fence)
-        return subject, outputs.pack(tuple(leaf.value for leaf in kept))
+        value, objects = outputs.pack(tuple(leaf.value for leaf in kept)), self.arguments.objects
+        # A cache of keys that grows makes each call another one. A memo does not, and must stay to be judged.
+        if is_first and objects.has_changed:
+            objects.is_reset = not equal(subject.value_or_nan(at), value, equal_nan=True)
+        return subject, value
 
     def changed(self, subject: Subject, change: Change, *, draws_anew: bool = False) -> Subject:
         """The user's own function, with a change made to each array and Python float that it gets."""

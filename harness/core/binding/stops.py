@@ -1,7 +1,7 @@
 """A function with its intended stops held fixed, whose slopes are what its gradient is meant to be."""
 
 import sys
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -38,20 +38,21 @@ class Stopped:
     fn: Callable[..., Any] | None  # None for the function on trial
     locators: Sequence[Locator]
 
-    def stops_in(self, subject: Subject, point: Vector) -> list[Stop]:
-        """Those that a call meets, each once."""
-        met: dict[Stop, None] = {}
+    def stops_in(self, subject: Subject, point: Vector) -> Counter[Stop]:
+        """Those that a plain call meets, and how often."""
+        met: Counter[Stop] = Counter()
 
         def note(stop: Stop, operation: Operation) -> Arrays:
-            met[stop] = None
+            met[stop] += 1
             return operation.inputs
 
         guarded(self._visiting(subject.flat, note), *subject.inputs.unpack(point))
-        return list(met)
+        return met
 
     def holding(self, subject: Subject, point: Vector) -> Subject:
         """Each call runs the function at the point first, so that what is held has the precision of that call."""
         backend = subject.backend
+        count = self.stops_in(subject, point).total() if backend.traces else 0
 
         def flat(*arrays: Array) -> Arrays:
             held: dict[Stop, deque[Arrays]] = defaultdict(deque)
@@ -72,6 +73,8 @@ class Stopped:
             if backend.traces:  # Only what depends on the inputs is widened.
                 at_point = tuple(backend.xp.where(True, a, x) for a, x in zip(at_point, arrays, strict=True))
             self._visiting(subject.flat, record)(*at_point)
+            if sum(map(len, held.values())) < count:
+                raise Refusal("tracing hides a stop inside a branch or a loop")
             return self._visiting(subject.flat, replay)(*arrays)
 
         return replace(subject, flat=flat)

@@ -52,6 +52,7 @@ class Tree:
     ) -> None:
         """Ordinary objects are opened only if `in_objects` says which of their attributes are wanted."""
         self.leaves: list[Leaf] = []
+        self.holders: list[Any] = []  # the attributes of the objects that were opened, and the containers in those
         self.constants: list[Leaf] = []  # the other arrays, and the Python floats
         self._backend, self._wanted, self._in_objects = backend, wanted, in_objects
         self._expand = backend.expand_output if is_output else backend.expand
@@ -115,6 +116,9 @@ class Tree:
             node = expand(value)
         if node is None and not is_copied and self._in_objects and place.object_levels < MOST_OBJECT_LEVELS:
             node, place = _object_node(value), place._replace(object_levels=place.object_levels + 1)
+            self.holders += [own] if not inspect.ismodule(value) and (own := _own_attributes(value)) is not None else []
+        elif place.object_levels and type(value) in (dict, list):
+            self.holders.append(value)
         build = self._walk_node(node, place, value) if node else None
         if len(self.leaves) > count or not (build or is_copied or place.object_levels):
             return build
@@ -178,14 +182,21 @@ def _is_plain(value: Any) -> bool:
     return len(value) <= MOST_ITEMS if isinstance(value, dict | list | tuple) else not isinstance(value, Mapping)
 
 
+def _own_attributes(value: Any) -> dict[str, Any] | None:
+    own = inspect.getattr_static(value, "__dict__", None) is not None and guarded(vars, value)
+    return own if type(own) is dict else None
+
+
 def _object_node(value: Any) -> Node | None:
     if inspect.isroutine(value) or inspect.ismodule(value):
         return None
     slots = [
         name for kind in type(value).__mro__ for name, one in vars(kind).items() if inspect.ismemberdescriptor(one)
     ]
-    own = inspect.getattr_static(value, "__dict__", None) is not None and guarded(vars, value)
-    names = [*(own or ()), *(name for name in slots if "__slots__" in dir(type(value)) and hasattr(value, name))]
+    names = [
+        *(_own_attributes(value) or ()),
+        *(name for name in slots if "__slots__" in dir(type(value)) and hasattr(value, name)),
+    ]
     return guarded(attributes, value, names) if names else None
 
 
@@ -199,6 +210,8 @@ def expand(value: Any) -> Node | None:
         return Node([f".{name}" for name in value._fields], value, lambda new: type(value)(*new))
     if isinstance(value, list | tuple):
         return Node([f"[{i}]" for i in range(len(value))], value, type(value))
+    if isinstance(value, deque):
+        return Node([f"[{i}]" for i in range(len(value))], list(value), partial(deque, maxlen=value.maxlen))
     if isinstance(value, SimpleNamespace):
         return attributes(value, list(vars(value)))
     if dataclasses.is_dataclass(value):

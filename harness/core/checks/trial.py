@@ -234,7 +234,7 @@ class Trial:
             return []
         try:
             with self.backend.eagerly():
-                return stopped.stops_in(self.eager, self.point)
+                return list(stopped.stops_in(self.eager, self.point))
         except Refusal as refusal:
             if self.options.allow_detach:
                 raise UsageError(
