@@ -183,7 +183,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _own_attributes(value: Any) -> dict[str, Any] | None:
-    own = inspect.getattr_static(value, "__dict__", None) is not None and guarded(vars, value)
+    own: Any = inspect.getattr_static(value, "__dict__", None) is not None and guarded(vars, value)
     return own if type(own) is dict else None
 
 
