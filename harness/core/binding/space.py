@@ -219,9 +219,9 @@ class Space:
 
 
 def _total_size(part: Vector) -> float:
-    """Without infinities, or a negative number that stands for one by being half the digits beyond the rest."""
+    """Without infinities, or a negative number that stands for one beside zeros, half the digits beyond the rest."""
     total = sum(np.abs(finite(block)).sum() for (block,) in blocks(part))
-    if total < MASK_RATIO or (least := finite(part).min()) > -MASK_RATIO or (part == least).all():
+    if total < MASK_RATIO or (least := finite(part).min()) > -MASK_RATIO or (part != 0).all():
         return float(total)
     rest = np.where(part == least, 0.0, part)
     return float(np.abs(finite(rest)).sum() if MASK_RATIO * largest(rest) < -least else total)

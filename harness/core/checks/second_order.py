@@ -93,6 +93,7 @@ def _examination(trial: Trial, backend: Backend, inner: Mode) -> Examination:
         accuracy=first.accuracy,
         rng=rng,
         thorough=False,
+        is_derivative=True,
         floor_gain=FLOOR_GAIN,
         value_error=FLOOR_GAIN * first.resolution(inner),
         explainers=[partial(_lost_curvature, trial, inner), partial(_saturated_curvature, trial)],

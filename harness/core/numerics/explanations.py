@@ -157,7 +157,8 @@ class _Interaction:
 def tie(projection: Projection) -> Explanation | None:
     """At a tie, as in the median of equal numbers, each entry alone has a slope and yet the slopes do not add up."""
     base, direction = projection.base, projection.direction
-    if len(projection.inputs) > 1 and np.isfinite(projection.error):
+    # In a derivative, the same shows a rule that is wrong on the singular set, as for a determinant.
+    if len(projection.inputs) > 1 and np.isfinite(projection.error) and not base.is_derivative:
         whole, *halves = (one.estimate for one in (projection, *projection.split_inputs()))
         gap = abs(whole.slope - sum(half.slope for half in halves))
         if gap > projection.error / 2 + sum(one.bound for one in (whole, *halves)):

@@ -28,6 +28,7 @@ class BasePoint:
     tolerances: tuple[Tolerance, ...]  # for each input array
     rng: np.random.Generator
     value_error: float = np.inf  # the share by which a solver or a rounding may leave the value off, if known
+    is_derivative: bool = False  # The values are the backend's first derivative of a function that has one.
 
     @cached_property
     def epsilon(self) -> float:

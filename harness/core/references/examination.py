@@ -42,6 +42,7 @@ class Examination:
     thorough: bool = True  # false for a check that is not required, which takes only sums and spends less on zeros
     floor_gain: float = 1.0
     value_error: float = np.inf  # as in BasePoint
+    is_derivative: bool = False  # likewise
     explainers: Sequence[Explainer] = ()
     _outcomes: dict[Mode, Outcomes] = field(default_factory=dict, init=False)
 
@@ -177,7 +178,16 @@ class Examination:
 
     def _base(self, function: Subject, truth: Subject, value: Vector, computed_in: float) -> BasePoint:
         truth, value = truth.quickened(self.point, value, FLOOR_FLOAT64)
-        return BasePoint(function, truth, self.point, value, self._tolerances(computed_in), self.rng, self.value_error)
+        return BasePoint(
+            function,
+            truth,
+            self.point,
+            value,
+            self._tolerances(computed_in),
+            self.rng,
+            self.value_error,
+            self.is_derivative,
+        )
 
     def _tolerances(self, computed_in: float | None) -> tuple[Tolerance, ...]:
         plain = (Tolerance.of(slot.epsilon, self.accuracy, computed_in) for slot in self.subject.inputs.slots)
