@@ -255,3 +255,12 @@ def test_a_few_wrong_rows_of_a_16_bit_loss_prevent_a_pass(rows):
 
     result = check(rule(refusing(lambda x: x.logsumexp(-1).mean()), gradient), 2 * randn(130, 8).bfloat16(), checks=[])
     assert bool(result) == (rows == slice(0)), str(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ones_may_round_worse_than_the_random_cotangent(seed):
+    def centred(gain, x):
+        rows = (x.float() * gain.float()).softmax(-1)
+        return (1e3 * rows).double() + 1e-3 * gain * x
+
+    assert check(centred, torch.tensor(0.7).double(), randn(3, 100, seed=seed), checks=[]).status != "fail"

@@ -62,3 +62,21 @@ def square_before_the_mask(k):
 @problem("zeroed-gradient")
 def faint_output_stopped(k):
     return lambda x: (k.xp.sin(x), 1e-12 * k.stop(k.xp.cos(x))), (normal(30),)
+
+
+@problem("wrong-gradient", only=("torch", "autograd"))
+def float32_path_scales_a_faint_term(k):
+    """The error is below the rounding of the value, but it is the same factor at every input."""
+    fast = k.elementwise(k.xp.sin, lambda x: 1.05 * k.xp.cos(x))
+
+    def loss(x, w):
+        return k.xp.sum(x * x) + 1e-7 * k.xp.sum((fast if k.backend.dtype(w) == "float32" else k.xp.sin)(w))
+
+    return loss, (normal(30).astype(np.float32), normal(30, seed=1).astype(np.float32))
+
+
+@problem("wrong-second-order", only=("torch", "autograd"))
+def curvature_stopped_among_saturated_units(k):
+    tanh = k.elementwise(k.xp.tanh, lambda x: 1 - k.xp.tanh(k.stop(x)) ** 2)
+    mixing, x = k.array(normal(40, 40) / 40**0.5, "float32"), (1e4 * normal(200, 40)).astype(np.float32)
+    return lambda x: x + 0.0025 * tanh(k.xp.matmul(x, mixing)), (x,)

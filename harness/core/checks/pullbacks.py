@@ -11,11 +11,13 @@ from gradconform.core.binding.subject import Pass
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.results import Finding, Kind
-from gradconform.core.numerics.compare import NUDGES, Difference, differ, gradient_finding
+from gradconform.core.numerics.compare import Difference, differ, gradient_finding
 from gradconform.core.numerics.ladder import WIDE_SAFETY
 from gradconform.core.numerics.limits import FLOAT32, REQUIRED_RESOLUTION, Tolerance
 from gradconform.core.protocols.arrays import Arrays
 from gradconform.core.protocols.vectors import Vector, largest
+
+NOISE_SAMPLES = 6  # A lone entry's rounding exceeds eight times the largest of so many once in 100,000 times.
 
 
 class Pullbacks:
@@ -75,6 +77,8 @@ def findings(first_look: Pullbacks, variant: Variant) -> Iterator[Finding]:
     if not beyond(trial, observed, expected, share):
         return
     noise = backward_noise(trial)
+    if variant.cotangent is not None:  # Terms of one sign may cancel otherwise than random ones do.
+        noise = np.maximum(noise, backward_noise(trial, variant.expect, cotangent))
     difference = beyond(trial, observed, expected, share, noise)
     if difference and variant.is_other_code:
         ways = partial(variant.observe, pull), partial(variant.expect, pull)
@@ -94,13 +98,13 @@ def beyond(
     return differ(observed, expected, trial.subject.inputs, trial.options.accuracy, allowed)
 
 
-def backward_noise(trial: Trial) -> Vector:
+def backward_noise(trial: Trial, way: Way = Pullbacks.__call__, cotangent: Vector | None = None) -> Vector:
     """A bound on the rounding of a backward pass, which comes out afresh for a cotangent with other digits."""
-    inputs, outputs, errors = trial.subject.inputs, trial.subject.outputs, []
-    for gain in trial.rng("backward noise").uniform(1 / 2, 1, NUDGES):
-        error = (
-            trial.subject.gradient(trial.point, outputs.rounded(gain * trial.cotangent)) / gain - trial.first.gradient
-        )
+    inputs, outputs, pull = trial.subject.inputs, trial.subject.outputs, Pullbacks(trial, is_first_look=False)
+    cotangent, errors = trial.cotangent if cotangent is None else cotangent, []
+    exact = way(pull, trial.point, cotangent)
+    for gain in trial.rng("backward noise").uniform(1 / 2, 1, NOISE_SAMPLES):
+        error = way(pull, trial.point, outputs.rounded(gain * cotangent)) / gain - exact
         errors.append([largest(error[span]) for span in inputs.spans])
     return inputs.by_array(WIDE_SAFETY * np.max(errors, axis=0))
 

@@ -42,14 +42,18 @@ class FaultSearch:
     """The work is bounded, so whatever is still open at the end is a doubt. Results are kept by input array."""
 
     def __init__(
-        self, gradient: Vector | None, explainers: Sequence[Explainer] = (), splits: int = MOST_SPLITS
+        self,
+        gradient: Vector | None,
+        explainers: Sequence[Explainer] = (),
+        splits: int = MOST_SPLITS,
+        usual: Sequence[Explainer] = EXPLAINERS,
     ) -> None:
-        """`gradient` tells which entries are large. These `explainers` are tried before the usual ones."""
+        """`gradient` tells which entries are large. These `explainers` are tried before the `usual` ones."""
         self.faults: dict[int, Fault] = {}
         self.doubts: dict[int, Doubt] = {}  # each keeps its array from being confirmed
         self.remarks: dict[int, Doubt] = {}  # why an array's bound was widened
         self.excused: list[Projection] = []  # the mismatches that were explained, with a wider bound and no doubt
-        self._gradient, self._explainers = gradient, (*explainers, *EXPLAINERS)
+        self._gradient, self._explainers = gradient, (*explainers, *usual)
         self._splits, self._rechecks = splits, MOST_RECHECKS
 
     def take_shortcut(self, projection: Projection) -> bool:

@@ -62,10 +62,13 @@ def _fit(projection: Projection, width: float) -> float | None:
         return None
     # A ripple that is faster than the samples passes for jumps too, and would excuse a missing gradient.
     # So do the steep rises of saturated units, whose bound would excuse a slope of either sign.
-    may_be_smooth = not estimate.constant_nearby and leeway > FAINT_JUMPS * line.magnitude[0]
-    excuses_much = is_zero or bound > abs(projection.observed) + abs(estimate.slope)
-    if may_be_smooth and excuses_much and not _has_jump(line, width * nodes, values):
-        return np.inf if is_zero else None
+    # In a first derivative such rises may be faint, and still hold all of the curvature.
+    is_steep = leeway > FAINT_JUMPS * line.magnitude[0] and (
+        is_zero or bound > abs(projection.observed) + abs(estimate.slope)
+    )
+    may_be_smooth = not estimate.constant_nearby and (is_steep or line.base.is_derivative)
+    if may_be_smooth and not _has_jump(line, width * nodes, values):
+        return np.inf if is_zero and not line.base.is_derivative else None
     return bound
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gradconform.core.numerics.explanations import Explainer, Explanation, Reason
+from gradconform.core.numerics.explanations import EXPLAINERS, Explainer, Explanation, Reason
 from gradconform.core.numerics.fault_search import Fault, FaultSearch
 from gradconform.core.numerics.ladder import ROUNDING_ULPS, Ladder, three_step_estimate, usual_step
 from gradconform.core.numerics.limits import FLOAT64
@@ -23,6 +23,7 @@ class Mismatch:
     native: BasePoint  # the same, against the caller's values
     values: Rounding  # of the function's own value
     explainers: Sequence[Explainer]
+    is_factor: bool = False  # The bias is a steady factor, which is a fault however little it moves the value.
 
     def fault(self, mode: Differentiator, row: Vector, direction: Vector) -> Fault | None:
         """The fault, if differences bear it out. The row or the direction picks out the biased entries."""
@@ -31,7 +32,9 @@ class Mismatch:
         if isinstance(mode, Reverse) and not self._is_material(whole):
             return None  # No single entry of it can be. In forward mode one can, since its direction is scaled down.
         whole = whole.with_estimate(Ladder(line).estimate().at(0))
-        search = FaultSearch(None, (*self.explainers, partial(self.lost_precision, whole=whole)), splits=0)
+        explainers = (*self.explainers, partial(self.lost_precision, whole=whole))
+        # The function is known to be smooth enough, and the bias to be no noise, so the usual excuses do not apply.
+        search = FaultSearch(None, explainers, splits=0, usual=() if self.is_factor else EXPLAINERS)
         search.pursue(whole, needed=False)
         return next(iter(search.faults.values()), None)
 
@@ -48,6 +51,8 @@ class Mismatch:
 
     def _is_material(self, projection: Projection) -> bool:
         """Whether the error, over a move of the arrays by their own size, is beyond the error of the value itself."""
+        if self.is_factor:
+            return True
         values = self.values
         noise = values.epsilon * np.abs(finite(values.expected)) + values.entries.deviation
         for span in values.space.spans:  # One entry's error may be small by chance, so it is at least the usual one.

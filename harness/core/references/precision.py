@@ -1,7 +1,7 @@
 """Comparing the derivative in the caller's own types with the wide form's, once differences have confirmed that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -52,7 +52,8 @@ class OwnPrecision:
             is_suspect = rounding.resolution(array) > REQUIRED_RESOLUTION and biased[inputs.spans[array]].any()
             if is_suspect and not self._is_rounding("reverse", self.moves.cotangent, rounding, [array]):
                 along_bias = inputs.only([array], np.where(biased, np.sign(rounding.entries.mean), 0.0))
-                if fault := self.mismatch.fault(reverse, self.moves.cotangent, along_bias * self.base.sizes):
+                mismatch = replace(self.mismatch, is_factor=rounding.is_factor(array))
+                if fault := mismatch.fault(reverse, self.moves.cotangent, along_bias * self.base.sizes):
                     # One is enough, since a fault in the caller's path seldom spares the other arrays.
                     return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | outcomes | {array: fault}
             outcomes[array] = self._rounded_gradient(array, wide_outcome, rounding, averaged.get(array, np.inf))

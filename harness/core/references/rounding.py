@@ -14,11 +14,13 @@ from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.numerics.compare import allowance
 from gradconform.core.numerics.jumps import scaled_differences
+from gradconform.core.numerics.ladder import WIDE_SAFETY
 from gradconform.core.numerics.limits import (
     COARSEST_RESOLUTION,
     FLOAT32,
     FLOAT64,
     LONG_CHAIN_ULPS,
+    REQUIRED_RESOLUTION,
     STANDARD_ERRORS,
     Tolerance,
 )
@@ -97,6 +99,15 @@ class Rounding:
             span = self.space.spans[i]
             biased[span] = biased[span] if biased[span].any() else self.entries.mean[span] != 0
         return biased
+
+    def is_factor(self, array: int) -> bool:
+        """Whether the error is one factor on the whole array, which is steady, and more than rounded constants give."""
+        span, factor = self.space.spans[array], self.factors.mean[array]
+        expected = finite(self.expected[span])
+        rest = norm(finite(self.error[span]) - factor * expected) / (norm(expected) or 1.0)
+        least = max(REQUIRED_RESOLUTION, LONG_CHAIN_ULPS * self.epsilon, self.allowed_factors[array])
+        noise = WIDE_SAFETY * max(self.factors.deviation[array], rest)
+        return bool(self.factors.count >= FEWEST_SAMPLES and abs(factor) > max(least, noise))
 
     def stands_out(self, array: int) -> bool:
         """Whether the array has a wrong factor, or a bias beyond the noise of even its noisiest entry."""
