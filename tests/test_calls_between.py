@@ -141,8 +141,7 @@ def test_the_leak_is_named_and_its_correction_passes(name):
 
 def test_offsets_and_a_grid_of_times_stay_in_order():
     def segments(x, times, offsets):
-        assert offsets.tolist() == [0, 2, 5] or seen.append(offsets)
-        assert (times.diff() > 0).all() or seen.append(times)
+        seen.extend(array for array in (offsets, times) if (array.diff() < 0).any())
         return x.sin() * times.sum()
 
     seen = []

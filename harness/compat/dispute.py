@@ -41,17 +41,16 @@ def doubt(case: Case, backend: Backend, seed: int, derivatives: Sequence[Derivat
 
 
 class _EveryOutput(Line):
+    """Without rows of weights, it gives the change of each output."""
+
     def __init__(self, base: BasePoint, direction: Vector, rows: Vector | None) -> None:
         magnitude = np.abs(np.asarray(finite(base.value))) if rows is None else None
         super().__init__(base, np.zeros((0, 0)) if rows is None else rows, direction, magnitude)
 
     def __call__(self, t: float) -> Vector:
-        base = self.base
-        return (
-            super().__call__(t)
-            if len(self.rows)
-            else np.asarray(base.truth.value_or_nan(base.point + t * self.direction) - base.value)
-        )
+        if len(self.rows):
+            return super().__call__(t)
+        return np.asarray(self.base.truth.value_or_nan(self.base.point + t * self.direction) - self.base.value)
 
 
 def _mismatches(trial: Trial, derivative: Derivative, terms: Terms) -> Iterator[str]:
@@ -64,7 +63,8 @@ def _mismatches(trial: Trial, derivative: Derivative, terms: Terms) -> Iterator[
         if not terms.is_entrywise:
             rows = np.array([outputs.rounded(random_weights(rng, outputs.size)) for _ in range(PROJECTIONS)])
         forward = function.forward_at(base.point)
-        jacobian = np.array([forward.pull(row) for row in (np.eye(outputs.size) if rows is None else rows)])
+        singles = (np.eye(1, outputs.size, i)[0] for i in range(outputs.size))
+        jacobian = np.array([forward.pull(row) for row in (singles if rows is None else rows)])
     if terms.is_entrywise:
         directions = (only(np.where(base.sizes == 0, 1.0, base.sizes), slice(i, i + 1)) for i in range(inputs.size))
     else:

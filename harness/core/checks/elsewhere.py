@@ -117,8 +117,10 @@ class Elsewhere:
             return value * (1 - NEAR[0]) if values.dtype.kind == "f" and not self._trial.options.domain else value
         if values.dtype.kind in "fc":
             return self._like(leaf, _reordered(values))
-        # Offsets that end at the length of an axis must stay in order. Each column of a table of indices has its range.
-        are_offsets = _is_sorted(values) and int(values[-1]) in self._lengths and values.dtype.kind != "b"
+        # Offsets must stay in order. Unlike sorted labels, they skip numbers, or end at the length of an axis.
+        is_rising = _is_sorted(values) and values.dtype.kind != "b" and values[0] == 0
+        are_offsets = is_rising and (values[-1] >= len(values) or int(values[-1]) in self._lengths)
+        # Each column of a table of indices has a range of its own, so only the longest axis is reordered.
         return value if are_offsets else self._like(leaf, np.roll(values, 1, int(np.argmax(values.shape))))
 
     def _like(self, leaf: Leaf, values: NDArray[Any]) -> Any:

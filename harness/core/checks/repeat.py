@@ -129,11 +129,8 @@ def _allow(trial: Trial, results: Iterable[Vector], most: Sequence[float]) -> bo
         if not (spread <= most).all():
             return False
     allowed, count = both.by_array(JITTER_MARGIN * spread), trial.subject.outputs.size
-    trial.jitter.value, trial.jitter.gradient, trial.jitter.is_measured = (
-        allowed[:count],
-        allowed[count:],
-        bool(spread.any()),
-    )
+    trial.jitter.value, trial.jitter.gradient = allowed[:count], allowed[count:]
+    trial.jitter.is_measured = bool(spread.any())
     return trial.jitter.is_measured
 
 
