@@ -8,7 +8,7 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("backend", ["jax", "torch"])
+@pytest.mark.parametrize("backend", [pytest.param("jax", marks=pytest.mark.slow), "torch"])
 def test_the_weights_of_a_keras_model_are_judged(backend):
     if not importlib.util.find_spec("keras"):
         pytest.skip("Keras is not installed")

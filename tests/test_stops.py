@@ -119,6 +119,7 @@ def test_only_what_feeds_a_rejection_sampler_is_excused(draw):
     assert [found.argument for found in check(fn(2), *args).findings] == ["w"]
 
 
+@pytest.mark.slow
 def test_jaxs_gamma_sampler_is_excused():
     result = check(lambda shape: jax.random.gamma(jax.random.key(0), shape), jnp.array([1.5, 2.5]), checks=[])
     assert "quantile" in result.reason, str(result)

@@ -7,7 +7,8 @@ from problems import CLEAN, INSTALLED, PROBLEMS, Kit, is_right
 import gradconform
 
 LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error|forward (mode|rule)")
-TAKE_MINUTES = {
+TAKE_LONG = {
+    "autograd": re.compile("chaos"),
     "tensorflow": re.compile("chaos"),
     "tinygrad": re.compile("chaos|solver_rule_off|median_of_many"),
 }
@@ -17,7 +18,7 @@ def verdicts():
     """jax compiles every operation, so only one problem in eight runs on it outside the slow tests."""
     for i, problem in enumerate(PROBLEMS):
         for name in problem.frameworks:
-            is_slow = (name == "jax" and i % 8) or (name in TAKE_MINUTES and TAKE_MINUTES[name].search(problem.name))
+            is_slow = (name == "jax" and i % 8) or (name in TAKE_LONG and TAKE_LONG[name].search(problem.name))
             marks = [pytest.mark.slow] if is_slow else []
             yield pytest.param(problem, name, id=f"{problem.name}-{name}", marks=marks)
 

@@ -32,7 +32,7 @@ class Mismatch:
         if isinstance(mode, Reverse) and not self._is_material(whole):
             return None  # No single entry of it can be. In forward mode one can, since its direction is scaled down.
         whole = whole.with_estimate(Ladder(line).estimate().at(0))
-        explainers = (*self.explainers, partial(self.lost_precision, whole=whole))
+        explainers: Sequence[Explainer] = (*self.explainers, partial(self.lost_precision, whole=whole))
         # The function is known to be smooth enough, and the bias to be no noise, so the usual excuses do not apply.
         search = FaultSearch(None, explainers, splits=0, usual=() if self.is_factor else EXPLAINERS)
         search.pursue(whole, needed=False)
