@@ -75,7 +75,7 @@ def test_an_example_that_prints_something_else_is_noticed(shown, printed):
 
 
 def test_the_readmes_test_command_is_the_one_that_ci_runs():
-    (command,) = [line for line in (ROOT / ".ci" / "run").read_text("utf-8").splitlines() if line.endswith("/tox")]
+    (command,) = [line for line in (ROOT / ".ci" / "run").read_text("utf-8").splitlines() if " -m venv " in line]
     assert f"```sh\n{command}\n```" in (ROOT / "README.md").read_text("utf-8")
 
 

@@ -9,6 +9,7 @@ import gradconform
 LEFT_OPEN = re.compile(r"^The (function|first derivative) |jvp|JVP|forward-mode|^Tracer\w+Error|forward (mode|rule)")
 TAKE_LONG = {
     "autograd": re.compile("chaos"),
+    "torch": re.compile("chaos_at_the_limit"),
     "tensorflow": re.compile("chaos"),
     "tinygrad": re.compile("chaos|solver_rule_off|median_of_many"),
 }
