@@ -6,6 +6,11 @@ import pytest
 
 
 @pytest.fixture
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def _own_imports(tmp_path, monkeypatch):
     """An empty working folder, whose modules are forgotten after the test."""
     monkeypatch.chdir(tmp_path)

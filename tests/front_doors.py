@@ -124,3 +124,7 @@ def run_of(*results, packages=None, commit="", **fields):
 def save(path, run):
     Path(path).write_text(runfile.render(run))
     return path
+
+
+def run(capfd, *arguments):
+    return command(capfd, "run", *arguments, "--jobs", 1, "--json", "run.json")

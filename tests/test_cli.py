@@ -13,10 +13,7 @@ from front_doors import command, saved, write_cases
 
 from gradconform.reports import frames
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def test_run_reports_every_status_and_writes_every_format(capfd):

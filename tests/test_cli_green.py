@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from front_doors import command, result, run_of, save, saved, write_cases
+from front_doors import command, result, run, run_of, save, saved, write_cases
 
 from gradconform.planning.expectations.entries import read_entries
 from gradconform.reports.run import unloaded
@@ -18,10 +18,6 @@ OUTPUTS = ("--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run(capfd, *arguments):
-    return command(capfd, "run", *arguments, "--jobs", 1, "--json", "run.json")
 
 
 def outcomes():

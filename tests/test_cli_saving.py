@@ -23,10 +23,7 @@ COUNTING = """
 """
 CASES = {"a": "note('a') or x", "b": "note('b') or (getval(x) if broken() else x)", "c": "note('c') or x"}
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def run(capfd, *options):

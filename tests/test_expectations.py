@@ -16,10 +16,7 @@ FILE = Origin(path="model.py")
 FORMAT_1 = FIXTURES / "expected-format-1.toml"
 KNOWN = Path("known.toml")
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def entry(case="model/f", kind="wrong-gradient", more=""):

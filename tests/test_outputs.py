@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from front_doors import FIXTURES, command, result, run_of, run_pytest, save, saved, write_cases
+from front_doors import FIXTURES, command, result, run, run_of, run_pytest, save, saved, write_cases
 
 from gradconform import UsageError
 from gradconform.cli import bisect
@@ -27,14 +27,7 @@ OTHERS = {
 }
 PROGRAM = [sys.executable, "-m", "gradconform"]
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(capfd, *arguments):
-    return command(capfd, "run", *arguments, "--jobs", 1, "--json", "run.json")
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def earlier():

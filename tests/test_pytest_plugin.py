@@ -12,10 +12,7 @@ from gradconform.run.loading import load_suite
 
 ROOT = Path(__file__).parent.parent
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def outcomes(run):

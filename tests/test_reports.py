@@ -27,10 +27,7 @@ from gradconform.reports.text import one_line
 
 FORMAT_1 = FIXTURES / "run-format-1.json"
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def with_finding(**fields):

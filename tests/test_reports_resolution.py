@@ -23,10 +23,7 @@ MEASURED = replace(result("m/a"), resolution={"x": 2e-9, "model.bias": np.float6
 UNMEASURED = result("m/b")
 RUN = run_of(MEASURED, UNMEASURED)
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 def test_run_file_keeps_it_in_format_1():

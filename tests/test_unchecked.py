@@ -14,10 +14,7 @@ RULES = """
     defjvp(square, lambda g, ans, x: 2 * {} * g)
 """
 
-
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("_in_empty_folder")
 
 
 @pytest.mark.parametrize("name", ["misspelt", "x"])
