@@ -14,3 +14,6 @@ def register_profiles() -> None:
     for profile in sorted(found, key=lambda profile: profile.rank):
         PROFILES[profile.name] = profile
         MACHINERY.update(profile.packages)
+
+
+ACCELERATOR_BLOCK = 2**22  # numbers computed with at a time: enough to hide the start of a kernel, and 32 MB in float64

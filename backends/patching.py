@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
-from gradconform.core.binding.space import EPSILON
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Operation, Rule, Watcher
+from gradconform.core.protocols.slots import EPSILON
 
 INTENDED_STOPS = {"detach": "detach", "stop_gradient": "stop_gradient", "StopGradient": "stop_gradient"}
 

@@ -55,9 +55,9 @@ def test_a_budget_holds_with_a_framework_too(budget):
 
 def test_running_out_is_said():
     assert "budget of 3 calls" in check(rosen, X, gradient=rosen_der, budget=3).reason
-    result = check(torch.sin, torch.tensor(X), budget=35)
+    result = check(torch.sin, torch.tensor(X), budget=18)
     assert result
-    assert "budget of 35 calls" in result.not_checked["second-order"]
+    assert "budget of 18 calls" in result.not_checked["second-order"]
 
 
 def test_a_hessian_that_the_budget_does_not_reach_is_no_pass():

@@ -7,11 +7,11 @@ import torch
 from problems.kit import Kit, normal
 
 from gradconform import Finding, Reference, UsageError, check
-from gradconform.core.checks import batched, diagnosis, forward, history, nearby, reference, repeat, second_order, value
+from gradconform.core.checks import agreement, batched, forward, history, reference, reverse, second_order
 from gradconform.core.contract.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
-from gradconform.core.numerics import moves
-from gradconform.core.references import precision, wide_form
-from gradconform.diagnose import location
+from gradconform.core.numerics import look
+from gradconform.core.references import differences, float64
+from gradconform.diagnose import location, words
 
 A, B = Claim(REVERSE, "a"), Claim(REVERSE, "b")
 WRONG = Finding(kind="wrong-tangent", message="")
@@ -83,19 +83,18 @@ NO_CURVATURE = KIT.elementwise(torch.sin, lambda x: x.detach().cos())
 @pytest.mark.parametrize(
     ("module", "name", "fn"),
     [
-        (repeat, "random_state", SOUND),
-        (value, "_findings", SOUND),
-        (history, "compare", SOUND),
-        (wide_form, "measure_rounding", SOUND),
-        (moves, "three_point_estimate", SOUND),
-        (precision, "measure_rounding", SOUND),
-        (reference, "allowance", SOUND),
-        (nearby, "_fault_at", SOUND),
+        (agreement, "differ", SOUND),
+        (history, "_compare", SOUND),
+        (float64, "compare", SOUND),
+        (look, "three_point_estimate", SOUND),
+        (differences, "compare", SOUND),
+        (reference, "exceeding", SOUND),
+        (reverse, "reference_at", SOUND),
         (batched, "_unstack", torch.sin),
-        (diagnosis, "pattern", NEGATED),
+        (words, "pattern", NEGATED),
         (location, "Tape", NEGATED),
-        (forward, "finding", WRONG_TANGENT),
-        (second_order, "finding", NO_CURVATURE),
+        (forward, "evidence_of", WRONG_TANGENT),
+        (second_order, "evidence_of", NO_CURVATURE),
     ],
 )
 def test_a_bug_of_ours_is_raised(module, name, fn, monkeypatch):

@@ -17,7 +17,7 @@ import gradconform.kit
 from gradconform.cli import main
 from gradconform.core.contract.options import CHECK_NAMES, Options
 from gradconform.core.contract.results import KINDS
-from gradconform.core.numerics.explanations import Reason
+from gradconform.core.numerics.second_look import Reason
 
 ROOT = Path(__file__).parents[1]
 NAV = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["nav"]

@@ -39,7 +39,7 @@ def answers(name, backend, folder):
         ("ops/expm1/tail", "autograd", 0.0, np.exp(-40)),
         ("wild/torch-binomial-even-odds", "torch", 0.0, -1.25),
         ("wild/jax-ldexp-at-zero", "jax", 1.0, 8.0),
-        ("ops/diff/1,-1,2.5", "autograd", -1.5, 1.0),
+        ("ops/diff/1,-1,2.5", "autograd", -2.5, 0.0),
     ],
 )
 def test_script_prints_both_numbers(name, backend, observed, right, tmp_path):

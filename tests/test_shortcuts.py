@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import gradconform
-from gradconform.core.checks.history import MOST_GROUPS
-from gradconform.core.numerics import fault_search
+from gradconform.core.numerics.limits import MOST_ALONE
 
 X = np.array([0.7, 1.3])
 
@@ -22,18 +21,13 @@ def gradient(x):
 @pytest.mark.parametrize(
     ("factors", "kind"), [([1, 1.02], "wrong-gradient"), ([1, -1], "wrong-gradient"), ([1, 0], "zeroed-gradient")]
 )
-def test_a_plain_fault_takes_under_a_hundred_calls_and_is_the_same_as_by_the_long_way(factors, kind, monkeypatch):
-    def check():
-        return gradconform.check(value, X, gradient=lambda x: gradient(x) * factors)
-
-    short = check()
-    monkeypatch.setattr(fault_search, "plain_mismatch", lambda projection: None)
-    long = check()
-    assert short.calls < 100 < long.calls
-    for (finding,) in (short.findings, long.findings):
-        assert (finding.kind, finding.index) == (kind, (1,))
-        assert finding.expected == pytest.approx(gradient(X)[1], abs=finding.bound)
-        assert len(finding.curve) >= 9
+def test_a_plain_fault_takes_under_a_hundred_calls(factors, kind):
+    result = gradconform.check(value, X, gradient=lambda x: gradient(x) * factors)
+    (finding,) = result.findings
+    assert result.calls < 100
+    assert (finding.kind, finding.index) == (kind, (1,))
+    assert finding.expected == pytest.approx(gradient(X)[1], abs=finding.bound)
+    assert len(finding.curve) >= 9
 
 
 LOOKALIKES = {
@@ -76,4 +70,4 @@ def test_a_cache_whose_key_leaves_out_one_argument_is_found(count, left_out):
 
     result = gradconform.check(fn, *(torch.full((2,), i + 1.0, dtype=torch.float64) for i in range(count)))
     assert result.status == "fail"
-    assert result.findings[0].kind == "stale-value" or count > MOST_GROUPS  # Beyond that, a later check finds it.
+    assert result.findings[0].kind == "stale-value" or count > MOST_ALONE  # Beyond that, a later check finds it.

@@ -48,7 +48,9 @@ def test_an_infinite_slope_or_a_kink_is_no_fault(function):
 def test_a_tail_that_underflows_in_float32_is_no_singularity():
     torch.manual_seed(3)
     x, w = 4 * torch.randn(2, 8), torch.randn(8, 2)
-    assert check(lambda x, w: torch.nn.functional.gelu(-(x @ w).abs()), x, w).status == "inconclusive"
+    result = check(lambda x, w: torch.nn.functional.gelu(-(x @ w).abs()), x, w)  # Its true slope is 6e-11 at most.
+    assert result, str(result)
+    assert "all zero at this point" in str(result)
 
 
 @pytest.mark.parametrize("is_skipped", [True, False])

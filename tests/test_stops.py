@@ -181,13 +181,14 @@ def test_a_float32_value_is_held_to_its_reference():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("power", [1, 2])
-def test_the_callers_own_path_is_judged_at_nearby_inputs(power, dtype):
+@pytest.mark.parametrize(("power", "seed"), [(1, 0), (2, 0), (2, 1), (2, 2), (2, 3)])
+def test_the_callers_own_path_is_judged_at_nearby_inputs(power, seed, dtype):
     fused = rule(lambda ctx, x, w: x * w, lambda ctx, g: (g * ctx.saved_tensors[1] ** power, g * ctx.saved_tensors[0]))
     result = check(
         lambda x, w: x * w if x.dtype == torch.float64 else fused(x, w),
         randn(20).to(dtype),
         torch.ones(20, dtype=dtype),
+        seed=seed,
     )
     assert result.status == ("pass" if power == 1 else "fail"), str(result)
 

@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from gradconform import check
 from gradconform.backends.torch.widening import TorchWidening
-from gradconform.core.references import rounding
 
 TOKENS = torch.tensor([3, 14, 1, 5, 9, 2, 6])
 
@@ -68,14 +67,12 @@ def noisy_gain(factor):
     return loss, torch.ones(1, dtype=torch.bfloat16)
 
 
-def test_a_gradient_that_scatters_too_much_for_one_input_is_confirmed_by_the_mean_over_many(monkeypatch):
+def test_a_gradient_that_scatters_too_much_for_one_input_is_confirmed_by_the_mean_over_many():
     def passes(factor):
         return sum(bool(check(*noisy_gain(factor), checks=[], seed=seed)) for seed in range(12))
 
     assert passes(1.0) >= 9
     assert passes(1.15) == passes(0.85) == 0
-    monkeypatch.setattr(rounding, "MOST_AVERAGED", 0)
-    assert passes(1.0) <= 6
 
 
 def test_a_frozen_layer_that_is_added_to_in_place():

@@ -1,12 +1,11 @@
 """jax, eagerly and under `jit`."""
 
-import importlib
 import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -17,11 +16,13 @@ from numpy.typing import NDArray
 from gradconform.backends import keras
 from gradconform.backends.jax.compiles import compiles
 from gradconform.backends.jax.namespace import JaxNamespace
+from gradconform.backends.jax.vectors import vectors_for, x64_on_this_thread
 from gradconform.core.contract.errors import Unsupported, summarise
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
 from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
+from gradconform.core.protocols.vectors import Vectors
 
 GAPS = re.compile(
     r"Reverse-mode differentiation does not work|do(es)? not support (JVP|transpose)|can't apply forward-mode"
@@ -46,6 +47,9 @@ class Jax(Backend):
     def to_numpy(self, array: Array) -> NDArray[Any]:
         values = np.asarray(array)
         return values if values.dtype.kind in "fcbiu" else values.astype(np.float32)
+
+    def vectors(self, array: Array) -> Vectors | None:
+        return vectors_for(array)
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
         ys, pullback = jax.vjp(fn, *xs)
@@ -138,7 +142,7 @@ class Jax(Backend):
             was_on = other_thread.submit(_x64_is_on).result()
         jax.config.update("jax_enable_x64", True)
         try:
-            with nullcontext() if _x64_is_on() else _enable_x64():
+            with nullcontext() if _x64_is_on() else x64_on_this_thread():
                 yield
         finally:
             jax.config.update("jax_enable_x64", was_on)
@@ -165,12 +169,6 @@ class JaxJit(Jax):
 
 def _x64_is_on() -> bool:
     return bool(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
-
-
-def _enable_x64() -> AbstractContextManager[Any]:
-    """The switch for this thread, which older releases keep in `jax.experimental`."""
-    home: Any = jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
-    return home.enable_x64(True)
 
 
 def _conjugate(arrays: Arrays) -> Arrays:

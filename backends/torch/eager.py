@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -20,6 +21,7 @@ from gradconform.backends.torch.graph import custom_functions, is_once_different
 from gradconform.backends.torch.layouts import LAYOUTS
 from gradconform.backends.torch.modules import module_node
 from gradconform.backends.torch.namespace import TorchNamespace
+from gradconform.backends.torch.vectors import copy_like, is_transformed, vectors_for
 from gradconform.backends.torch.widening import TorchWidening
 from gradconform.core.contract.errors import Unsupported
 from gradconform.core.contract.evidence import Mode
@@ -27,6 +29,7 @@ from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
 from gradconform.core.protocols.backend import Backend, Memory, Node, Snapshot, Widening
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
+from gradconform.core.protocols.vectors import Vectors
 
 GAPS = re.compile(
     r"derivative for .* is not implemented|does not support (automatic )?differentiation|is not differentiable with"
@@ -55,10 +58,10 @@ class Torch(Backend):
             return source.to(devices.holding(kind, devices.default_device()), kind, copy=True)
         if like.layout != torch.strided:
             raise Unsupported(f"tensors with layout {like.layout} cannot be checked")
-        device = devices.holding(kind, like.device)
-        if like.is_contiguous() or like.shape != source.shape or storages.view_of(like).may_overlap:
-            return source.to(device, kind, copy=True)
-        return torch.empty_strided(like.shape, like.stride(), dtype=kind, device=device).copy_(source)
+        return copy_like(source, kind, devices.holding(kind, like.device), like)
+
+    def vectors(self, array: Array) -> Vectors | None:
+        return vectors_for(array)
 
     def adopt(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
         device = devices.default_device() if like is None else like.device
@@ -104,7 +107,7 @@ class Torch(Backend):
 
     def assign(self, array: Array, values: NDArray[Any]) -> None:
         with torch.no_grad():
-            array.copy_(_shared(values))
+            array.copy_(values if isinstance(values, Tensor) else _shared(values))
 
     def vmap(self, fn: Flat) -> Flat:
         return torch.func.vmap(fn)
@@ -121,14 +124,20 @@ class Torch(Backend):
         count = len(cotangents[0])
         return tuple(x.new_zeros(count, *x.shape) if g is None else g for x, g in zip(xs, found, strict=True))
 
-    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
+    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> tuple[Arrays, Arrays]:
         leaves = tuple(x if backward.may_take_part(x) else _tracked(storages.dressed(x.detach(), x)) for x in xs)
         given = (
             leaf if x.is_leaf else storages.dressed(leaf.view_as(leaf), x) for leaf, x in zip(leaves, xs, strict=True)
         )
-        live = [(y, w) for y, w in zip(fn(*given), cotangents, strict=True) if y.requires_grad]
+        outputs = fn(*given)
+        live = [(y, w) for y, w in zip(outputs, cotangents, strict=True) if y.requires_grad]
         found = backward.pull([y for y, _ in live], leaves, [w for _, w in live]) if live else [None] * len(xs)
-        return _or_zeros(found, leaves)
+        return outputs, _or_zeros(found, leaves)
+
+    def remembered(self, fn: Flat, xs: Arrays) -> tuple[Flat, Arrays]:
+        xs = tuple(map(_tracked, xs))
+        outputs = cache(lambda: fn(*xs))
+        return lambda *_: outputs(), xs
 
     def accumulated(self, fn: Flat, xs: Arrays, cotangents: Sequence[Arrays]) -> Arrays | None:
         xs = tuple(map(_tracked, xs))
@@ -169,8 +178,7 @@ class Torch(Backend):
         return bool(array.requires_grad)
 
     def requiring_gradient(self, array: Array, like: Array) -> Array:
-        is_recorded = torch.compiler.is_compiling() or torch._C._is_tracing()
-        if array.requires_grad or is_recorded or torch._C._are_functorch_transforms_active():
+        if array.requires_grad or is_transformed():
             return array
         return _tracked(array) if like.is_leaf else _tracked(array).clone()  # A leaf may not be written to.
 

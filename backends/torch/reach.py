@@ -25,7 +25,8 @@ class _Reads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         foreign = {id(x): x for x in _trainable((args, kwargs)) if id(x) not in self.own}
         result = func(*args, **(kwargs or {}))
-        if not isinstance(result, _DESCRIPTIONS):
+        is_attribute = getattr(func, "__name__", "") == "__get__" and not isinstance(result, Tensor)
+        if not (isinstance(result, _DESCRIPTIONS) or is_attribute):
             self.foreign.update(foreign)
         self.own.update({id(y): y for y in _trainable(result)})
         return result

@@ -21,7 +21,7 @@ def dressed(tensor: Tensor, like: Tensor) -> Tensor:
     """The very tensor, so that it stays a leaf and a write to it stays visible."""
     if tensor is like or torch.compiler.is_compiling() or (type(like) is Tensor and not vars(like)):
         return tensor
-    if type(tensor) is Tensor and not _is_wrapper(like):
+    if type(tensor) is Tensor and not is_wrapper(like):
         tensor.__class__ = type(like)
     vars(tensor).update(vars(like) | vars(tensor))
     return tensor
@@ -31,7 +31,7 @@ def shared_memory(tensors: Arrays) -> list[Memory]:
     groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     with unobserved():
         for i, tensor in enumerate(tensors):
-            if torch._C._has_storage(tensor) and not (tensor.is_nested or _is_wrapper(tensor)) and tensor.numel():
+            if torch._C._has_storage(tensor) and not (tensor.is_nested or is_wrapper(tensor)) and tensor.numel():
                 groups[tensor.untyped_storage().data_ptr(), tensor.dtype, tensor.device].append(i)
         return [
             _Storage(group, tensors) for group in groups.values() if len(group) > 1 or not _is_plain(tensors[group[0]])
@@ -68,7 +68,7 @@ class _Storage:
         return tuple(map(_with_signs_of, self._likes, views))
 
 
-def _is_wrapper(tensor: Tensor) -> bool:
+def is_wrapper(tensor: Tensor) -> bool:
     """Such a subclass keeps its values in tensors of its own."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 

@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.checks import first_pass, second_order
+from gradconform.core.checks.sources import reference_of
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import Derivative
 from gradconform.core.engine import trial_context
 from gradconform.core.numerics.ladder import Ladder, three_step_estimate
-from gradconform.core.numerics.line import BasePoint, Line
+from gradconform.core.numerics.line import Line, Rows
+from gradconform.core.numerics.moves import natural_sizes, relative_move
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.protocols.vectors import Vector, finite, norm, only, random_weights
 
 PROJECTIONS = 3  # where the original takes one at random: an error hides from them all a thousand times less often
 
@@ -40,39 +42,43 @@ def doubt(case: Case, backend: Backend, seed: int, derivatives: Sequence[Derivat
             return f"a call raised {summarise(refusal)}"
 
 
-class _EveryOutput(Line):
-    """Without rows of weights, it gives the change of each output."""
+class _Weighted(Rows):
+    """Any rows of weights on the outputs, or without them each output alone."""
 
-    def __init__(self, base: BasePoint, direction: Vector, rows: Vector | None) -> None:
-        magnitude = np.abs(np.asarray(finite(base.value))) if rows is None else None
-        super().__init__(base, np.zeros((0, 0)) if rows is None else rows, direction, magnitude)
+    def __init__(self, weights: Numbers | None) -> None:
+        self._matrix = weights
 
-    def __call__(self, t: float) -> Vector:
-        if len(self.rows):
-            return super().__call__(t)
-        return np.asarray(self.base.truth.value_or_nan(self.base.point + t * self.direction) - self.base.value)
+    def of(self, vector: Vector) -> Numbers:
+        return np.asarray(vector) if self._matrix is None else self._matrix @ np.asarray(vector)
+
+    def terms(self, vector: Vector) -> tuple[Numbers, Numbers]:
+        sizes = np.abs(np.asarray(vector.finite))
+        return self.of(vector), sizes if self._matrix is None else np.linalg.norm(self._matrix * sizes, axis=1)
 
 
 def _mismatches(trial: Trial, derivative: Derivative, terms: Terms) -> Iterator[str]:
-    base = (second_order.examinations(trial)(derivative) if derivative.inner else trial.examination).base
+    base = (second_order.of_derivative(trial, derivative) if derivative.inner else reference_of(trial)).base
     function, rng = base.function, trial.rng("dispute")
     inputs, outputs = function.inputs, function.outputs
     atol, rtol = terms.tolerances(max((*inputs.slots, *outputs.slots), key=lambda slot: slot.epsilon).dtype)
-    rows = None
+    rows, ones = None, outputs.full(1.0)
     if derivative.outer == "reverse":
         if not terms.is_entrywise:
-            rows = np.array([outputs.rounded(random_weights(rng, outputs.size)) for _ in range(PROJECTIONS)])
+            rows = np.array([np.asarray(outputs.rounded(ones * ones.weights(rng))) for _ in range(PROJECTIONS)])
         forward = function.forward_at(base.point)
         singles = (np.eye(1, outputs.size, i)[0] for i in range(outputs.size))
-        jacobian = np.array([forward.pull(row) for row in (singles if rows is None else rows)])
+        jacobian = np.array(
+            [np.asarray(forward.pull(outputs.vector(row))) for row in (singles if rows is None else rows)]
+        )
     if terms.is_entrywise:
-        directions = (only(np.where(base.sizes == 0, 1.0, base.sizes), slice(i, i + 1)) for i in range(inputs.size))
+        sizes = np.asarray(base.point.map(natural_sizes, base.point.typical))
+        directions = (inputs.vector(np.eye(1, inputs.size, i)[0] * (size or 1.0)) for i, size in enumerate(sizes))
     else:
-        directions = (inputs.rounded(random_weights(rng, inputs.size) * base.sizes) for _ in range(PROJECTIONS))
-    for direction in map(np.asarray, directions):
-        length, line = norm(direction), _EveryOutput(base, direction, rows)
+        directions = (inputs.rounded(relative_move(base.point, rng)) for _ in range(PROJECTIONS))
+    for direction in directions:
+        length, line = np.linalg.norm(np.asarray(direction)), Line(base, _Weighted(rows), direction)
         if derivative.outer == "reverse":
-            observed = jacobian @ direction  # A NaN anywhere spoils it, as it should.
+            observed = jacobian @ np.asarray(direction)  # A NaN anywhere spoils it, as it should.
         else:
             observed = np.asarray(function.tangent(base.point, direction))
         for estimate in (three_step_estimate, lambda line: Ladder(line).estimate()):

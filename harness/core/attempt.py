@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -19,12 +19,10 @@ from gradconform.core.checks import (
     outputs,
     outside,
     own_arrays,
-    quick,
     resources,
     variants,
 )
-from gradconform.core.checks.data import Diagnose
-from gradconform.core.checks.repeat import BY_CHANCE
+from gradconform.core.checks.agreement import jitter
 from gradconform.core.checks.steps import Step, gather, has_ended, root_cause_first, steps_for
 from gradconform.core.checks.symmetry import is_treated_as_symmetric, symmetric_arrays
 from gradconform.core.checks.trial import Trial, bind
@@ -43,17 +41,20 @@ from gradconform.core.contract.evidence import (
     open_claims,
     verdict,
 )
-from gradconform.core.contract.results import Result, listed
+from gradconform.core.contract.results import Finding, Result, listed
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.protocols.vectors import largest
+
+BY_CHANCE = ("stale-value", "cache-leak", "wrong-value")  # the kinds that are about calls, and not about derivatives
+
+Diagnose = Callable[[Trial, list[Refuted]], list[Finding]]  # gives a better finding for each
 
 
 class Attempt:
     """One trial. Its evidence is kept as it comes, so that there is a result when the calls are cut short."""
 
     def __init__(self, case: Case, backend: Backend, seed: int, counter: CallCounter, diagnose: Diagnose) -> None:
-        self._diagnose = diagnose
+        self._better = diagnose
         self._case, self._backend, self._seed, self._counter = case, backend, seed, counter
         self._trial: Trial | None = None
         self._evidence: list[Evidence] = []
@@ -94,9 +95,8 @@ class Attempt:
         except Refusal as refusal:
             return _refused(refusal, backend)
         if case.options.is_forward_only:
-            return verdict(
-                trial.claims(FORWARD), self._diagnose(trial, forward.check_alone(trial, "Forward mode is wrong."))
-            )
+            evidence = forward.check_alone(trial, "Forward mode is wrong.")
+            return verdict(trial.claims(FORWARD), self._diagnose(trial, evidence))
         try:
             trial, self._evidence = first_pass.run(trial)
         except Refusal as refusal:
@@ -119,8 +119,14 @@ class Attempt:
             # A change of outside state may outlive its build, so nothing that relies on the first build comes after it.
             if trial.wants("history") and not has_ended(self._evidence):
                 self._evidence += outside.check(trial)
-            self._evidence += costs
+            self._evidence += self._diagnose(trial, costs)
         return self._result(trial, self._evidence)
+
+    def _diagnose(self, trial: Trial, evidence: list[Evidence]) -> list[Evidence]:
+        """It can neither add a finding nor remove one."""
+        findings = iter(self._better(trial, [item for item in evidence if isinstance(item, Refuted)]))
+        items = [Refuted(item.claim, next(findings)) if isinstance(item, Refuted) else item for item in evidence]
+        return root_cause_first(items)
 
     def _steps(self, trial: Trial) -> Iterator[Step]:
         """Under a budget, reverse mode is settled before the checks that could only name its fault better."""
@@ -129,8 +135,6 @@ class Attempt:
         if trial.options.budget is not None and not has_ended(self._evidence):
             done: list[Evidence] = []
             for i, step in ((i, step) for i, step in enumerate(later) if step.comes_early):
-                if step.is_reverse and trial.options.twin is None:
-                    self._early = done + quick.check(trial)
                 settled = gather(trial, [step])
                 self._early = done = done + settled
                 later[i] = Step(partial(_known, settled))
@@ -157,6 +161,8 @@ class Attempt:
         evidence = self._evidence
         if not has_ended(evidence) and not any(item.claim in trial.claims() for item in evidence):
             evidence = evidence + self._early
+        if any(isinstance(item, Refuted) and item.cause for item in evidence):
+            evidence = self._diagnose(trial, evidence) if self._counter.count == self._counter.budget else evidence
         reached = {str(item.claim.about).partition(":")[0] for item in evidence}
         names = (*self._case.checks, variants.GROUP, str(own_arrays.CLAIM.about))
         skipped = [name for name in names if not any(about.startswith(name) for about in reached)]
@@ -186,10 +192,10 @@ def _known(evidence: list[Evidence], trial: Trial) -> list[Evidence]:
 
 def _beside_jitter(trial: Trial, resolution: Mapping[str, float]) -> dict[str, float]:
     """No resolution is finer than what equal calls were allowed to differ by."""
-    least, inputs = {}, trial.subject.inputs
-    for slot, span in zip(inputs.slots, inputs.spans, strict=True) if trial.jitter.is_measured else ():
-        allowed, size = largest((trial.jitter.gradient + 0 * trial.point)[span]), largest(trial.first.gradient[span])
-        least[slot.path] = allowed / size if allowed < COARSEST_RESOLUTION * size else 0.0
+    if jitter not in trial.known:
+        return dict(resolution)
+    shares, paths = jitter(trial)[1] / trial.first.gradient.largest, [slot.path for slot in trial.point.slots]
+    least = {path: float(share) for path, share in zip(paths, shares, strict=True) if share < COARSEST_RESOLUTION}
     return {path: max(share, least.get(path, 0.0)) for path, share in resolution.items()}
 
 

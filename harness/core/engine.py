@@ -6,11 +6,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from gradconform.core.attempt import Attempt
+from gradconform.core.attempt import Attempt, Diagnose
 from gradconform.core.binding import footprint
 from gradconform.core.binding.door import CallCounter
 from gradconform.core.binding.state import preserved
-from gradconform.core.checks.data import Diagnose
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import Result

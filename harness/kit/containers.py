@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding.space import EPSILON
 from gradconform.core.binding.tree import Tree, leaves_of
 from gradconform.core.protocols.backend import Backend, Node, as_numpy
+from gradconform.core.protocols.slots import EPSILON
 from gradconform.kit.probe import Probe, require
 
 

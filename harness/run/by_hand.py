@@ -13,10 +13,11 @@ import numpy as np
 from gradconform.backends.by_hand import NO_FORWARD_MODE, Jacobian, WrongForm, as_numbers, offer
 from gradconform.core.binding import frames
 from gradconform.core.binding.door import CallCounter
-from gradconform.core.checks.diagnosis import INTENDED
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.evidence import REVERSE, Claim, Refuted, amended
 from gradconform.core.contract.results import Finding, Result
+from gradconform.diagnose.words import INTENDED
 
 Function = Callable[..., Any]
 Judge = Callable[[Case, CallCounter], Result]
@@ -38,13 +39,13 @@ def judge(case: Case, counter: CallCounter, run: Judge) -> Result:
             break
         plain = replace(case.options, reference=None, surrogate=None, order=None, checks=checks)
         second = _Stage(replace(case, options=plain), name).judge(later, run)
-        result = replace(
-            result,
-            status=second.status,
-            findings=second.findings,
+        result = replace(  # The verdict is that of the last stage, since those before it have passed.
+            second,
             reason=second.reason and f"The gradient is confirmed, and {name}= is not. {second.reason}",
-            traceback=second.traceback,
             checked=(*result.checked, *[name] * (second.status in ("pass", "fail"))),
+            not_checked=result.not_checked,
+            resolution=result.resolution,
+            notes=result.notes,
             seconds=result.seconds + second.seconds,
             calls=counter.count,
         )
@@ -70,7 +71,7 @@ class _Stage:
         result = run(replace(self._case, build=wraps(self._case.build)(build)), counter)
         if self._wrong_forms and result.status == "error":
             misshapen = Finding(kind="wrong-gradient", message=self._wrong_forms[0])
-            result = replace(result, status="fail", findings=(misshapen,), reason="", traceback="")
+            result = amended(result, [Refuted(Claim(REVERSE), misshapen)])
         gaps = {probe: why for probe, why in result.not_checked.items() if why != NO_FORWARD_MODE}
         return replace(result, findings=tuple(map(self._reworded, result.findings)), not_checked=gaps)
 

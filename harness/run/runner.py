@@ -13,7 +13,7 @@ from gradconform.core.contract.errors import DeviceLost
 from gradconform.core.contract.results import Result
 from gradconform.core.engine import settle
 from gradconform.core.protocols.backend import Backend
-from gradconform.diagnose.location import locate
+from gradconform.diagnose import diagnose
 from gradconform.run import by_hand, memory
 from gradconform.run.import_check import run_after_import
 from gradconform.run.progress import QUIET_SECONDS, is_interactive, progress_line
@@ -90,11 +90,11 @@ def run_case(
 def _settle_on_device(case: Case, backend: Backend, seed: int, counter: CallCounter) -> tuple[Case, Result]:
     """Where the default device lacks float64, a case is moved to the CPU only if it does not run without that."""
     if not case.rebuilds or backend.has_float64:
-        return settle(case, backend, seed, counter, locate)
+        return settle(case, backend, seed, counter, diagnose)
     settled, result = settle(
-        replace(case, options=replace(case.options, uses_float64=False)), backend, seed, counter, locate
+        replace(case, options=replace(case.options, uses_float64=False)), backend, seed, counter, diagnose
     )
     if result.status not in ("error", "unsupported"):
         return settled, result
-    settled, result = settle(case, backend, seed, counter, locate)
+    settled, result = settle(case, backend, seed, counter, diagnose)
     return settled, replace(result, notes=(*result.notes, ON_THE_CPU))

@@ -14,6 +14,7 @@ from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.ranks import RANK_LEFT, ranks_of
 from gradconform.backends.torch.training.state import TrainingState
 from gradconform.core.contract.errors import Unsupported, UsageError
+from gradconform.core.contract.evidence import Claim, Refuted, amended
 from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
 from gradconform.core.protocols.arrays import Arrays, Flat
@@ -54,7 +55,7 @@ class Training:
         try:
             result = check()
             if found := self._ranks.disagreement:
-                result = replace(result, status="fail", findings=(found, *result.findings), reason="", resolution={})
+                result = amended(replace(result, resolution={}), [Refuted(Claim("ranks agree"), found)])
         finally:
             self._state.restore()
             shared = self._ranks.finish(result)

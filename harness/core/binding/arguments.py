@@ -1,6 +1,7 @@
 """A call's models and arguments as a list of arrays: their paths, which are differentiated, and what they share."""
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from types import BuiltinMethodType, MethodType
@@ -10,18 +11,21 @@ import numpy as np
 
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.objects import ObjectState
-from gradconform.core.binding.space import EPSILON, Slot
-from gradconform.core.binding.tree import Change, Leaf, Tree, leaves_of
+from gradconform.core.binding.tree import Change, Leaf, Tree, leaves_of, within
 from gradconform.core.binding.twin_model import TwinModel
 from gradconform.core.binding.wrappers import Wrapped, owner
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import Options
+from gradconform.core.contract.results import listed
 from gradconform.core.protocols.arrays import Array
 from gradconform.core.protocols.backend import Backend, Node, as_numpy
+from gradconform.core.protocols.slots import EPSILON, Slot
 
 OUTPUT = "output"
-PATHS_SHOWN = 12  # in the message about a path that matches nothing
 
+# With no more entries than this in all, NumPy computes with the arrays, since it starts an operation sooner than a
+# framework does. On a GPU, copying so few takes about as long as fetching one sum.
+FEW_ENTRIES = 2**12
 Function = Callable[..., Any]
 
 
@@ -51,9 +55,9 @@ class Arguments:
         self.tree = Tree(Node(labels, children, list), backend, self.is_inexact, self.is_trainable)
         if not self.tree.leaves:
             self.tree = Tree(Node(labels, children, list), backend, lambda value: isinstance(value, float | complex))
-        self.leaves, self.slots = self.tree.leaves, [self.slot(leaf) for leaf in self.tree.leaves]
+        self.leaves, self.slots = self.tree.leaves, self.slots_of(self.tree.leaves)
         self.passed, self.objects = self._passed_leaves(), ObjectState(self.tree.holders)
-        ignored = [self.path(item) for item in _items(options.ignore)]
+        ignored = self._paths(options.ignore)
         self.ignored_outputs = [path for path in ignored if within(path, OUTPUT) and OUTPUT not in self.names]
         self._ignored = matching(self.leaves, [path for path in ignored if path not in self.ignored_outputs], "ignore")
         self._twin_model = self._match(options.twin)
@@ -91,7 +95,7 @@ class Arguments:
         """
         leaves, options = self.leaves, self._options
         if options.wrt is not None:
-            wanted = [self.path(item) for item in _items(options.wrt)]
+            wanted = self._paths(options.wrt)
             chosen = {i for i in matching(leaves, wanted, "wrt") if not leaves[i].fixed or leaves[i].path in wanted}
             return sorted(chosen - self._ignored), []
         chosen = {i for i, leaf in enumerate(leaves) if not leaf.fixed} - self._ignored
@@ -103,10 +107,9 @@ class Arguments:
 
     def symmetric(self) -> set[int]:
         """The positions of the leaves that are declared to be symmetric."""
-        paths = [self.path(item) for item in _items(self._options.symmetric or ())]
-        chosen = matching(self.leaves, paths, "symmetric")
-        for slot, values in ((self.slots[i], self.values(i)) for i in chosen):
-            if not slot.is_symmetric(values):
+        chosen = matching(self.leaves, self._paths(self._options.symmetric), "symmetric")
+        for slot, leaf in ((self.slots[i], self.leaves[i]) for i in chosen):
+            if not slot.is_symmetric(guarded(as_numpy, self.backend, leaf.value)):
                 raise UsageError(f"symmetric= names {slot.path}, of shape {slot.shape}, which is not symmetric")
         return chosen
 
@@ -145,15 +148,16 @@ class Arguments:
         """Whether it is an array that the caller has marked as requiring a gradient."""
         return self.backend.owns(value) and self.backend.requires_gradient(value)
 
-    def slot(self, leaf: Leaf) -> Slot:
-        if self.backend.owns(leaf.value):
-            return Slot(leaf.path, tuple(np.shape(leaf.value)), self.backend.dtype(leaf.value), leaf.value)
-        values = np.asarray(leaf.value)
-        return Slot(leaf.path, values.shape, values.dtype.name)
+    def slots_of(self, leaves: Sequence[Leaf]) -> list[Slot]:
+        backend, shapes = self.backend, [tuple(np.shape(leaf.value)) for leaf in leaves]
+        is_native = sum(map(math.prod, shapes)) > FEW_ENTRIES
 
-    def values(self, position: int) -> Any:
-        """Those of one of the caller's own arrays, whose memory they may share."""
-        return guarded(as_numpy, self.backend, self.leaves[position].value)
+        def slot(leaf: Leaf, shape: tuple[int, ...]) -> Slot:
+            if not backend.owns(value := leaf.value):
+                return Slot(leaf.path, shape, np.asarray(value).dtype.name)
+            return Slot(leaf.path, shape, backend.dtype(value), value, backend.vectors(value) if is_native else None)
+
+        return list(map(slot, leaves, shapes))
 
     def path(self, item: int | str) -> str:
         """The path that an option means by this name or position."""
@@ -162,6 +166,9 @@ class Arguments:
         if not -len(self.names) <= item < len(self.names):
             raise UsageError(f"there is no argument at position {item}: the call has {len(self.names)}")
         return self.names[item]
+
+    def _paths(self, selection: Any) -> list[str]:
+        return list(map(self.path, selection or ()))
 
     def _opened(self, fn: Function) -> Wrapped:
         if id(fn) not in self._wrapped:
@@ -181,10 +188,8 @@ class Arguments:
     def _passed_leaves(self) -> range:
         """The positions of the leaves that lie in the arguments: after the models', and before the variables."""
         models = Node([""] * len(self._models), [model for _, model in self._models], list)
-        return range(
-            len(Tree(models, self.backend, self.is_inexact, self.is_trainable).leaves),
-            len(self.leaves) - len(self._loose),
-        )
+        first = len(Tree(models, self.backend, self.is_inexact, self.is_trainable).leaves)
+        return range(first, len(self.leaves) - len(self._loose))
 
     def _match(self, twin: Function | None) -> TwinModel | None:
         ours = self._opened(self.fn).models
@@ -216,20 +221,12 @@ def _distinct(names: list[str]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
 
 
-def _items(selection: Any) -> tuple[int | str, ...]:
-    return tuple(selection)  # Options has made it a tuple already
-
-
-def within(path: str, prefix: str) -> bool:
-    return path == prefix or path.startswith((f"{prefix}.", f"{prefix}["))
-
-
 def matching(leaves: list[Leaf], prefixes: list[str], option: str) -> set[int]:
     found: set[int] = set()
     for prefix in prefixes:
         matches = {i for i, leaf in enumerate(leaves) if within(leaf.path, prefix)}
         if not matches:
-            paths = ", ".join(leaf.path for leaf in leaves[:PATHS_SHOWN]) + ", ..." * (len(leaves) > PATHS_SHOWN)
+            paths = listed([leaf.path for leaf in leaves])
             raise UsageError(f"{option}= names {prefix}, which holds no floating array; there are: {paths}")
         found |= matches
     return found

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from gradconform.core.binding import footprint
 from gradconform.core.binding.arguments import Arguments
 from gradconform.core.binding.door import guarded
-from gradconform.core.binding.space import Slot, Space
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.vector import arithmetic
 from gradconform.core.protocols.arrays import Array, Arrays
 from gradconform.core.protocols.backend import Memory
+from gradconform.core.protocols.slots import Slot
 
 Storages = list[tuple[Memory, list[int]]]  # each with the positions of its leaves
 
@@ -31,7 +31,7 @@ class Copies:
         self.varied = [i for i in chosen if i not in self._first and i not in self.repeats]
         held = sorted(set(range(len(slots))) - {*self.varied, *self._first})
         self.inputs = Space([slots[i] for i in self.varied], self._backend, self._arrange)
-        self.held = {i: np.array(arguments.values(i)) for i in held}
+        self.held = {i: self.inputs.keep(slots[i], arguments.leaves[i].value, slots[i].exact_type) for i in held}
         self._held_storages = self._storages([i for i in held if i not in self.repeats])
         self.symmetric = {self._first.get(i, i) for i in arguments.symmetric()}
         self.needs_flags = False  # The function runs only if its arrays require gradients, as the caller's do.
@@ -48,7 +48,7 @@ class Copies:
     def leaves(self, inputs: Arrays, slots: Sequence[Slot]) -> list[Array]:
         """An array for each leaf. One that is held still requires a gradient if the caller's does."""
         backend, is_trainable = self._backend, self._arguments.is_trainable
-        arrays = {i: backend.from_numpy(values, slots[i].dtype, slots[i].like) for i, values in self.held.items()}
+        arrays = {i: arithmetic(slots[i]).give(backend, part, slots[i]) for i, part in self.held.items()}
         _place(self._held_storages, arrays)
         arrays.update(zip(self.varied, inputs, strict=True))
         arrays.update({i: backend.symmetrised(arrays[i]) for i in self.symmetric})

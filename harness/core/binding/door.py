@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gradconform.core.contract.errors import OutOfBudget, Refusal, SubjectRaised, UsageError
+from gradconform.core.contract.errors import OutOfBudget, Refusal, SubjectRaised, UsageError, summarise
 
 T = TypeVar("T")
 
@@ -20,6 +20,20 @@ def guarded(foreign: Callable[..., T], /, *args: Any) -> T:
         raise
     except Exception as error:
         raise SubjectRaised(error) from error
+
+
+def answer(ask: Callable[..., T], /, *args: Any) -> T | Refusal:
+    """An answer to keep, or else the refusal, without the traceback that holds the call's arrays."""
+    try:
+        return ask(*args)
+    except Refusal as refusal:
+        return Refusal(summarise(refusal))
+
+
+def known(kept: T | Refusal) -> T:
+    if isinstance(kept, Refusal):
+        raise Refusal(*kept.args)
+    return kept
 
 
 @dataclass

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from gradconform.core.binding.space import Slot
 from gradconform.core.contract.errors import UsageError
-from gradconform.core.protocols.lazy import MOST_CACHED
+from gradconform.core.protocols.slots import Slot
 
 # The copies of an array that are alive at once. In its own type: the given input, a nearby one and a gradient at each,
 # and then the input, the gradient and our copy of that in a call. In float64, those last three for a narrower array.
@@ -21,12 +20,12 @@ gauges: list[Callable[[], Iterable[int]]] = []  # Each gives what is free under 
 
 def bytes_needed(differentiated: Sequence[Slot], held: Iterable[Slot] = ()) -> int:
     """For the checks that a pass needs. What the function keeps for its own backward pass comes on top."""
-    wide = sum(8 * slot.size for slot in differentiated if slot.storage is not np.float64)
+    wide = bytes_of(slot.widened() for slot in differentiated if slot.exact_type != "float64")
     return OWN_COPIES * bytes_of(differentiated) + FLOAT64_COPIES * wide + HELD_COPIES * bytes_of(held)
 
 
 def bytes_of(slots: Iterable[Slot]) -> int:
-    return sum(slot.size * np.dtype(slot.storage).itemsize for slot in slots)
+    return sum(slot.size * np.dtype(slot.exact_type).itemsize for slot in slots)
 
 
 def shortage(needed: float) -> str:
@@ -34,7 +33,8 @@ def shortage(needed: float) -> str:
     limits = (free for gauge in gauges for free in gauge())
     if needed < NEGLIGIBLE_BYTES or needed <= (free := min(limits, default=np.inf)):
         return ""
-    return f"needs about {needed / 1e9:,.1f} GB of memory, but only {max(free, 0) / 1e9:,.1f} GB is free. {ADVICE}"
+    needed, free = np.array([needed, max(free, 0)]) / 1e9
+    return f"needs about {needed:,.1f} GB of memory, but only {free:,.1f} GB is free. {ADVICE}"
 
 
 def require(needed: float) -> None:
@@ -44,5 +44,5 @@ def require(needed: float) -> None:
 
 def reclaim(entries: int) -> None:
     """Free what only reference cycles keep, if it may be large. Python's collector counts objects, and not bytes."""
-    if entries > MOST_CACHED:
+    if entries > NEGLIGIBLE_BYTES / np.dtype(np.float32).itemsize:
         gc.collect()

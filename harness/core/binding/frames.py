@@ -20,7 +20,6 @@ from gradconform.core.protocols.locator import Frame, Place
 CORE = Path(__file__).parent  # Every call of the function under test comes through this folder.
 MACHINERY = {"numpy", "scipy", "gradconform", "gradconform.backends"}  # the registry adds each framework's packages
 INSTALLED = {"site-packages", "dist-packages"}
-MOST_DECORATOR_LINES = 20
 GENERATED = "<gradconform program>"  # the file name of a built-in case that is made from text, which nobody can open
 
 
@@ -94,7 +93,7 @@ def past_decorators(place: Place) -> Place:
     """The `def` line of a function that starts at this place."""
     if not text(place).startswith("@"):
         return place
-    lines = (Place(place.file, place.line + i) for i in range(MOST_DECORATOR_LINES))
+    lines = (Place(place.file, line + 1) for line in range(place.line, len(linecache.getlines(place.file))))
     return next((line for line in lines if text(line).startswith("def ")), place)
 
 

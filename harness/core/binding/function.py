@@ -10,20 +10,23 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding import footprint
-from gradconform.core.binding.arguments import OUTPUT, Arguments, Function, matching, within
+from gradconform.core.binding.arguments import OUTPUT, Arguments, Function, matching
 from gradconform.core.binding.copies import Copies
 from gradconform.core.binding.domain import Fence
 from gradconform.core.binding.door import CallCounter, Counted, guarded
-from gradconform.core.binding.space import Slot, Space
+from gradconform.core.binding.space import Space
 from gradconform.core.binding.state import Replay
 from gradconform.core.binding.stops import Stopped
 from gradconform.core.binding.subject import Subject
-from gradconform.core.binding.tree import Change, Leaf, Tree
+from gradconform.core.binding.tree import Change, Leaf, Tree, within
+from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.errors import Refusal, UsageError
 from gradconform.core.contract.options import Options
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend, Node
-from gradconform.core.protocols.vectors import Vector, equal
+from gradconform.core.protocols.slots import Slot
+
+NO_OUTPUT = "nothing to differentiate: the function returns no floating or complex array, but a {}"
 
 
 class Binding:
@@ -59,20 +62,23 @@ class Binding:
         is_apart = self._options.reference is not None or self._options.domain is not None
         self.copies = Copies(self.arguments, positions, joins=self.backend.tracks_identity and not is_apart)
         self.inputs = self.copies.inputs
-        self.point = self.inputs.pack(tuple(map(self.arguments.values, self.copies.varied)))
+        self.point = self.inputs.pack([self.arguments.leaves[i].value for i in self.copies.varied])
         if not self.inputs.size:
             raise UsageError(self._why_nothing())
         fence = None if self._options.domain is None else Fence(self._options.domain, self)
         # A domain that leaves out the given input is only for a search.
         self.fence = fence if fence and fence.allows(self.point) else None
 
-    def function(self, at: Vector, *, wide: bool = False, instead: Any = None) -> tuple[Subject, Vector]:
+    def function(
+        self, at: Vector, *, wide: bool = False, instead: Any = None, arrays: Arrays = ()
+    ) -> tuple[Subject, Vector]:
         """The flat function and its value, from one plain call.
 
         Args:
             at: Where to call it.
             wide: Give it float64 arguments, whatever the user's are.
             instead: Another function of the same arguments, to call in its place. It may be `Stopped`.
+            arrays: The inputs, if they have been made already.
         """
         if isinstance(instead, Stopped):
             subject, value = self.function(at, wide=wide, instead=instead.fn)
@@ -81,18 +87,14 @@ class Binding:
         inputs, call = self.inputs.widened() if wide else self.inputs, partial(self._call, instead, slots, None)
         if self.fence and at is not self.point:
             self.fence.require(inputs.unpack(at))
-        returned = self._first_call(lambda: guarded(Counted(call, self.counter), *inputs.unpack(at)))
+        returned = self._first_call(lambda: guarded(Counted(call, self.counter), *(arrays or inputs.unpack(at))))
         if not (first := self._output_leaves(returned)):
-            kind = type(returned).__name__
-            raise UsageError(
-                f"nothing to differentiate: the function returns no floating or complex array, but a {kind}"
-            )
+            raise UsageError(NO_OUTPUT.format(type(returned).__name__))
         kept = [first[i] for i in self._choose_outputs(first, is_own=instead is None)]
-        outputs, paths = Space(list(map(self.arguments.slot, kept)), self.backend), [leaf.path for leaf in first]
+        outputs, paths = Space(self.arguments.slots_of(kept), self.backend), [leaf.path for leaf in first]
         self._first_outputs = self._first_outputs if instead else paths
-        if (
-            is_first := not self._has_returned
-        ):  # Only now is the size of the outputs known. One copy of each exists already.
+        is_first = not self._has_returned
+        if is_first:  # Only now is the size of the outputs known. One copy of each exists already.
             both = [*self.inputs.slots, *outputs.slots]
             footprint.require(footprint.bytes_needed(both) - footprint.bytes_of(both))
             self._has_returned = True
@@ -101,7 +103,7 @@ class Binding:
         value, objects = outputs.pack(tuple(leaf.value for leaf in kept)), self.arguments.objects
         # A cache of keys that grows makes each call another one. A memo does not, and must stay to be judged.
         if is_first and objects.has_changed:
-            objects.is_reset = not equal(subject.value_or_nan(at), value, equal_nan=True)
+            objects.is_reset = not subject.value_or_nan(at).equals(value)
         return subject, value
 
     def changed(self, subject: Subject, change: Change, *, draws_anew: bool = False) -> Subject:
@@ -127,17 +129,18 @@ class Binding:
 
     def call_with_numpy(self, fn: Function, point: Vector) -> Any:
         """Call another function with the arguments at a point, with float64 NumPy arrays for the backend's."""
-        arrays = self.copies.held | dict(zip(self.copies.varied, self.inputs.views(point), strict=True))
-        values = [np.array(arrays[i], slot.widened().dtype) for i, slot in enumerate(self.arguments.slots)]
-        return self.arguments.call_with_numpy(fn, values)
+        parts, slots = self.copies.held | dict(zip(self.copies.varied, point.parts, strict=True)), self.arguments.slots
+        whole = Vector(slots, (parts[i] for i in range(len(slots))))
+        return self.arguments.call_with_numpy(fn, list(map(whole.host, range(len(slots)))))
 
     def point_of(self, args: Sequence[Any]) -> Vector:
         """Other arguments of the same structure, as a point."""
         options = replace(self._options, ignore=(), twin=None)
         other = Arguments(self.arguments.fn, args, self.backend, options)
-        values = {self.inputs.slots[i].path: self.inputs.views(self.point)[i] for i in self.wrapped}
-        values |= {slot.path: other.values(i) for i, slot in enumerate(other.slots)}
-        if any(slot.path not in values or np.shape(values[slot.path]) != slot.shape for slot in self.inputs.slots):
+        values = {self.inputs.slots[i].path: self.point.host(i) for i in self.wrapped}
+        values |= {leaf.path: leaf.value for leaf in other.leaves}
+        shapes = {path: tuple(np.shape(value)) for path, value in values.items()}
+        if any(shapes.get(slot.path) != slot.shape for slot in self.inputs.slots):
             raise UsageError("first_at must have the structure and shapes of the case's arguments")
         return self.inputs.pack(tuple(values[slot.path] for slot in self.inputs.slots))
 
@@ -195,9 +198,8 @@ class Binding:
         def is_output(value: Any) -> bool:
             return isinstance(value, float | complex) or self.arguments.is_inexact(value)
 
-        return Tree(
-            Node([OUTPUT], [result], list), self.backend, is_output, self.arguments.is_inexact, is_output=True
-        ).leaves
+        root = Node([OUTPUT], [result], list)
+        return Tree(root, self.backend, is_output, self.arguments.is_inexact, is_output=True).leaves
 
     def _native(self, value: Any) -> Array:
         if self.backend.owns(value):
@@ -207,9 +209,8 @@ class Binding:
 
     def _choose_outputs(self, leaves: list[Leaf], *, is_own: bool) -> list[int]:
         """A twin or a surrogate need not return the outputs that are ignored."""
-        paths = [
-            path for path in self.arguments.ignored_outputs if is_own or any(within(one.path, path) for one in leaves)
-        ]
+        paths = self.arguments.ignored_outputs
+        paths = [path for path in paths if is_own or any(within(one.path, path) for one in leaves)]
         ignored = matching(leaves, paths, "ignore")
         if not (kept := [i for i in range(len(leaves)) if i not in ignored]):
             raise UsageError("nothing to differentiate: every output is ignored")

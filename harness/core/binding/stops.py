@@ -1,7 +1,7 @@
 """A function with its intended stops held fixed, whose slopes are what its gradient is meant to be."""
 
 import sys
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,10 +12,10 @@ from gradconform.core.binding import copies, frames
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.locator import Locator, Operation, Place
-from gradconform.core.protocols.vectors import Vector
 
 
 class Stop(NamedTuple):
@@ -24,11 +24,8 @@ class Stop(NamedTuple):
     passes_tangents: bool
 
     def __str__(self) -> str:
-        return (
-            f"{self.name} at {frames.label(self.place)}"
-            if self.place and self.place.file != frames.GENERATED
-            else self.name
-        )
+        place = self.place if self.place and self.place.file != frames.GENERATED else None
+        return f"{self.name} at {frames.label(place)}" if place else self.name
 
 
 @dataclass(frozen=True)
@@ -38,21 +35,20 @@ class Stopped:
     fn: Callable[..., Any] | None  # None for the function on trial
     locators: Sequence[Locator]
 
-    def stops_in(self, subject: Subject, point: Vector) -> Counter[Stop]:
-        """Those that a plain call meets, and how often."""
-        met: Counter[Stop] = Counter()
+    def noting(self, flat: Flat, met: list[Stop]) -> Flat:
+        """The function, which adds each stop that it meets to the list."""
 
         def note(stop: Stop, operation: Operation) -> Arrays:
-            met[stop] += 1
+            met.append(stop)
             return operation.inputs
 
-        guarded(self._visiting(subject.flat, note), *subject.inputs.unpack(point))
-        return met
+        return self._visiting(flat, note)
 
     def holding(self, subject: Subject, point: Vector) -> Subject:
         """Each call runs the function at the point first, so that what is held has the precision of that call."""
-        backend = subject.backend
-        count = self.stops_in(subject, point).total() if backend.traces else 0
+        backend, met = subject.backend, list[Stop]()
+        if backend.traces:
+            guarded(self.noting(subject.flat, met), *subject.inputs.unpack(point))
 
         def flat(*arrays: Array) -> Arrays:
             held: dict[Stop, deque[Arrays]] = defaultdict(deque)
@@ -73,7 +69,7 @@ class Stopped:
             if backend.traces:  # Only what depends on the inputs is widened.
                 at_point = tuple(backend.xp.where(True, a, x) for a, x in zip(at_point, arrays, strict=True))
             self._visiting(subject.flat, record)(*at_point)
-            if sum(map(len, held.values())) < count:
+            if sum(map(len, held.values())) < len(met):
                 raise Refusal("tracing hides a stop inside a branch or a loop")
             return self._visiting(subject.flat, replay)(*arrays)
 

@@ -7,17 +7,13 @@ import numpy as np
 
 from gradconform.core.binding.domain import Fence
 from gradconform.core.binding.door import Counted, guarded
-from gradconform.core.binding.space import Slot, Space
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Derivative, Mode
 from gradconform.core.protocols.arrays import Arrays, Flat, Pullback
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.protocols.lazy import blocks, constant
-from gradconform.core.protocols.vectors import Vector, zeros
-
-
-def _nothing() -> None:
-    pass
+from gradconform.core.protocols.slots import Slot
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,7 @@ class Pass:
     """One forward pass of reverse mode, still holding the backend's own arrays."""
 
     subject: "Subject"
+    inputs: Arrays
     outputs: Arrays
     pullback: Pullback
 
@@ -45,8 +42,9 @@ class Subject:
     inputs: Space
     outputs: Space
     # Called after a forward pass. What it returns restores what that pass's pullback needs, such as its parameters.
-    bookmark: Callable[[], Callable[[], None]] = lambda: _nothing
+    bookmark: Callable[[], Callable[[], None]] = lambda: lambda: None
     fence: Fence | None = None
+    seeds: int = 0  # how many of the last inputs are a cotangent or a tangent, in which it is linear
 
     @property
     def epsilon(self) -> float:
@@ -62,26 +60,23 @@ class Subject:
             self.fence.require(arrays)
         return arrays
 
-    def value(self, point: Vector, *, may_share: bool = False) -> Vector:
-        """`may_share` is as in `Space.pack`."""
-        return self.outputs.pack(self.evaluate(self.inputs.unpack(point)), may_share=may_share)
+    def value(self, point: Vector, *, is_spare: bool = False) -> Vector:
+        """With `is_spare`, the point is not used again, and the value is read before the next call."""
+        return self.outputs.pack(self.evaluate(self.inputs.unpack(point, is_spare=is_spare)), may_share=is_spare)
 
-    def value_or_nan(self, point: Vector, *, may_share: bool = False) -> Vector:
+    def value_or_nan(self, point: Vector, *, is_spare: bool = False) -> Vector:
         """The value at a point that we chose, and that the function is entitled to refuse."""
         try:
-            return self.value(point, may_share=may_share)
+            return self.value(point, is_spare=is_spare)
         except Refusal:
-            return constant(np.nan, self.outputs.size)
+            return self.outputs.full(np.nan)
 
-    def continued_value(self, point: Vector) -> Vector:
-        """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference.
-
-        The result must be read before the next call.
-        """
-        if not (self.fence and (past := self.fence.overshoot(point)).any()):
-            return self.value_or_nan(point, may_share=True)
-        edge, near, far = (self.value_or_nan(self.fence.onto_edge(point) - steps * past) for steps in range(3))
-        return 3 * (edge - near) + far
+    def continued_value(self, spare: Vector) -> Vector:
+        """Past an edge that the given input lies on, a parabola through values inside: a one-sided difference."""
+        if not self.fence or (edge := self.fence.onto_edge(spare)).equals(spare):
+            return self.value_or_nan(spare, is_spare=True)
+        on_edge, near, far = (self.value_or_nan(edge.plus(steps, (edge - spare).finite)) for steps in (0, 1, 2))
+        return far + (on_edge - near) + 2 * (on_edge - near)
 
     def forward(self, arrays: Arrays) -> Pass:
         outputs, pullback = guarded(self.backend.vjp, self.flat, self.inside(arrays))
@@ -91,7 +86,7 @@ class Subject:
             rebind()
             return guarded(pullback, cotangents)
 
-        return Pass(self, outputs, bound)
+        return Pass(self, arrays, outputs, bound)
 
     def forward_at(self, point: Vector) -> Pass:
         return self.forward(self.inputs.unpack(point))
@@ -100,16 +95,11 @@ class Subject:
         # The pass is dropped before the gradient is copied, which frees the inputs that it holds.
         return self.inputs.pack(self.forward_at(point).pullback(self.outputs.unpack(cotangent)))
 
-    @property
-    def ready_to_pull(self) -> Flat:
+    def ready_to_pull(self, *arrays: object) -> Arrays:
         """The function, for a backend that takes the pullback as soon as it has returned."""
-
-        def flat(*arrays: object) -> Arrays:
-            outputs = self.flat(*arrays)
-            self.bookmark()()
-            return outputs
-
-        return flat
+        outputs = self.flat(*arrays)
+        self.bookmark()()
+        return outputs
 
     def push(self, arrays: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         return guarded(self.backend.jvp, self.flat, self.inside(arrays), tangents)
@@ -118,59 +108,40 @@ class Subject:
         return self.outputs.pack(self.push(self.inputs.unpack(point), self.inputs.bare(direction))[1])
 
     def assign(self, arrays: Arrays, point: Vector) -> None:
-        """Overwrite input arrays in place, as an optimiser would."""
-        for array, slot, span in zip(arrays, self.inputs.slots, self.inputs.spans, strict=True):
-            guarded(self.backend.assign, array, slot.view(point[span]))
+        """Overwrite input arrays in place, as an optimiser would. Values stay on a device that computes with them."""
+        for i, (array, slot) in enumerate(zip(arrays, self.inputs.slots, strict=True)):
+            values = self.inputs.take([i]).bare(point.take([i]))[0] if slot.vectors else point.host(i)
+            guarded(self.backend.assign, array, values)
 
     def prepared(self, arrays: Arrays) -> "Subject":
         """The function recorded or compiled at these inputs, or itself if the backend does neither."""
         plain = self.flat.fn if isinstance(self.flat, Counted) else self.flat
-        flat = guarded(self.backend.prepare, plain, arrays)
-        if flat is plain:
+        if (flat := guarded(self.backend.prepare, plain, arrays)) is plain:
             return self
         return replace(self, flat=Counted(flat, self.flat.counter) if isinstance(self.flat, Counted) else flat)
 
-    def quickened(self, point: Vector, value: Vector, share: float) -> tuple["Subject", Vector]:
-        """The backend's faster route to the values, and the value by it, if that is within this share of `value`."""
-        try:
-            flat = guarded(self.backend.quickened, self.flat, self.inputs.unpack(point))
-        except Refusal:
-            return self, value
-        return (self, value) if flat is self.flat else self._by_route(flat, point, value, share)
+    def quicker(self, point: Vector) -> Flat:
+        """The backend's faster route to the values, which may be the same."""
+        return guarded(self.backend.quickened, self.flat, self.inputs.unpack(point))
 
-    def _by_route(self, flat: Flat, point: Vector, value: Vector, share: float) -> tuple["Subject", Vector]:
-        """This subject with another route to its values, unless that does not give this value."""
-        quick = replace(self, flat=flat)
-        again = quick.value_or_nan(point)  # NaN if it cannot be traced
-        is_same = all(np.allclose(a, b, rtol=share, atol=0, equal_nan=True) for a, b in blocks(again, value))
-        return (quick, again) if is_same else (self, value)
-
-    def partial_gradient(self, positions: Sequence[int], point: Vector, cotangent: Vector) -> Vector:
+    def partial_gradient(self, chosen: Sequence[int], point: Vector, cotangent: Vector, *, may_share: bool) -> Vector:
         """The gradient when only these input arrays are differentiated, with zeros for the others."""
-        arrays, chosen = (
-            self.inside(self.inputs.unpack(point)),
-            Space([self.inputs.slots[i] for i in positions], self.backend),
-        )
+        arrays = dict(enumerate(self.inside(self.inputs.unpack(point))))
 
         def flat(*given: object) -> Arrays:
-            return self.flat(
-                *map((dict(enumerate(arrays)) | dict(zip(positions, given, strict=True))).get, range(len(arrays)))
-            )
+            return self.flat(*(arrays | dict(zip(chosen, given, strict=True))).values())
 
-        forward = replace(self, flat=flat, inputs=chosen, fence=None).forward(tuple(arrays[i] for i in positions))
-        found, gradient = forward.pull(cotangent), zeros(len(point))
-        for i, span in zip(positions, chosen.spans, strict=True):
-            gradient[self.inputs.spans[i]] = found[span]
-        return gradient
+        part = replace(self, flat=flat, inputs=self.inputs.take(chosen), fence=None)
+        gradient = part.forward(tuple(map(arrays.get, chosen))).pull(cotangent, may_share=may_share)
+        return self.inputs.full(0.0).updated(chosen, gradient)
 
-    def gradient_from(self, positions: Sequence[int], point: Vector, cotangent: Vector) -> Vector:
-        """The gradient when only these output arrays are used, so that the others get no cotangent at all."""
+    def of_outputs(self, positions: Sequence[int]) -> "Subject":
+        """The function with only these outputs, so that the others get no cotangent at all."""
 
         def flat(*arrays: object) -> Arrays:
             return tuple(map(self.flat(*arrays).__getitem__, positions))
 
-        used = replace(self, flat=flat, outputs=Space([self.outputs.slots[i] for i in positions], self.backend))
-        return used.gradient(point, np.concatenate([cotangent[self.outputs.spans[i]] for i in positions]))
+        return replace(self, flat=flat, outputs=self.outputs.take(positions))
 
     def on(self, backend: Backend) -> "Subject":
         return replace(self, backend=backend)
@@ -194,8 +165,8 @@ class Subject:
         seed, result = (self.outputs, self.inputs) if mode == "reverse" else (self.inputs, self.outputs)
         seed_name, name = ("cotangent", "gradient") if mode == "reverse" else ("tangent", "tangent")
         inputs = Space([*self.inputs.slots, *_renamed(seed, seed_name)], self.backend, self.inputs.arrange)
-        outputs = Space(_renamed(result, name), self.backend)
-        return replace(self, flat=pull if mode == "reverse" else push, inputs=inputs, outputs=outputs)
+        outputs, flat = Space(_renamed(result, name), self.backend), pull if mode == "reverse" else push
+        return replace(self, flat=flat, inputs=inputs, outputs=outputs, seeds=len(seed.slots))
 
 
 def _renamed(space: Space, name: str) -> list[Slot]:

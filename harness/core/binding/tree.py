@@ -87,20 +87,17 @@ class Tree:
         is_sparse = backend.owns(value) and backend.is_sparse(value)
         if not is_sparse:
             wanted = self._in_objects if place.object_levels and self._in_objects else self._wanted
-            is_constant = (
-                backend.owns(value) or isinstance(value, np.ndarray) or (has_settings and type(value) is float)
-            )
             if wanted(value):
                 self.leaves.append(Leaf(backend.plain_path(place.path), value, place.fixed, place.in_model))
                 return partial(self._leaf, len(self.leaves) - 1)
-            if is_constant:
+            if backend.owns(value) or isinstance(value, np.ndarray) or (has_settings and type(value) is float):
                 return None if place.object_levels else self._constant(Leaf(place.path, value, True, place.in_model))
         if isinstance(value, ATOMS) or key in place.ancestors:
             return None
         if key in self._shared:
             return None if place.object_levels else lambda: self._copies.get(key, value)
         if len(place.ancestors) > MAX_DEPTH:
-            raise UsageError(f"{place.path[:40]}... is nested more than {MAX_DEPTH} deep")
+            raise UsageError(f"{place.path:.40}... is nested more than {MAX_DEPTH} deep")
         return self._walk_container(value, place._replace(ancestors=(*place.ancestors, key)))
 
     def _walk_container(self, value: Any, place: _Place) -> Builder | None:
@@ -172,6 +169,10 @@ def leaves_of(value: Any, name: str, backend: Backend, wanted: Wanted) -> list[L
     return Tree(Node([name], [value], list), backend, wanted).leaves
 
 
+def within(path: str, prefix: str) -> bool:
+    return path == prefix or path.startswith((f"{prefix}.", f"{prefix}["))
+
+
 def _is_mutable(value: Any) -> bool:
     parameters = getattr(type(value), "__dataclass_params__", None)
     return isinstance(value, MUTABLE) or (parameters is not None and not parameters.frozen)
@@ -190,13 +191,9 @@ def _own_attributes(value: Any) -> dict[str, Any] | None:
 def _object_node(value: Any) -> Node | None:
     if inspect.isroutine(value) or inspect.ismodule(value):
         return None
-    slots = [
-        name for kind in type(value).__mro__ for name, one in vars(kind).items() if inspect.ismemberdescriptor(one)
-    ]
-    names = [
-        *(_own_attributes(value) or ()),
-        *(name for name in slots if "__slots__" in dir(type(value)) and hasattr(value, name)),
-    ]
+    kinds = type(value).__mro__ if "__slots__" in dir(type(value)) else ()
+    slots = [name for kind in kinds for name, one in vars(kind).items() if inspect.ismemberdescriptor(one)]
+    names = [*(_own_attributes(value) or ()), *(name for name in slots if hasattr(value, name))]
     return guarded(attributes, value, names) if names else None
 
 

@@ -1,22 +1,18 @@
 """Derivatives under vmap agree with a loop."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
+from gradconform.core.binding.vector import Vector
+from gradconform.core.checks.agreement import Pull, other_gradients_differ, other_values_differ, values_differ
 from gradconform.core.checks.pullbacks import backward_noise
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Evidence, until_refuted
 from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.compare import gradient_finding, value_finding
 from gradconform.core.protocols.arrays import Arrays
-from gradconform.core.protocols.vectors import Vector
-from gradconform.core.references.other_code import Pull
 
 FIELDS = {"observed_by": "under vmap", "expected_by": "in a loop", "advice": "Look at the batching rule."}
 
@@ -33,8 +29,7 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
         return (*outputs, *pullback(arrays[count:]))
 
     mapped = guarded(trial.backend.vmap, value_and_gradient)
-
-    points = [trial.neighbour[0], trial.point]
+    points = [trial.neighbour.point, trial.point]
 
     def in_batch(points: list[Vector], cotangent: Vector) -> tuple[list[Vector], list[Vector]]:
         for point in points if function.fence else ():
@@ -51,15 +46,14 @@ def _inputs(trial: Trial) -> Iterator[Finding]:
         return in_batch([point if i == row else other for i, other in enumerate(points)], cotangent)[1][row]
 
     values, gradients = in_batch(points, trial.cotangent)
-    for row, results in enumerate(zip(values, (trial.neighbour[1], trial.value), strict=True)):
-        if difference := trial.other_values_differ(partial(value_at, row), function.value, points[row], results):
+    for row, results in enumerate(zip(values, (trial.neighbour.value, trial.value), strict=True)):
+        if difference := other_values_differ(trial, partial(value_at, row), function.value, points[row], results):
             if trial.is_replayed:
                 raise Refusal("the function draws random numbers, and other ones under vmap")
-            if trial.values_differ(
-                function.outputs.pack(function.evaluate(function.inputs.bare(points[row]))), results[1]
-            ):
+            alone = function.outputs.pack(function.evaluate(function.inputs.bare(points[row])))
+            if values_differ(trial, alone, results[1]):
                 raise Refusal("the function reads the memory beside its input, which a batch does not have")
-            yield value_finding("wrong-value", "The value is wrong under vmap.", function.outputs, difference, **FIELDS)
+            yield difference.in_value("wrong-value", "The value is wrong under vmap.", **FIELDS)
     for row, point in enumerate(points):
         yield from _compare(trial, gradients[row], partial(gradient_at, row), point, 1.0)
 
@@ -88,25 +82,22 @@ def _compare(trial: Trial, batched: Vector, again: Pull, point: Vector, factor: 
         return batched if at is point and cotangent is trial.cotangent else again(at, cotangent)
 
     def expect(at: Vector, cotangent: Vector) -> Vector:
-        return factor * trial.gradient_at(at, cotangent)
+        return trial.gradient_at(at, cotangent) if factor == 1 else factor * trial.gradient_at(at, cotangent)
 
     # An array that is what is left of terms that cancel is all noise, which no nudge of the inputs need show.
-    differs = partial(trial.other_gradients_differ, observe, expect, point)
+    differs = partial(other_gradients_differ, trial, observe, expect, point)
     if differs() and (difference := differs(backward_noise(trial))):
         message, cotangent = "The gradient is right on its own and wrong under vmap.", factor * trial.cotangent
-        yield gradient_finding("wrong-gradient", message, trial.subject.inputs, difference, cotangent, **FIELDS)
+        yield difference.in_gradient("wrong-gradient", message, cotangent, **FIELDS)
 
 
 def _stack(space: Space, vectors: list[Vector]) -> Arrays:
-    return tuple(
-        space.array(replace(slot, shape=(len(vectors), *slot.shape)), np.concatenate([row[span] for row in vectors]))
-        for slot, span in zip(space.slots, space.spans, strict=True)
-    )
+    pairs = zip(*(space.bare(vector, is_spare=True) for vector in vectors), strict=True)  # Stacking copies them.
+    return tuple(guarded(space.backend.xp.stack, list(pair)) for pair in pairs)
 
 
 def _unstack(space: Space, arrays: Arrays) -> list[Vector]:
-    batches = [guarded(space.backend.to_numpy, array) for array in arrays]
-    if any(batch.shape[:1] != (2,) for batch in batches):
+    if any(tuple(array.shape)[:1] != (2,) for array in arrays):
         raise Refusal("a result under vmap lacks the batch axis")
     # No function can keep a batched array to write to later.
-    return [space.pack(parts, may_share=True) for parts in zip(*batches, strict=True)]
+    return [space.pack([array[row] for array in arrays], may_share=True) for row in range(2)]

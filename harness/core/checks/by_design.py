@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding.door import guarded
+from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, Unsupported
 from gradconform.core.contract.evidence import Evidence, Halted, Refuted
 from gradconform.core.protocols.locator import Operation
-from gradconform.core.protocols.vectors import Vector
 
 KINDS = ("input-mutated", "wrong-gradient", "zeroed-gradient")  # what such an operator can be taken for
 
@@ -25,8 +25,7 @@ def excused(trial: Trial, evidence: Sequence[Evidence]) -> list[Evidence]:
     with suppress(Refusal):
         if suspects and (met := _departures(trial, trial.point)):
             for item in (item for item in suspects if item.finding.argument in positions):
-                moved, span = trial.point.copy(), trial.subject.inputs.spans[positions[item.finding.argument or ""]]
-                moved[span] = trial.neighbour[0][span]
+                moved = trial.neighbour.point.only([positions[item.finding.argument or ""]], trial.point)
                 if fed := [words for words, inputs in _departures(trial, moved) if (words, inputs) not in met]:
                     doubts[id(item)] = Halted(item.claim, fed[0])
     return [doubts.get(id(item), item) for item in evidence]

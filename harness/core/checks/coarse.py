@@ -4,20 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.linalg import norm
+from numpy.typing import NDArray
 
-from gradconform.core.binding.space import Slot
+from gradconform.core.binding.vector import Vector
+from gradconform.core.checks.sources import reference_of
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.evidence import REVERSE, Blocking, Claim, Confirmed, Evidence, Refuted
 from gradconform.core.contract.results import Finding
 from gradconform.core.numerics.exact_moves import Fits, fitted
-from gradconform.core.numerics.ladder import WIDE_SAFETY
-from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32, STANDARD_ERRORS
-from gradconform.core.numerics.line import natural_sizes
-from gradconform.core.protocols.vectors import Mask, Vector, finite, norm, random_weights, zeros
+from gradconform.core.numerics.limits import (
+    COARSEST_RESOLUTION,
+    DIRECTIONS,
+    FLOAT32,
+    MOST_ALONE,
+    STANDARD_ERRORS,
+    WIDE_SAFETY,
+)
+from gradconform.core.numerics.moves import natural_sizes, relative_move
+from gradconform.core.protocols.slots import Slot
 
 BLOCKS = 12  # A block then weighs less than the coarsest resolution.
-MOST_ARRAYS = 8  # The largest, at up to 120 calls each.
-DIRECTIONS = 4  # for each array: together they show a third of its error or more, 98 times in 100
 DOUBT = (
     "The gradient of {words} does not match the differences, which are too coarse to prove a fault. "
     "A plain implementation as twin= would decide it."
@@ -25,7 +32,7 @@ DOUBT = (
 
 
 def applies(trial: Trial) -> bool:
-    return trial.subject.epsilon > FLOAT32 and not (trial.options.twin or trial.examination.wide)
+    return trial.subject.epsilon > FLOAT32 and not reference_of(trial).wide
 
 
 def check_blocks(trial: Trial, evidence: Sequence[Evidence]) -> Iterator[Evidence]:
@@ -41,15 +48,14 @@ def check_blocks(trial: Trial, evidence: Sequence[Evidence]) -> Iterator[Evidenc
 def check_output(trial: Trial, claim: Claim) -> Evidence | None:
     """For a trial whose cotangent has weight on one output. None if random moves cannot decide it."""
     inputs, rng, fits = trial.subject.inputs, trial.rng("output moves"), {}
-    sizes = natural_sizes(inputs, trial.point)
     for i in _largest_arrays(trial):
-        fits[i] = _fitted(trial, (inputs.only([i], sizes * random_weights(rng, len(sizes))) for _ in range(DIRECTIONS)))
+        fits[i] = _fitted(trial, (relative_move(trial.point, rng).only([i]) for _ in range(DIRECTIONS)))
     whole = Fits(*np.concatenate(list(fits.values()), axis=1))
     size = norm(whole.claimed + whole.error)
     for i, (claimed, error, noise) in fits.items():
         # Kinks that the moves cross tilt a slope, but not by half of it.
         if norm(error) > max(WIDE_SAFETY * norm(noise), norm(claimed + error) / 2, _share(trial) * size):
-            worst, is_zero = int(np.abs(error).argmax()), not trial.first.gradient[inputs.spans[i]].any()
+            worst, is_zero = int(np.abs(error).argmax()), not trial.first.gradient.extent[i]
             message = "This output moves with this argument, but no gradient passes between them."
             finding = Finding(
                 kind="zeroed-gradient" if is_zero else "wrong-gradient",
@@ -70,7 +76,7 @@ def check_output(trial: Trial, claim: Claim) -> Evidence | None:
 
 def _largest_arrays(trial: Trial) -> list[int]:
     slots = trial.subject.inputs.slots
-    return sorted(sorted(range(len(slots)), key=lambda i: -slots[i].size)[:MOST_ARRAYS])
+    return sorted(sorted(range(len(slots)), key=lambda i: -slots[i].size)[:MOST_ALONE])  # at up to 120 calls each
 
 
 def _share(trial: Trial) -> float:
@@ -78,10 +84,10 @@ def _share(trial: Trial) -> float:
 
 
 def _fitted(trial: Trial, directions: Iterable[Vector]) -> Fits:
-    return fitted(trial.truth[0], trial.point, trial.cotangent, trial.first.gradient, directions)
+    return fitted(reference_of(trial).truth, trial.point, trial.cotangent, trial.first.gradient, directions)
 
 
-def _blocks(slot: Slot) -> Iterator[tuple[str, Mask]]:
+def _blocks(slot: Slot) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each block in words, and as a mask."""
     count = int(np.prod(slot.shape[:-1])) if len(slot.shape) > 1 else slot.shape[0]
     rows = np.arange(slot.size) // (slot.size // count)
@@ -96,18 +102,13 @@ def _blocks(slot: Slot) -> Iterator[tuple[str, Mask]]:
 
 def _worst_block(trial: Trial, array: int) -> str:
     """Each block moves along the signs of its gradient. This names the worst, if its slope is off by too much."""
-    inputs = trial.subject.inputs
-    span, slot = inputs.spans[array], inputs.slots[array]
-    gradient, sizes = np.array(finite(trial.first.gradient[span])), np.array(natural_sizes(inputs, trial.point)[span])
-    signs = np.sign(np.where(gradient == 0, random_weights(trial.rng("blocks"), slot.size), gradient))
-    names, masks = zip(*_blocks(slot), strict=True)
-
-    def direction(mask: Mask) -> Vector:
-        whole = zeros(inputs.size)
-        whole[span] = mask * signs * sizes
-        return whole
-
-    fits, terms = _fitted(trial, map(direction, masks)), np.abs(gradient) * sizes
+    space, gradient = trial.subject.inputs.take([array]), trial.first.gradient.finite
+    move = np.asarray(relative_move(trial.point, trial.rng("blocks"), gradient).take([array]))
+    names, masks = zip(*_blocks(space.slots[0]), strict=True)
+    move /= np.abs(move) / np.asarray(trial.point.map(natural_sizes, trial.point.typical).take([array])) + (move == 0)
+    move = np.nan_to_num(move)
+    fits = _fitted(trial, (gradient.full(0.0).updated([array], space.vector(mask * move)) for mask in masks))
+    terms = np.abs(np.asarray(gradient.take([array])) * move)
     effects = np.maximum(fits.claimed, terms.mean() * np.sqrt(np.sum(masks, axis=1)))
-    excess = finite(np.abs(fits.error) / (_share(trial) * effects + STANDARD_ERRORS * fits.noise))
+    excess = np.nan_to_num(np.abs(fits.error) / (_share(trial) * effects + STANDARD_ERRORS * fits.noise), posinf=0)
     return names[int(excess.argmax())] if excess.max() > 1 else ""

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.checks.sizes import at_sizes, exponent, largest_sizes
+from gradconform.core.checks.sources import reference_of
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
 from gradconform.core.contract.results import Finding, Kind
 from gradconform.core.numerics.ladder import three_step_estimate
-from gradconform.core.numerics.limits import Tolerance
-from gradconform.core.numerics.line import Line, project
-from gradconform.core.protocols.vectors import Vector, random_weights
+from gradconform.core.numerics.limits import DIRECTIONS, STANDARD_ERRORS, Tolerance
+from gradconform.core.numerics.line import Line, Rows
+from gradconform.core.numerics.moves import natural_sizes, relative_move
 
-MOST_DIRECTIONS = 4  # in each array: every entry if it has no more, and otherwise random ones
 SHARE_OF_ORDER = 0.75  # of the declared rate: two finite step counts do not show all of it
-RESOLVED = 4.0  # times the bound of the differences: the least error that a rate is taken from
 ADVICE = (
     "An error that does not fall is a wrong rule, not a coarse grid. If the grid is too coarse, declare more steps."
 )
@@ -31,9 +31,9 @@ class Slopes(NamedTuple):
     """Along each direction."""
 
     paths: list[str]
-    observed: Vector
-    expected: Vector
-    bound: Vector
+    observed: Numbers
+    expected: Numbers
+    bound: Numbers
 
     @property
     def error(self) -> float:
@@ -42,9 +42,9 @@ class Slopes(NamedTuple):
     @property
     def uncertainty(self) -> float:
         """The least relative error that a rate is taken from."""
-        return RESOLVED * self.share(self.bound)
+        return STANDARD_ERRORS * self.share(self.bound)
 
-    def share(self, vector: Vector) -> float:
+    def share(self, vector: Numbers) -> float:
         return float(np.linalg.norm(vector) / (np.linalg.norm(self.expected) or 1.0))
 
     def of(self, path: str) -> "Slopes":
@@ -104,7 +104,7 @@ def _too_slow(trial: Trial, coarse: Slopes, fine: Slopes, floor: float, share: f
 
 def _unusable(path: str, slopes: Slopes) -> Finding | None:
     """Faults that no rate is needed for, and that a small argument could hide in the whole gradient's error."""
-    if not (np.abs(slopes.expected) > RESOLVED * slopes.bound).any():
+    if not (np.abs(slopes.expected) > STANDARD_ERRORS * slopes.bound).any():
         return None
     kind: Kind
     if not (finite := np.isfinite(slopes.observed)).all():
@@ -128,20 +128,20 @@ def _unusable(path: str, slopes: Slopes) -> Finding | None:
 
 
 def _slopes(trial: Trial) -> Slopes:
-    base, gradient, rows = trial.examination.base, trial.subject.gradient(trial.point, trial.cotangent), []
+    base, gradient, rows = reference_of(trial).base, trial.subject.gradient(trial.point, trial.cotangent), []
     for path, direction in _directions(trial):
-        direction *= base.sizes
-        estimate = three_step_estimate(Line(base, trial.cotangent[None], direction)).at(0)
-        rows.append((path, project(direction[None], gradient)[0], estimate.slope, estimate.bound))
+        estimate = three_step_estimate(Line(base, Rows(trial.cotangent), direction)).at(0)
+        rows.append((path, direction.dot(gradient).sum(), estimate.slope, estimate.bound))
     paths, *columns = zip(*rows, strict=True)
     return Slopes(list(paths), *map(np.array, columns))
 
 
 def _directions(trial: Trial) -> Iterator[tuple[str, Vector]]:
-    inputs, rng = trial.subject.inputs, trial.rng("convergence")
-    for slot, span in zip(inputs.slots, inputs.spans, strict=True):
-        few = slot.size <= MOST_DIRECTIONS
-        for part in np.eye(slot.size) if few else [random_weights(rng, slot.size) for _ in range(MOST_DIRECTIONS)]:
-            direction = np.zeros(inputs.size)
-            direction[span] = part
-            yield slot.path, direction
+    """Every entry of an array that has few, and otherwise random ones."""
+    point, rng, sizes = trial.point, trial.rng("convergence"), trial.point.map(natural_sizes, trial.point.typical)
+    for i, slot in enumerate(point.slots):
+        if slot.size > DIRECTIONS:
+            yield from ((slot.path, relative_move(point, rng).only([i])) for _ in range(DIRECTIONS))
+        else:
+            singles = map(trial.subject.inputs.take([i]).vector, np.eye(slot.size))
+            yield from ((slot.path, point.full(0.0).updated([i], single) * sizes) for single in singles)

@@ -9,8 +9,8 @@ from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Noted, Refuted, open_claims
 from gradconform.core.contract.results import listed
+from gradconform.core.numerics.limits import MOST_ALONE
 
-MOST_ALONE = 8  # arrays that are judged one by one, if they cannot be judged together
 NOTE = "{paths} requires no gradient, so it is taken as data. Its own gradient is not confirmed: {why}"
 
 Diagnose = Callable[[Trial, list[Evidence]], list[Evidence]]  # gives the same evidence, with better findings
@@ -39,10 +39,8 @@ def _judge(given: Trial, positions: Sequence[int], diagnose: Diagnose) -> list[E
 
     try:
         case, binding = replace(given.case, first_at=None), given.binding.varying(positions)
-        trial = Trial.start(
-            case, given.backend, given.seed, given.cleanup, binding=binding, prepare=lambda eager: eager
-        )
-        trial, evidence = first_pass.run(replace(trial, jitter=replace(trial.jitter, value=given.jitter.value)))
+        trial = Trial.start(case, given.backend, given.seed, given.cleanup, binding=binding, prepare=lambda same: same)
+        trial, evidence = first_pass.run(trial)
         evidence = evidence or gather(trial, [step for step in steps_for(trial.options) if step.is_reverse])
     except (Refusal, UsageError) as refusal:
         return [noted(paths, f"asking for it raised {summarise(refusal)}")]

@@ -6,6 +6,7 @@ another order, and not drawn anew, so that an array keeps its range, its sums an
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from numpy.typing import NDArray
 
 from gradconform.core.binding.subject import Pass, Subject
 from gradconform.core.binding.tree import Change, Leaf
+from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.trial import NEAR, Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.protocols.arrays import Arrays
 from gradconform.core.protocols.backend import as_numpy
-from gradconform.core.protocols.lazy import is_long
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.protocols.slots import LONG, Slot
 
 
 class Elsewhere:
@@ -32,7 +33,8 @@ class Elsewhere:
         self._in_model = [arguments.leaves[i].in_model for i in varied]
         self._given = [leaf for leaf in (*arguments.leaves, *arguments.tree.constants) if not leaf.in_model]
         self._lengths = {length for slot in arguments.slots for length in slot.shape}
-        self.usual = self._changed(self._with_buffers)
+        has_buffers = any(leaf.in_model and leaf.fixed for leaf in (*arguments.leaves, *arguments.tree.constants))
+        self.usual = self._changed(self._with_buffers) if has_buffers else trial.subject
 
     @property
     def has_constants(self) -> bool:
@@ -54,14 +56,12 @@ class Elsewhere:
                 with suppress(Refusal):
                     made.append(function.forward(tuple(a if keeps_model and is_kept else b for a, b, is_kept in pairs)))
                     break
-        return made or [self.usual.forward_at(self._trial.neighbour[0])]
+        return made or [self.usual.forward_at(self._trial.neighbour.point)]
 
     def with_more_rows(self) -> Subject | None:
         """The function of its batch twice over, unless another length may be tied to that of the batch."""
         trial, shapes = self._trial, [shape for leaf in self._given if (shape := tuple(np.shape(leaf.value)))]
-        is_safe = not (
-            trial.options.is_by_hand or trial.options.domain or self._backend.traces or is_long(trial.entries)
-        )
+        is_safe = not (trial.options.is_by_hand or trial.options.domain or self._backend.traces or trial.entries > LONG)
         if not (shapes and is_safe and trial.subject is trial.eager):
             return None
         rows = shapes[0][0]
@@ -76,33 +76,23 @@ class Elsewhere:
         return self._changed(doubled)
 
     def _candidates(self) -> Iterator[tuple[Subject, Vector]]:
-        inputs, near = self._trial.subject.inputs, self._trial.neighbour[0]
-        reordered = inputs.join(
-            [
-                np.concatenate([near[span][slot.shape[-1] :], near[span][: slot.shape[-1]]])
-                if is_long(slot.size)
-                else slot.coordinates(_reordered(slot.view(near[span])))
-                for slot, span in zip(inputs.slots, inputs.spans, strict=True)
-            ]
-        )
+        reordered = near = self._trial.neighbour.point
+        for i, slot in enumerate(near.slots):
+            reordered = reordered.edited(i, partial(_reordered_part, slot))
         for function in (self.with_other_constants, self._changed(self._with_buffers, draws_anew=True)):
             yield from ((function, point) for point in (reordered, near))
 
     def _changed(self, change: Change, *, draws_anew: bool = False) -> Subject:
         trial = self._trial
-        return (
-            self._binding.changed(trial.eager, change, draws_anew=draws_anew)
-            if trial.subject is trial.eager
-            else trial.subject
-        )
+        is_recorded = trial.subject is not trial.eager
+        return trial.subject if is_recorded else self._binding.changed(trial.eager, change, draws_anew=draws_anew)
 
     def _with_buffers(self, leaf: Leaf, value: Any) -> Any:
         if not (leaf.in_model and leaf.fixed and self._backend.owns(value)) or self._backend.traces:
             return value
         if id(leaf.value) not in self._buffers:
-            self._buffers[id(leaf.value)] = (
-                self._like(leaf, as_numpy(self._backend, value)) if value is leaf.value else value
-            )
+            is_own = value is leaf.value
+            self._buffers[id(leaf.value)] = self._like(leaf, as_numpy(self._backend, value)) if is_own else value
         return self._buffers[id(leaf.value)]
 
     def _other_constant(self, leaf: Leaf, value: Any) -> Any:
@@ -116,7 +106,7 @@ class Elsewhere:
         if values.size < 2 or values.dtype.kind not in "biufc":
             return value * (1 - NEAR[0]) if values.dtype.kind == "f" and not self._trial.options.domain else value
         if values.dtype.kind in "fc":
-            return self._like(leaf, _reordered(values))
+            return self._like(leaf, _reordered(np, values, values.ndim))
         # Offsets must stay in order. Unlike sorted labels, they skip numbers, or end at the length of an axis.
         is_rising = _is_sorted(values) and values.dtype.kind != "b" and values[0] == 0
         are_offsets = is_rising and (values[-1] >= len(values) or int(values[-1]) in self._lengths)
@@ -130,11 +120,15 @@ class Elsewhere:
         return backend.dressed(backend.from_numpy(np.array(values), backend.dtype(like), like), like)
 
 
-def _reordered(values: NDArray[Any]) -> NDArray[Any]:
+def _reordered_part(slot: Slot, xp: Any, part: Any) -> Any:
+    return _reordered(xp, part.reshape(slot.grid), len(slot.shape)).reshape(-1)
+
+
+def _reordered(xp: Any, values: Any, axes: int) -> Any:
     """A grid of times stays as it is, since a solver that is sent backwards may never return."""
-    is_grid = values.size > 2 and not np.iscomplexobj(values) and _is_sorted(values) and values[0] >= 0
-    return values if is_grid or not values.ndim else np.roll(values, 1, tuple(range(values.ndim)))
+    is_grid = "complex" not in str(values.dtype) and _is_sorted(values) and len(values) > 2 and values[0] >= 0
+    return values if is_grid or not axes else xp.roll(values, (1,) * axes, tuple(range(axes)))
 
 
-def _is_sorted(values: NDArray[Any]) -> bool:
+def _is_sorted(values: Any) -> bool:
     return values.ndim == 1 and bool((values[:-1] <= values[1:]).all())

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradconform.core.binding.space import EPSILON, ShapeMismatch, Space
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.trial import Call, Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import REVERSE, Claim, Evidence, Refuted
 from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.difference import exceeding
 from gradconform.core.protocols.arrays import Arrays
-from gradconform.core.protocols.vectors import Vector, equal
+from gradconform.core.protocols.slots import EPSILON, ShapeMismatch
 
 COPY_COTANGENT = "Copy the cotangent at the start of the rule: a residual branch gets the very same array."
 
@@ -49,7 +51,21 @@ def run(trial: Trial) -> tuple[Trial, list[Evidence]]:
             advice="The gradient of a broadcast argument must be summed back to the argument's shape.",
         )
         return trial, refuted([*findings, misshapen])
-    return replace(trial, first_pass=Call(value, gradient)), refuted([*findings, *_wrong_types(trial, gradients)])
+    trial = replace(trial, first_pass=Call(value, gradient), live=None if inputs.is_large else forward)
+    findings += _wrong_types(trial, gradients)
+    return _after_opening(trial), refuted(findings)
+
+
+def _after_opening(trial: Trial) -> Trial:
+    """If the opening's calls at the point gave just the same, they have made some probes already."""
+    if (opening := trial.opening) is None:
+        return trial
+    call, plain, trial = opening.call, opening.plain, replace(trial, opening=None)
+    if call and all(map(Vector.equals, call, trial.first)) and (plain is None or plain.equals(trial.first.value)):
+        in_place = ["history: update in place"] if plain else []
+        return replace(trial, settled=("repeat", "history: return to an input", *in_place))
+    value = trial.eager.value(trial.point) if plain else trial.eager_value  # The update may have spoiled that one.
+    return replace(trial, eager_value=value, value=value if trial.subject is trial.eager else trial.value)
 
 
 def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, prefix: str = "") -> Iterator[Finding]:
@@ -58,21 +74,10 @@ def overwritten(space: Space, arrays: Arrays, before: Vector, message: str, pref
         after = space.pack(arrays, may_share=True)
     except Refusal:  # They were donated to the call, and the framework lets nobody read them again.
         return
-    if equal(after, before):
-        return
-    for coordinate in np.flatnonzero((after != before) & ~(np.isnan(after) & np.isnan(before)))[:1]:
-        entry = space.entry(coordinate)
-        yield Finding(
-            kind="input-mutated",
-            message=message,
-            argument=prefix + entry.slot.path,
-            index=entry.index,
-            observed=float(after[coordinate]),
-            expected=float(before[coordinate]),
-            observed_by="after",
-            expected_by="before",
-            advice="Compute into a new array. If this is state, such as a running mean, leave it out with ignore=.",
-        )
+    if not after.equals(before) and (found := exceeding(after, before, 0.0, 0.0)):
+        advice = "Compute into a new array. If this is state, such as a running mean, leave it out with ignore=."
+        labels = {"observed_by": "after", "expected_by": "before", "advice": advice}
+        yield found.in_gradient("input-mutated", message, None, argument=prefix + found.entry.slot.path, **labels)
 
 
 def _wrong_types(trial: Trial, gradients: Arrays) -> Iterator[Finding]:

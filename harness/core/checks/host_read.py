@@ -8,10 +8,9 @@ from gradconform.core.binding.instructions import located
 from gradconform.core.checks.sizes import at_sizes
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.results import Finding
+from gradconform.core.numerics.limits import MOST_FINDINGS
 from gradconform.core.protocols.meter import Instruction, Read
 
-FEWEST_ENTRIES = 3  # picked by one instruction, for that to be called a loop
-MOST_FINDINGS = 5
 HOST_ADVICE = "Keep the value in an array, and branch with where(). A rule that must call out can leave this check off."
 LOOP_ADVICE = "Use operations on whole arrays."
 
@@ -53,7 +52,7 @@ def _entry_by_entry(place: Instruction, made: list[Read], smaller: Reads | None)
         is_loop = 2 * entries >= made[0].among and not place.unpacks
     else:
         is_loop = entries > len({read.entry for read in smaller.get(place, ())})
-    if entries < FEWEST_ENTRIES or not is_loop:
+    if entries <= 2 or not is_loop:
         return None
     message = f"The pullback indexes {entries:,} of an array's {made[0].among:,} entries, one at a time."
     return Finding(kind="host-read", message=message, advice=LOOP_ADVICE, **located(place.code.co_filename, place.line))

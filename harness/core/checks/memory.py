@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from gradconform.core.binding.door import guarded
-from gradconform.core.checks.growing_containers import growing_container
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.results import Finding
 
@@ -18,9 +17,7 @@ Gauge = Callable[[], int]
 FIRST_STRETCH = 2  # calls: all that code which keeps nothing pays for
 # Further calls between readings, until one stretch keeps nothing. Together they outlast a cache of 1,024 entries.
 STRETCHES = (4, 16, 128, 896)
-LAST_STRETCH = 8  # gives the rate that is reported
 PATIENCE_SECONDS, PATIENCE_BYTES = 20.0, 2**30  # of processor time and of kept memory: the most spent on waiting
-YOUNG, ALL = 1, 2  # generations of the collector
 ADVICE = "Keep a number or a detached summary instead, or give the cache a limit."
 
 
@@ -34,7 +31,7 @@ def check(trial: Trial) -> Iterator[Finding]:
         for _ in range(FIRST_STRETCH):
             call()
         if any(gauge() > 0 for gauge in gauges):
-            gc.collect(YOUNG)
+            gc.collect(generation=1)
         suspects = [instrument for instrument, gauge in zip(instruments, gauges, strict=True) if gauge() > 0]
     # One at a time, since each slows the call, and since an array can share its memory with NumPy and show on both.
     for instrument in suspects:
@@ -44,7 +41,7 @@ def check(trial: Trial) -> Iterator[Finding]:
             message = f"Each call keeps {rate:,.0f} more bytes of arrays alive, even after {calls:,} calls."
             yield Finding(
                 kind="memory-leak",
-                message=f"{message} {growing_container(call)}".rstrip(),
+                message=message,
                 observed=rate,
                 expected=0.0,
                 observed_by="bytes per call",
@@ -68,14 +65,14 @@ def _lasting_rate(gauge: Gauge, call: Callable[[], None]) -> tuple[float, int]:
 
     for _ in range(FIRST_STRETCH):  # whatever keeps only the latest call's arrays now keeps counted ones
         patient_call()
-    gc.collect(YOUNG)
+    gc.collect(generation=1)
     for count in STRETCHES:
         rate = _rise(gauge, patient_call, count) / count
         if not is_patient():
             break
         if not rate:
             return 0.0, calls
-    return _rise(gauge, call, LAST_STRETCH) / LAST_STRETCH, calls + LAST_STRETCH
+    return _rise(gauge, call, STRETCHES[0]) / STRETCHES[0], calls + STRETCHES[0]
 
 
 def _rise(gauge: Gauge, call: Callable[[], None], count: int) -> int:
@@ -83,7 +80,7 @@ def _rise(gauge: Gauge, call: Callable[[], None], count: int) -> int:
     before = gauge()
     for _ in range(count):
         call()
-    for generation in (YOUNG, ALL):
+    for generation in (1, 2):  # the young objects, and then all
         if gauge() <= before:
             return 0
         gc.collect(generation)

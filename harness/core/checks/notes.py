@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gradconform.core.checks.trainables import all_zero
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Noted
 from gradconform.core.contract.results import listed
@@ -9,8 +10,8 @@ from gradconform.core.contract.results import listed
 
 def on_the_call(trial: Trial) -> Iterator[Evidence]:
     """What is held fixed, although it may move the value."""
-    if trial.stops:
-        stops = ", ".join(dict.fromkeys(map(str, trial.stops)))
+    if trial.facts.stops:
+        stops = ", ".join(dict.fromkeys(map(str, trial.facts.stops)))
         yield Noted(Claim("stops"), f"Held fixed, since no gradient is meant to pass: {stops}.")
     constants = trial.binding.arguments.tree.constants
     floats = [leaf.path for leaf in constants if type(leaf.value) is float and not leaf.in_model]
@@ -21,9 +22,8 @@ def on_the_call(trial: Trial) -> Iterator[Evidence]:
 
 def on_zeros(trial: Trial, evidence: list[Evidence]) -> Iterator[str]:
     """For a pass."""
-    inputs = trial.subject.inputs
-    parts = {slot.path: span for slot, span in zip(inputs.slots, inputs.spans, strict=True) if slot.size}
-    if zero := [path for path, span in parts.items() if not trial.first.gradient[span].any()]:
+    parts = [slot.path for slot in trial.subject.inputs.slots if slot.size]
+    if zero := all_zero(trial):
         yield (
             f"The gradient of {listed(zero)} is all zero at this point, which is right but would hide a wrong factor. "
             "Check at another point, or with examples=."

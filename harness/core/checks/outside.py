@@ -16,19 +16,22 @@ from gradconform.core.binding.function import Binding
 from gradconform.core.binding.state import seed_generators
 from gradconform.core.binding.subject import Pass, Subject
 from gradconform.core.binding.tree import leaves_of
-from gradconform.core.checks.history import finish
+from gradconform.core.binding.vector import Numbers
+from gradconform.core.checks.agreement import calls_differ, gradients_differ
 from gradconform.core.checks.trial import Call, Trial
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Evidence, until_refuted
 from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.compare import gradient_finding, value_finding
 from gradconform.core.numerics.limits import FLOOR_FLOAT32
 from gradconform.core.protocols.arrays import Arrays
 from gradconform.core.protocols.backend import Backend, Node
-from gradconform.core.protocols.vectors import Vector
 
 LATER_CALLS, OPEN_PULLBACK = "outside state: later calls", "outside state: open pullback"
+STALE = "After the change of outside state, the {} differs from that of a fresh build."
 STALE_ADVICE = "Pass the state as an argument, or clear the cache or recording that keeps it."
+REACHES_BACK = (
+    "Outside state changed between a forward pass and its pullback, which neither kept the earlier gradient nor raised."
+)
 LEAK_ADVICE = "Save a copy of the state in the forward pass, or pass it as an argument."
 
 
@@ -77,9 +80,9 @@ class Scenario:
         return (self._prepared or function).forward(arrays)
 
     def call(self) -> Call:
-        return finish(self._trial, self.forward())
+        return self._trial.call(self.forward())
 
-    def arguments(self) -> Vector:
+    def arguments(self) -> Numbers:
         """Every array that the harness can see, with a model's parameters and buffers."""
         backend, model = self._backend, getattr(self._fn, "__self__", self._fn)
         leaves = leaves_of([model, *self._args], "", backend, lambda v: backend.owns(v) or isinstance(v, np.ndarray))
@@ -115,39 +118,20 @@ def open_pullback(trial: Trial) -> Iterator[Finding]:
         observed = forward.pull(trial.cotangent)
     except Refusal:
         return  # to refuse is right too
-    if difference := trial.gradients_differ(observed, expected):
-        yield gradient_finding(
-            "cache-leak",
-            "Outside state changed between a forward pass and its pullback, which neither kept the earlier "
-            "gradient nor raised.",
-            trial.subject.inputs,
-            difference,
-            trial.cotangent,
-            observed_by="after the change",
-            expected_by="before it",
-            advice=LEAK_ADVICE,
-        )
+    if found := gradients_differ(trial, observed, expected):
+        labels = {"observed_by": "after the change", "expected_by": "before it", "advice": LEAK_ADVICE}
+        yield found.in_gradient("cache-leak", REACHES_BACK, trial.cotangent, **labels)
 
 
-def _fresh(trial: Trial) -> tuple[Call, Vector]:
+def _fresh(trial: Trial) -> tuple[Call, Numbers]:
     scenario = Scenario(trial)
     scenario.change()
     return scenario.call(), scenario.arguments()
 
 
 def _stale(trial: Trial, observed: Call, expected: Call, before: Call) -> Finding | None:
-    function = trial.subject
-    message = "After the change of outside state, the {} differs from that of a fresh build."
-    echo = " It is the earlier call's answer."
     fields = {"observed_by": "after the change", "expected_by": "fresh build", "advice": STALE_ADVICE}
-    if difference := trial.values_differ(observed.value, expected.value):
-        message = message.format("value") + echo * bool(difference.observed == before.value[difference.coordinate])
-        return value_finding("stale-value", message, function.outputs, difference, **fields)
-    if difference := trial.gradients_differ(observed.gradient, expected.gradient):
-        same = difference.observed == before.gradient[difference.coordinate]
-        message = message.format("gradient") + echo * bool(same)
-        return gradient_finding("stale-value", message, function.inputs, difference, trial.cotangent, **fields)
-    return None
+    return next(calls_differ(trial, observed, expected, before, STALE, "stale-value", "stale-value", **fields), None)
 
 
 def _values(backend: Backend, array: Any) -> Any:

@@ -9,17 +9,17 @@ from gradconform.core.binding.door import guarded
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.binding.tree import Leaf
+from gradconform.core.binding.vector import Vector
 from gradconform.core.checks import trainables
+from gradconform.core.checks.agreement import values_differ
 from gradconform.core.checks.first_pass import overwritten
-from gradconform.core.checks.pullbacks import backward_noise, beyond, kind_of
+from gradconform.core.checks.pullbacks import backward_noise, beyond
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import Blocking, Claim, Confirmed, Evidence, Refuted, attempt
 from gradconform.core.contract.results import Finding, listed
-from gradconform.core.numerics.compare import differ, gradient_finding
 from gradconform.core.numerics.limits import REQUIRED_RESOLUTION, Tolerance
 from gradconform.core.protocols.arrays import Array, Arrays
-from gradconform.core.protocols.vectors import Vector, largest, zeros
 
 CLAIM = Claim("own arrays")
 OTHER_VALUE = (
@@ -37,56 +37,56 @@ def check(trial: Trial) -> list[Evidence]:
 def _examine(trial: Trial) -> Iterator[Evidence]:
     backend, inputs, outputs = trial.backend, trial.eager.inputs, trial.eager.outputs
     last_given = _given_to_a_call(trial)
-    if found := next(_overwritten_views(trial, last_given), None):
-        yield Refuted(CLAIM, found)
+    if finding := next(_overwritten_views(trial, last_given), None):
+        yield Refuted(CLAIM, finding)
         return
     function, first = _on_own_arrays(trial, last_given), _first_mentions(inputs)
 
     def arrays() -> Arrays:
-        parts = ((inputs.slots[i], trial.point[inputs.spans[i]]) for i in sorted(set(first)))
+        likes = {i: inputs.slots[i].like for i in sorted(set(first))}
         return tuple(
-            inputs.array(slot, part) if slot.like is None else _spared(trial, slot.like) for slot, part in parts
+            inputs.take([i]).bare(trial.point.take([i]))[0] if like is None else _spared(trial, like)
+            for i, like in likes.items()
         )
 
-    returned = function.evaluate(arrays())
+    # A pass gives the function the very arrays only if they require a gradient.
+    is_marked = all(trial.binding.arguments.is_trainable(slot.like) for slot in inputs.slots)
+    plain = None if is_marked else outputs.pack(function.evaluate(arrays()))
+    returned, gradients = guarded(
+        backend.own_gradient, function.ready_to_pull, arrays(), outputs.unpack(trial.cotangent)
+    )
     if any(backend.dtype(array) != slot.dtype for array, slot in zip(returned, outputs.slots, strict=True)):
         raise Refusal("the function returns another type for them than for copies")
-    value = outputs.pack(returned)
-    expected = trial.value if trial.subject is trial.eager else trial.eager.value(trial.point)
+    value, found = plain or outputs.pack(returned), function.inputs.pack(gradients, may_share=True)
+    del returned, gradients
+    copied = trial.first if trial.subject is trial.eager else trial.call(trial.eager.forward_at(trial.point))
+    copied = copied._replace(value=trial.value) if plain and trial.subject is trial.eager else copied
     share = Tolerance.of(trial.subject.epsilon, trial.options.accuracy).required_resolution
-    allowed = outputs.by_array(share * largest(expected[span]) for span in outputs.spans) + trial.jitter.value
-    if difference := differ(value, expected, outputs, trial.options.accuracy, allowed):
-        output = outputs.entry(difference.coordinate)
-        yield Blocking(CLAIM, OTHER_VALUE.format(output=output, own=difference.observed, copied=difference.expected))
-        return
-    del returned, value
-    found_by_mention = guarded(backend.own_gradient, function.ready_to_pull, arrays(), outputs.unpack(trial.cotangent))
-    yield from _compare(trial, function.inputs.pack(found_by_mention), function.inputs, first)
+    if other := values_differ(trial, value, copied.value, share * copied.value.largest):
+        yield Blocking(CLAIM, OTHER_VALUE.format(output=other.entry, own=other.observed, copied=other.expected))
+    else:
+        yield from _compare(trial, found if found.equals(copied.gradient) else found * 1.0, copied.gradient, first)
 
 
-def _compare(trial: Trial, found: Vector, distinct: Space, first: list[int]) -> Iterator[Evidence]:
+def _compare(trial: Trial, found: Vector, expected: Vector, first: list[int]) -> Iterator[Evidence]:
     """An array that is given twice gets the sum of what its mentions got as copies."""
-    inputs = trial.subject.inputs
-    copied = (
-        trial.first.gradient if trial.subject is trial.eager else trial.eager.gradient(trial.point, trial.cotangent)
-    )
-    observed, expected = zeros(inputs.size), zeros(inputs.size)
-    for i, span in zip(sorted(set(first)), distinct.spans, strict=True):
-        observed[inputs.spans[i]] = found[span]
-    for span, earliest in zip(inputs.spans, first, strict=True):
-        expected[inputs.spans[earliest]] = expected[inputs.spans[earliest]] + copied[span]
+    inputs, observed = trial.subject.inputs, expected.full(0.0).updated(sorted(set(first)), found)
+    for i, earliest in ((i, earliest) for i, earliest in enumerate(first) if i != earliest):
+        both = expected.take([earliest]) + expected.take([i])
+        expected = expected.updated([earliest, i], both.joined(expected.take([i]).full(0.0)))
     differs = partial(beyond, trial, observed, expected, REQUIRED_RESOLUTION)
     if not (differs() and (difference := differs(backward_noise(trial)))):
         yield Confirmed(CLAIM)
         return
     if trainables.originals_read(trial):
         raise Refusal("the function also reads one of its arguments from elsewhere")
-    position = inputs.position(difference.coordinate)
-    mentions = [slot.path for slot, earliest in zip(inputs.slots, first, strict=True) if earliest == position]
+    mentions = [
+        slot.path for slot, earliest in zip(inputs.slots, first, strict=True) if earliest == difference.entry.array
+    ]
     message = "The gradient is right on copies of the arrays, and wrong on the caller's own."
     message += f" These are one array: {listed(mentions)}." * (len(mentions) > 1)
     fields = {"observed_by": "own arrays", "expected_by": "copies", "advice": ADVICE}
-    yield Refuted(CLAIM, gradient_finding(kind_of(difference), message, inputs, difference, trial.cotangent, **fields))
+    yield Refuted(CLAIM, difference.in_gradient(difference.kind, message, trial.cotangent, **fields))
 
 
 def _first_mentions(inputs: Space) -> list[int]:
@@ -123,7 +123,7 @@ def _on_own_arrays(trial: Trial, last_given: dict[str, Array]) -> Subject:
         leaf, slot = binding.arguments.leaves[i], binding.arguments.slots[i]
         if not (slot.like is None or leaf.in_model or id(slot.like) in varied) and slot.path in last_given:
             space = Space([slot], trial.backend)
-            is_written = any(overwritten(space, (last_given[slot.path],), space.pack((binding.copies.held[i],)), ""))
+            is_written = any(overwritten(space, (last_given[slot.path],), Vector([slot], [binding.copies.held[i]]), ""))
             untouched |= set() if is_written else {id(slot.like)}
 
     def own_if_untouched(leaf: Leaf, array: Any) -> Any:

@@ -1,40 +1,36 @@
-"""Reverse mode gives each array its right gradient."""
+"""Reverse mode gives each array its right gradient, at the given input and around it."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from gradconform.core.binding import frames
-from gradconform.core.checks import singular, trainables
-from gradconform.core.checks.diagnosis import evidence_of, finding, reverse_finding
-from gradconform.core.checks.trial import NEAR, Trial
+from gradconform.core.checks import trainables
+from gradconform.core.checks.outcomes import evidence_of, refuted
+from gradconform.core.checks.sources import epsilon_of, reference_at, reference_of, wide_form
+from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Refuted, Unresolved, attempt
-from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.fault_search import Doubt, Fault
-from gradconform.core.numerics.limits import FLOOR_16_BIT_ULPS
-from gradconform.core.numerics.moves import relative_direction
-from gradconform.core.numerics.projection import Projection, Verdict
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.numerics.compare import Compared
+from gradconform.core.numerics.difference import exceeding
+from gradconform.core.numerics.limits import FLOAT32, FLOAT64, Tolerance
+from gradconform.core.numerics.search import Fault
+from gradconform.core.references.twin import TwinAtFault
 
-WIDE_FORM = Claim("float64 reference")
+WIDE_FORM, NEARBY = Claim("float64 reference"), Claim("history: nearby input")
+FARTHER = 4  # Times the usual move, which is only a few roundings of 16 bits. An entry still keeps half of its size.
 FINER = "with twin= the check would be finer"
-CLEARLY_MORE = 4  # Times the uncertainty at the first input: an error beside it that rounding cannot have caused.
+MASK_ADVICE = "It spreads to every weight before it. Replace such entries before any arithmetic, and not after it."
 
 
 def check(trial: Trial) -> list[Evidence]:
-    return judged_by(trial, partial(_examine, trial))
-
-
-def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[Evidence]:
-    """The evidence of one source of truth, as far as the function's value leaves room for any."""
     unusable = _why_unusable(trial)
-    if not (trial.cotangent.any() and np.isfinite(trial.point).any()):
+    if not (trial.cotangent.extent.any() and trial.point.has_finite):
         return [*trial.halt(unusable or "No input or no output is finite. Check at a point where they are.")]
-    evidence = list(singular.at_masked_entries(trial)) or attempt(trial.claims(), examine)
+    evidence = list(_at_masked_entries(trial)) or attempt(trial.claims(), partial(_examine, trial))
     bypassed = trainables.bypassed(trial)
 
     def limited(item: Evidence) -> Evidence:
@@ -45,75 +41,83 @@ def judged_by(trial: Trial, examine: Callable[[], Iterator[Evidence]]) -> list[E
     return list(map(limited, evidence))
 
 
+def check_nearby(trial: Trial) -> list[Evidence]:
+    """A wrong rule can be right by luck at a point such as 0 or 1. A surrogate may hold at the given point only."""
+    return [] if trial.options.surrogate and not trial.options.twin else attempt([NEARBY], partial(_nearby, trial))
+
+
 def _examine(trial: Trial) -> Iterator[Evidence]:
-    if shortfall := _shortfall(trial):
-        yield Unresolved(WIDE_FORM, shortfall)
-    elif trial.wide is not None:
-        yield Confirmed(WIDE_FORM)
+    reference = reference_of(trial)
+    if trial.options.twin is None and ((shortfall := _shortfall(trial)) or reference.wide):
+        yield Unresolved(WIDE_FORM, shortfall) if shortfall else Confirmed(WIDE_FORM)
     try:
-        outcomes = trial.examination.examine("reverse")
+        outcomes = reference.examine("reverse")
+        yield from evidence_of(REVERSE, trial.subject, outcomes, "wrong-gradient", "The gradient is wrong.")
+    except TwinAtFault as fault:
+        yield from trial.halt(str(fault))
     except Refusal as refusal:
-        raise Refusal(f"Reverse mode ran once and then raised {summarise(refusal)}") from refusal
-    if not any(isinstance(outcome, Fault) for outcome in outcomes.values()):
-        for array in (array for array, outcome in outcomes.items() if isinstance(outcome, Doubt)):
-            if found := singular.finding_in(trial, array):
-                yield Refuted(trial.claims()[array], found)
-                return
-    yield from evidence_of(REVERSE, trial.subject.inputs, outcomes, partial(_describe, trial))
+        if trial.options.twin:
+            raise
+        raise Refusal(f"Reverse mode ran once and then raised {summarise(refusal)}") from None
 
 
 def _shortfall(trial: Trial) -> str:
     """Why the reference is less than the function and its gradient with every operation in float64, if it is."""
-    wide, failures = trial.wide, trial.widening_failures
-    if isinstance(wide, str):
-        return f"{wide}; {FINER}"
+    wide, _, failures = wide_form(trial)
+    if wide is None and trial.subject.inputs.epsilon > FLOAT64:
+        return f"{summarise(failures[0])}; {FINER}"
     if wide is None:  # The function is in float64 already, so only a failure of our own could have hidden anything.
         own = next(filter(frames.is_own_failure, failures), None)
         return f"gradconform could not look for narrower types in the function: {summarise(own)}" if own else ""
-    if failures and wide.function.widening is None:
+    if failures and wide.widening is None:
         return f"only the arguments are in float64, and not the operations: {summarise(failures[0])}; {FINER}"
-    refusal = trial.examination.wide_gradient
+    refusal = reference_of(trial).wide_gradient
     return f"the gradient raised in float64: {summarise(refusal)}; {FINER}" if isinstance(refusal, Refusal) else ""
 
 
-def _describe(trial: Trial, fault: Fault) -> Finding:
-    found = reverse_finding(fault, trial.cotangent)
-    with suppress(Refusal):
-        if found.kind == "wrong-gradient" and _keeps_first_call(trial, fault.projection.array):
-            message = "The gradient is right at the input of the function's first call, and wrong at later ones."
-            kept = finding(fault, "stale-value", message, "Look for something that the rule computes once and keeps.")
-            return replace(kept, evidence=found.evidence)
-    return found
-
-
-def _keeps_first_call(trial: Trial, array: int) -> bool:
-    """Whether the gradient is right at the input that we chose to call first, and wrong close by on either side.
-
-    A rule without a memory cannot single out an input that was drawn at random.
-    """
-    if (first := trial.primed_at) is None:
-        return False
-    inputs = trial.subject.inputs
-    direction = inputs.rounded(inputs.only([array], relative_direction(trial.examination.base)))
-
-    def measure(point: Vector) -> Projection:
-        there = trial.examination_at(inputs.rounded(point))
-        return Projection.measure(there.base, there.mode("reverse"), there.cotangent, direction)
-
-    at_first = measure(first)
-    if at_first.verdict_with_floor is not Verdict.AGREES:
-        return False
-    distance = max(NEAR[1], CLEARLY_MORE * FLOOR_16_BIT_ULPS * inputs.epsilon)
-    move = distance * relative_direction(trial.examination.base)
-    beside = (measure(first + sign * move) for sign in (1, -1))
-    return all(near.verdict is Verdict.DIFFERS and near.error > CLEARLY_MORE * at_first.error for near in beside)
+def _at_masked_entries(trial: Trial) -> Iterator[Evidence]:
+    """No move changes an entry that is infinite or NaN. So if the outputs are finite, its gradient must be zero."""
+    gradient = trial.first.gradient
+    fields = {"observed_by": "reverse mode", "expected_by": "masked entry", "advice": MASK_ADVICE}
+    for i, claim in enumerate(trial.claims()) if trial.value.is_finite and not trial.point.is_finite else ():
+        masked = gradient.map(lambda xp, slope, x: xp.where(xp.isfinite(x), 0.0, slope), trial.point).only([i])
+        share = Tolerance.of(gradient.slots[i].epsilon, trial.options.accuracy).required_resolution
+        if found := exceeding(masked, masked.full(0.0), 0.0, share * gradient.largest):
+            message = f"This entry is {trial.point[found.entry]} and the output is finite, so its gradient should be 0."
+            yield Refuted(claim, found.in_gradient(found.kind, message, trial.cotangent, **fields))
 
 
 def _why_unusable(trial: Trial) -> str:
     """An output that is not finite leaves no verdict, unless it stays as it is at other inputs, as a mask does."""
-    outputs = np.flatnonzero(~np.isfinite(trial.value))
+
+    def is_unusable(xp: Any, y: Any, elsewhere: Any) -> list[Any]:
+        return [~xp.isfinite(y) & (y != elsewhere)]
+
+    value = trial.value
     with suppress(Refusal):
-        if not len(outputs) or np.array_equal(trial.neighbour[1][outputs], trial.value[outputs]):
+        if value.is_finite or not value.sums(is_unusable, trial.neighbour.value).any():
             return ""
-    entry = trial.subject.outputs.entry(outputs[0])
-    return f"The value of {entry} is {trial.value[outputs[0]]}. Check at a point where it is finite."
+    entry = value.argmax(lambda xp, y: xp.where(xp.isfinite(y), 0.0, 1.0))
+    return f"The value of {entry} is {value[entry]}. Check at a point where it is finite."
+
+
+def _nearby(trial: Trial) -> Iterator[Evidence]:
+    (other, value, _), inputs, point = trial.neighbour, trial.subject.inputs, trial.point
+    if (trial.subject.epsilon if trial.options.twin else epsilon_of(trial)) > FLOAT32:
+        farther = inputs.rounded(point.plus(FARTHER, (other - point).finite))
+        if (farther_value := trial.subject.value_or_nan(farther)).is_finite_like(trial.value):
+            other, value = farther, farther_value
+    usual = [one.resolution for one in reference_of(trial).resolved("reverse")]
+
+    def faults(*where: Any) -> dict[int, Fault | Compared]:
+        found = there.faults(usual) if (there := reference_at(trial, *where)).cotangent.extent.any() else {}
+        finite = {i: one for i, one in found.items() if isinstance(one, Fault) and math.isfinite(one.observed)}
+        return finite | {i: one for i, one in found.items() if isinstance(one, Compared)}
+
+    # A fault on one side only may lie outside the function's domain, as below a probability of 0.
+    if (found := faults(other, value)) and faults(inputs.rounded(point.plus(-1.0, (other - point).finite))):
+        array, message = min(found), "The gradient is wrong on either side of the given input."
+        item = refuted(NEARBY, inputs.slots[array].path, found[array], "wrong-gradient", message)
+        yield replace(item, finding=replace(item.finding, kind="wrong-gradient"))
+    else:
+        yield Confirmed(NEARBY)

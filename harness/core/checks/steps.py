@@ -1,7 +1,6 @@
 """The checks of values and derivatives, in the order in which a trial takes them."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
 from gradconform.core.binding import footprint
@@ -13,8 +12,6 @@ from gradconform.core.checks import (
     forward,
     fresh,
     history,
-    long_sums,
-    nearby,
     notes,
     outputs,
     own_arrays,
@@ -22,6 +19,7 @@ from gradconform.core.checks import (
     repeat,
     reverse,
     second_order,
+    sources,
     trainables,
     twin,
     value,
@@ -50,16 +48,14 @@ class Step(NamedTuple):
     extra_bytes: int = 0  # the further memory that it needs for each entry of the inputs and outputs
 
 
-def _in_every_part(examine: Check, trial: Trial) -> list[Evidence]:
+def _in_every_part(trial: Trial) -> list[Evidence]:
     """Once each input is confirmed as a whole, so is each output, and each block of rows where that is needed."""
-    evidence = list(examine(trial))
+    evidence = reverse.check(trial)
     if has_ended(evidence) or open_claims(trial.claims(), evidence):
         return evidence
-    evidence += outputs.check(trial, examine, evidence)
+    evidence += outputs.check(trial, reverse.check, evidence)
     return evidence if has_ended(evidence) else [*evidence, *coarse.check_blocks(trial, evidence)]
 
-
-_REVERSE = partial(_in_every_part, reverse.check)
 
 # Each step relies on those before it, so the first with findings has the root cause and the rest would be echoes.
 VALUE_STEPS = (
@@ -68,37 +64,27 @@ VALUE_STEPS = (
     Step(history.check, "history"),
     Step(fresh.check, "history"),
     Step(reference.check_value, "value"),
+    Step(twin.check_value, "value"),
+    Step(trainables.check, is_about_the_call=True, comes_early=True),
 )
 DERIVATIVE_STEPS = (
-    Step(trainables.check, is_about_the_call=True, comes_early=True),
     Step(notes.on_the_call, is_about_the_call=True, comes_early=True),
-    Step(_REVERSE, is_reverse=True, comes_early=True),
+    Step(_in_every_part, is_reverse=True, comes_early=True),
     Step(reference.check_derivatives),
-    Step(long_sums.check),
+    Step(twin.check_long_sums),
+    Step(sources.free_memory),
     Step(variants.check, is_about_the_call=True),
     Step(own_arrays.check, is_about_the_call=True),
     Step(forward.check, "forward", transforms=True),
     Step(second_order.check, "second-order", needs_gradient=True, transforms=True, extra_bytes=SECOND_ORDER_BYTES),
-    Step(nearby.check, "history"),
+    Step(reverse.check_nearby, "history"),
     Step(batched.check, "batched", transforms=True, extra_bytes=BATCHED_BYTES),
 )
-BY_TWIN: dict[Check, Check] = {
-    _REVERSE: partial(_in_every_part, twin.check_reverse),
-    forward.check: twin.check_forward,
-    second_order.check: twin.check_second_order,
-    nearby.check: twin.check_nearby,
-}
-TWIN_STEPS = (
-    Step(twin.check_value, "value"),
-    *(step._replace(check=BY_TWIN.get(step.check, step.check)) for step in DERIVATIVE_STEPS),
-)
-LIMIT_STEPS = (DERIVATIVE_STEPS[0], Step(convergence.check))  # for a gradient that is exact only in the limit
 
 
 def steps_for(options: Options) -> tuple[Step, ...]:
-    if options.order is not None:
-        return (*VALUE_STEPS, *LIMIT_STEPS)
-    return (*VALUE_STEPS, *(DERIVATIVE_STEPS if options.twin is None else TWIN_STEPS))
+    """With `order=`, the gradient is exact only in the limit."""
+    return (*VALUE_STEPS, *(DERIVATIVE_STEPS if options.order is None else [Step(convergence.check)]))
 
 
 def gather(trial: Trial, steps: Iterable[Step], evidence: list[Evidence] | None = None) -> list[Evidence]:
@@ -107,19 +93,17 @@ def gather(trial: Trial, steps: Iterable[Step], evidence: list[Evidence] | None 
     It is added to `evidence` step by step, so that the caller keeps it if a step is cut short.
     """
     evidence = [] if evidence is None else evidence
-    for step in steps:
+    for step in (step for step in steps if step.group is None or trial.wants(step.group)):
         if has_ended(evidence):
             break
-        if step.group is not None and not trial.wants(step.group):
-            continue
         if step.needs_gradient and open_claims(trial.claims(), evidence):
             evidence.append(Unresolved(Claim(str(step.group)), "the first derivative is not confirmed"))
-        elif step.transforms and trial.transform_gap:
-            evidence.append(Unresolved(Claim(str(step.group)), trial.transform_gap))
+        elif step.transforms and trial.facts.transform_gap:
+            evidence.append(Unresolved(Claim(str(step.group)), trial.facts.transform_gap))
         elif shortage := footprint.shortage(step.extra_bytes * trial.entries):
             evidence.append(Unresolved(Claim(str(step.group)), f"it {shortage}"))
         else:
-            evidence += root_cause_first(by_design.excused(trial, repeat.rule_out_chance(trial, step.check)))
+            evidence += root_cause_first(by_design.excused(trial, list(step.check(trial))))
             if step.transforms:
                 footprint.reclaim(trial.entries)
     return evidence

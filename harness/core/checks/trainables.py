@@ -4,12 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from gradconform.core.binding.door import guarded
+from gradconform.core.binding.door import known
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import Blocking, Claim, Evidence, Unresolved
 from gradconform.core.contract.results import listed
-from gradconform.core.protocols.arrays import Arrays
 
 OTHERS = Claim("other trainable arrays")
 UNREACHED = (
@@ -28,9 +27,9 @@ def check(trial: Trial) -> list[Evidence]:
         return []
     arguments = trial.binding.arguments
     try:
-        arrays = _other_trainables(trial)
-        known = arguments.held_arrays() if arrays else {}
-        names = [known.get(id(array), f"one of shape {tuple(np.shape(array))}") for array in arrays]
+        arrays = known(trial.facts.trainables)
+        held = arguments.held_arrays() if arrays else {}
+        names = [held.get(id(array), f"one of shape {tuple(np.shape(array))}") for array in arrays]
         names = names or [f"the parameters of {name}" for name in arguments.unopened_models()]
     except Refusal as refusal:
         return [Unresolved(OTHERS, f"looking for them raised {summarise(refusal)}")]
@@ -41,19 +40,17 @@ def check(trial: Trial) -> list[Evidence]:
 
 def bypassed(trial: Trial) -> set[str]:
     """The paths of the arrays whose gradient is zero only because the function uses the caller's own array instead."""
-    inputs = trial.subject.inputs
-    parts = zip(inputs.slots, inputs.spans, strict=True)
-    unused = {slot.path for slot, span in parts if slot.size and not trial.first.gradient[span].any()}
-    return unused and unused & originals_read(trial)
+    return set(all_zero(trial)) & originals_read(trial)
+
+
+def all_zero(trial: Trial) -> list[str]:
+    gradient = trial.first.gradient
+    return [slot.path for slot, size in zip(gradient.slots, gradient.extent, strict=True) if slot.size and not size]
 
 
 def originals_read(trial: Trial) -> set[str]:
     """The paths of the inputs whose originals the function reads, although it is given copies."""
     with suppress(Refusal):
-        read = set(map(id, _other_trainables(trial)))
+        read = set(map(id, known(trial.facts.trainables)))
         return {slot.path for slot in trial.subject.inputs.slots if id(slot.like) in read}
     return set()
-
-
-def _other_trainables(trial: Trial) -> Arrays:
-    return guarded(trial.backend.other_trainables, trial.eager.flat, trial.eager.inputs.unpack(trial.point))

@@ -1,14 +1,14 @@
 """The backward calls that real losses make. A pullback is linear, so one confirmed cotangent answers them all."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from contextlib import nullcontext
+from functools import partial, reduce
 from itertools import combinations
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from gradconform.core.binding.door import guarded
-from gradconform.core.binding.space import Slot
+from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.pullbacks import Pullbacks, Variant, findings
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
@@ -16,12 +16,10 @@ from gradconform.core.contract.evidence import Claim, Evidence, Unresolved, find
 from gradconform.core.contract.results import listed
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32
 from gradconform.core.protocols.arrays import Array, Arrays
-from gradconform.core.protocols.lazy import computed
-from gradconform.core.protocols.vectors import Vector, equal, random_weights, stays_finite, zeros
+from gradconform.core.protocols.slots import Slot
 
 # A loss scaler starts at 2**16 and backs off while anything overflows. A scalar's cotangent here is a half.
 LOSS_SCALES = (2.0**17, 2.0**14, 2.0**11, 2.0**8)
-MEAN_SCALE = 2.0**-14  # a mean over 16,000 entries. Much less would fall below solvers' absolute tolerances.
 GROUP = "cotangents"  # of the probes that every function gets
 MOST_PARTS = 4  # of the outputs that are used alone, and of the inputs that are trained alone
 NONLINEAR = "A pullback must be linear in its cotangent. Look for a clamp, a cast, a threshold or a shortcut."
@@ -49,13 +47,14 @@ def check(trial: Trial) -> list[Evidence]:
 
 def _scales(trial: Trial) -> Iterator[Variant]:
     outputs = trial.subject.outputs
-    ones = outputs.pack(tuple(np.broadcast_to(np.float32(1), slot.shape) for slot in outputs.slots))
-    ones = np.where(trial.cotangent == 0, 0.0, ones)
+    ones = trial.cotangent.map(lambda xp, weight: xp.sign(xp.abs(weight)))
+    for i in (i for i, slot in enumerate(outputs.slots) if slot.is_complex):
+        ones = ones.edited(i, lambda xp, part: xp.stack([part[::2], 0 * part[::2]], -1).reshape(-1))
 
     def scaled_up(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         for scale in LOSS_SCALES:
-            is_held = np.isfinite(outputs.rounded(scale * cotangent)).all()
-            if is_held and stays_finite(gradient := pull(point, scale * cotangent), trial.first.gradient):
+            is_held = outputs.rounded(scale * cotangent).is_finite
+            if is_held and (gradient := pull(point, scale * cotangent)).is_finite_like(trial.first.gradient):
                 return gradient / scale
         raise Refusal("it overflows, so a loss scaler would skip the step")
 
@@ -69,42 +68,45 @@ def _scales(trial: Trial) -> Iterator[Variant]:
         return pull(point, outputs.rounded(cotangent - trial.cotangent)) + pull(point, trial.cotangent)
 
     def scaled_down(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        return times(1.0 if pull.is_16_bit else MEAN_SCALE, pull, point, cotangent)
+        # As by a mean over 16,000 entries. Much less would fall below solvers' absolute tolerances.
+        return times(1.0 if pull.is_16_bit else 1 / LOSS_SCALES[1], pull, point, cotangent)
 
     def nothing(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        return zeros(len(point))
+        return trial.subject.inputs.full(0.0)
 
     words = "the cotangent is 1, as from loss.backward() or a sum"
     yield Variant("cotangents: ones", words, NONLINEAR, Pullbacks.__call__, of_ones, ones)
     yield Variant("cotangents: scaled up", "the loss is scaled up, as in mixed precision", NONLINEAR, scaled_up)
     words = "the cotangent is all zero"
-    yield Variant("cotangents: all zero", words, NONLINEAR, Pullbacks.__call__, nothing, 0 * ones)
+    yield Variant("cotangents: all zero", words, NONLINEAR, Pullbacks.__call__, nothing, 0.0 * ones)
     if trial.subject.epsilon <= FLOAT32:  # Otherwise it may underflow, which is what loss scales are for.
         words = "the cotangent is small, as from the mean over a large batch"
         yield Variant("cotangents: scaled down", words, NONLINEAR, scaled_down, share=COARSEST_RESOLUTION)
 
 
 def _zeros(trial: Trial) -> Iterator[Variant]:
-    outputs, rng = trial.subject.outputs, trial.rng("zero cotangents")
+    outputs, weights = trial.subject.outputs, trial.cotangent.weights(trial.rng("zero cotangents"))
+    signs = trial.cotangent.map(lambda xp, _, weight: (xp.sign(weight) + 1) / 2, weights)
 
-    def by_rows(slot: Slot) -> Vector:
+    def by_rows(slot: Slot, xp: Any, part: Any) -> Any:
         """The first third is zero, as under left padding, and then rows at random. The last is not."""
-        width = slot.size // int(np.prod(slot.shape[:-1])) if len(slot.shape) > 1 and slot.size else 1
-        is_kept = rng.random(slot.size // width) < 0.5
-        is_kept[: max(len(is_kept) // 3, 1)], is_kept[-1:] = False, True
-        return computed(lambda start, stop: is_kept[np.arange(start, stop) // width].astype(float), slot.size)
+        rows = part.reshape(math.prod(slot.shape[:-1]) if len(slot.shape) > 1 else slot.size, -1)
+        places = xp.cumsum(rows[:, :1] * 0 + 1, 0)
+        is_kept = ((rows[:, :1] > 0) & (places > max(len(rows) // 3, 1))) | (places == len(rows))
+        return ((0 * rows + 1) * is_kept).reshape(-1)
 
     def in_two_parts(mask: Vector, pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        return pull(point, mask * cotangent) + pull(point, (1 - mask) * cotangent)
+        return pull(point, kept := mask * cotangent) + pull(point, cotangent - kept)
 
     if any(slot.size > 1 for slot in outputs.slots):
         words = "some rows of the cotangent are zero, as for padding or masked labels"
-        mask = outputs.join(list(map(by_rows, outputs.slots)))
+        mask = signs
+        for i, slot in (pair for pair in enumerate(outputs.slots) if pair[1].size):
+            mask = mask.edited(i, partial(by_rows, slot))
         yield Variant("cotangents: zero rows", words, SKIPPED, partial(in_two_parts, mask))
     if any(len(slot.shape) > 1 for slot in outputs.slots):
-        mask = np.where(random_weights(rng, outputs.size) > 0, 1.0, 0.0)
         words = "some entries of the cotangent are zero, as before a ReLU"
-        yield Variant("cotangents: zero entries", words, SKIPPED, partial(in_two_parts, mask))
+        yield Variant("cotangents: zero entries", words, SKIPPED, partial(in_two_parts, signs))
 
 
 def _outputs(trial: Trial) -> Iterator[Variant]:
@@ -113,7 +115,8 @@ def _outputs(trial: Trial) -> Iterator[Variant]:
     groups = [positions[i::MOST_PARTS] for i in positions[:MOST_PARTS]]
 
     def one_at_a_time(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        return sum((trial.subject.gradient_from(group, point, cotangent) for group in groups), zeros(len(point)))
+        parts = (trial.subject.of_outputs(group).gradient(point, cotangent.take(group)) for group in groups)
+        return reduce(Vector.__add__, parts)
 
     def shared(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         return pull.arrays(point, one_for_each_form(cotangent))
@@ -125,7 +128,7 @@ def _outputs(trial: Trial) -> Iterator[Variant]:
         arrays = outputs.unpack(cotangent)
         return tuple(arrays[forms.index(form)] for form in forms)
 
-    if len(set(forms)) < len(forms) and np.isfinite(trial.value).all():
+    if len(set(forms)) < len(forms) and trial.value.is_finite:
         words = "two outputs are added, and so get one cotangent array"
         yield Variant("cotangents: shared", words, "Look for a test of identity, or a write to it.", shared, copied)
     if len(groups) > 1:
@@ -142,13 +145,11 @@ def _inputs(trial: Trial) -> Iterator[Variant]:
     subject, inputs = trial.subject, trial.subject.inputs
 
     def observe(subset: _Subset, pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        if subset.is_as_called:
-            return subject.partial_gradient(subset.positions, point, cotangent)
-        with trial.backend.eagerly():
-            return subject.partial_gradient(subset.positions, point, cotangent)
+        with nullcontext() if subset.is_as_called else trial.backend.eagerly():
+            return subject.partial_gradient(subset.positions, point, cotangent, may_share=pull.may_share)
 
     def expect(subset: _Subset, pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
-        return inputs.only(subset.positions, pull(point, cotangent))
+        return pull(point, cotangent).only(subset.positions)
 
     for subset in _subsets(trial) if subject is trial.eager else ():
         paths = listed([inputs.slots[i].path for i in subset.positions])
@@ -166,7 +167,7 @@ def _subsets(trial: Trial) -> Iterator[_Subset]:
     if 0 < len(marked) < len(slots):
         yield _Subset("the caller's", marked, is_as_called=True)
     # A reentrant checkpoint is documented to need an input that requires a gradient.
-    if len(slots) == 1 or trial.transform_gap:
+    if len(slots) == 1 or trial.facts.transform_gap:
         return
     others = [tuple(i for i in every if not leaves[trial.binding.copies.varied[i]].in_model)]
     others += [tuple(i for i in every if i >> bit & 1 == side) for bit in range(2) for side in range(2)]
@@ -181,8 +182,9 @@ def _accumulation(trial: Trial) -> Iterator[Variant]:
 
     def twice(pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         cotangents = [subject.outputs.unpack(factor * cotangent) for factor in (-1, 2)]
-        arrays = subject.inside(subject.inputs.unpack(point))
-        held = guarded(trial.backend.accumulated, subject.ready_to_pull, arrays, cotangents)
+        call = pull.is_first_look and trial.facts.call
+        flat, arrays = call or (subject.ready_to_pull, subject.inside(subject.inputs.unpack(point)))
+        held = guarded(trial.backend.accumulated, flat, arrays, cotangents)
         return pull(point, cotangent) if held is None else subject.inputs.pack(held)
 
     if trial.backend.accumulates:
@@ -202,15 +204,14 @@ def _layouts(trial: Trial) -> Iterator[Variant]:
 
     def expect(lay_out: Callable[[Array], Array], pull: Pullbacks, point: Vector, cotangent: Vector) -> Vector:
         values = outputs.pack(laid_out(lay_out, cotangent))
-        return pull(point, cotangent if equal(values, cotangent) else values)
+        return pull(point, cotangent if values.equals(cotangent) else values)
 
     usual = outputs.unpack(trial.cotangent)
     for name, lay_out in guarded(trial.backend.layouts).items() if trial.wants("layouts") else ():
         if any(guarded(lay_out, array) is not array for array in usual):
             pulls = partial(observe, lay_out), partial(expect, lay_out)
-            yield Variant(
-                f"layouts: {name} cotangent", f"the cotangent is {name} in memory", LAID_OUT, *pulls, is_other_code=True
-            )
+            words = f"the cotangent is {name} in memory"
+            yield Variant(f"layouts: {name} cotangent", words, LAID_OUT, *pulls, is_other_code=True)
 
 
 TABLE = (_layouts, _scales, _zeros, _outputs, _inputs, _accumulation)

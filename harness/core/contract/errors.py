@@ -19,6 +19,10 @@ class Unsupported(Refusal):
     """A backend has recognised something that it cannot do. The message says what."""
 
 
+class Random(Refusal):
+    """The same call gives another result each time, so no comparison of two calls means anything."""
+
+
 class OutOfBudget(BaseException):
     """The next call would exceed `budget=`. It is no Exception, so that nothing takes it for the function's own."""
 

@@ -1,17 +1,16 @@
 """What the checks find out, and the one function that turns it into a status."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from gradconform.core.contract.errors import Refusal, summarise
-from gradconform.core.contract.results import Finding, Result, Status
+from gradconform.core.contract.errors import Random, Refusal, summarise
+from gradconform.core.contract.results import Finding, Result, Status, listed
 
 Mode = Literal["reverse", "forward"]
 
 NOT_EXAMINED = "The check ended before this step."
-ARRAYS_NAMED = 6  # in the reason for an inconclusive result
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Confirmed:
 class Refuted:
     claim: Claim
     finding: Finding
+    cause: object = field(default=None, compare=False)  # the measurement behind it, from which a diagnosis starts
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,16 @@ class Unresolved:
     resolution: float | None = None  # where it was measured, but too coarsely
 
 
-class Halted(Unresolved):
-    """No later check could be trusted, as when the function is random."""
-
-
 class Lacking(Unresolved):
     """The caller asked for a check that the backend cannot run."""
 
 
 class Blocking(Unresolved):
     """A claim that only this function needs for a pass, such as one about a further output."""
+
+
+class Halted(Blocking):
+    """No later check could be trusted, as when the function is random."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,13 @@ Evidence = Confirmed | Refuted | Unresolved | Noted
 def attempt(claims: Sequence[Claim], check: Callable[[], Iterable[Evidence]]) -> list[Evidence]:
     """The check's evidence. Each of these claims that it refuses or does not get to stays unresolved."""
     evidence: list[Evidence] = []
-    reason = NOT_EXAMINED
+    reason, kind = NOT_EXAMINED, Unresolved
     try:
         evidence.extend(check())
     except Refusal as refusal:
-        reason = summarise(refusal)
+        reason, kind = summarise(refusal), Halted if isinstance(refusal, Random) else Unresolved
     examined = {item.claim for item in evidence}
-    return [*evidence, *(Unresolved(claim, reason) for claim in claims if claim not in examined)]
+    return [*evidence, *(kind(claim, reason) for claim in claims if claim not in examined)]
 
 
 def probe(name: str, script: Callable[[], Iterable[Finding]], most: int | None = None) -> list[Evidence]:
@@ -95,11 +95,10 @@ def probe(name: str, script: Callable[[], Iterable[Finding]], most: int | None =
     claim = Claim(name)
 
     def check() -> Iterable[Evidence]:
-        is_refuted = False
+        finding = None
         for finding in islice(script(), most):
-            is_refuted = True
             yield Refuted(claim, finding)
-        if not is_refuted:
+        if finding is None:
             yield Confirmed(claim)
 
     return attempt([claim], check)
@@ -150,15 +149,27 @@ def verdict(required: Sequence[Claim], evidence: Sequence[Evidence]) -> Result:
     )
 
 
+def amended(result: Result, evidence: Sequence[Evidence]) -> Result:
+    """The result with evidence from outside its trial, which can take a pass away and never give one."""
+    more = verdict([], evidence)
+    decisive = more if more.status == "fail" or result.status == "pass" else result
+    return replace(
+        result,
+        status=decisive.status,
+        reason=decisive.reason,
+        traceback=decisive.traceback,
+        findings=(*more.findings, *result.findings),
+        checked=tuple(name for name in (*result.checked, *more.checked) if name not in more.not_checked),
+        not_checked={**result.not_checked, **more.not_checked},
+    )
+
+
 def _explain(doubts: list[Unresolved], count: int) -> str:
     """The first reason, and the arrays that are left open."""
     reason = min((doubt.reason for doubt in doubts), key=lambda reason: reason == NOT_EXAMINED)
-    names = ", ".join(doubt.claim.array for doubt in doubts[:ARRAYS_NAMED] if doubt.claim.array)
-    more = f" and {len(doubts) - ARRAYS_NAMED:,} more" if len(doubts) > ARRAYS_NAMED else ""
-    others = (
-        " The other arrays are confirmed." if len(doubts) < count and all(one.claim.array for one in doubts) else ""
-    )
-    return f"{reason} Not confirmed: {names}{more}.{others}" if names else reason
+    names = [doubt.claim.array for doubt in doubts if doubt.claim.array]
+    others = " The other arrays are confirmed." * (len(names) == len(doubts) < count)
+    return f"{reason} Not confirmed: {listed(names)}.{others}" if names else reason
 
 
 def _resolutions(required: Sequence[Claim], evidence: Sequence[Evidence]) -> dict[str, float]:

@@ -137,13 +137,9 @@ class Options:
         if self.gradient is None and (self.hessian is not None or self.hessp is not None):
             raise UsageError("hessian= and hessp= are checked against gradient=, so give that too")
         if self.twin is not None:
-            raise UsageError(
-                "twin= needs a framework to differentiate it; with a hand-written derivative use reference="
-            )
+            raise UsageError("twin= needs a framework; for a hand-written derivative use reference=")
         if self.allow_detach:
-            raise UsageError(
-                "allow_detach= needs a framework that has stops; with a hand-written derivative use surrogate="
-            )
+            raise UsageError("allow_detach= needs a framework; for a hand-written derivative use surrogate=")
         if self.ignore or self.wrt not in (None, (0,)):
             raise UsageError("a hand-written derivative is for the first argument, so wrt= and ignore= do not apply")
 
@@ -189,10 +185,7 @@ def interval_ends(bounds: Any) -> tuple[float, float]:
     is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
     if not is_pair or not all(bound is None or isinstance(bound, Real) for bound in bounds):
         raise UsageError(f"domain must be {DOMAIN_FORMS}, not {bounds!r:.60}")
-    low, high = (
-        -math.inf if bounds[0] is None else float(bounds[0]),
-        math.inf if bounds[1] is None else float(bounds[1]),
-    )
+    low, high = (float(end if given is None else given) for given, end in zip(bounds, ("-inf", "inf"), strict=True))
     if not low < high:
         raise UsageError(f"the domain {bounds!r} is empty: an interval is (low, high), without its ends")
     return low, high

@@ -32,8 +32,7 @@ Role = Literal["user", "conformance", "reproduction", "framework-bug", "document
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)
-LIST_WIDTH = 100  # characters
-ERROR_WIDTH = 110  # characters
+WIDTH = 110  # characters, for a list of names or a framework's error
 DIGITS = 8  # significant digits that are printed: enough to show the smallest difference that is ever reported
 
 
@@ -205,13 +204,13 @@ def entry(path: str, index: tuple[int, ...] | None) -> str:
 
 def listed(names: list[str]) -> str:
     """The first few names, and how many others there are."""
-    shown = max(1, sum(width <= LIST_WIDTH for width in accumulate(len(name) + 2 for name in names)))
+    shown = max(1, sum(width <= WIDTH for width in accumulate(len(name) + 2 for name in names)))
     return ", ".join(names[:shown]) + f" and {len(names) - shown:,} more" * (len(names) > shown)
 
 
 def _brief(why: str) -> str:
     """A framework's error is cut short here, and kept whole in `not_checked`."""
-    return textwrap.shorten(why, ERROR_WIDTH, placeholder=" ...") if re.match(r"\w+(Error|Exception): ", why) else why
+    return textwrap.shorten(why, WIDTH, placeholder=" ...") if re.match(r"\w+(Error|Exception): ", why) else why
 
 
 def _heading(label: str, subject: str, version: str) -> str:

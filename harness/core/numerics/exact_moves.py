@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradconform.core.binding.subject import Subject
-from gradconform.core.numerics.line import project
-from gradconform.core.protocols.vectors import Vector, finite
+from gradconform.core.binding.vector import Numbers, Vector
 
 # As shares of each entry: from four ulps of bfloat16 to where a cubic still fits. Two are left over to show the noise.
 STEPS = 2.0 ** -np.array([5.0, 4.0, 3.0, 2.5])
@@ -19,9 +18,9 @@ STEPS = 2.0 ** -np.array([5.0, 4.0, 3.0, 2.5])
 class Fits(NamedTuple):
     """One number for each direction. They are all 0 for a direction in which the function has no value."""
 
-    claimed: Vector  # the slope by the gradient
-    error: Vector  # the slope by the values, less that
-    noise: Vector  # the standard deviation of the error
+    claimed: Numbers  # the slope by the gradient
+    error: Numbers  # the slope by the values, less that
+    noise: Numbers  # the standard deviation of the error
 
 
 def fitted(truth: Subject, point: Vector, cotangent: Vector, gradient: Vector, directions: Iterable[Vector]) -> Fits:
@@ -29,11 +28,11 @@ def fitted(truth: Subject, point: Vector, cotangent: Vector, gradient: Vector, d
 
     def measure(move: Vector) -> tuple[float, float]:
         # A number's spacing shrinks towards zero, so a move that is exact outwards is exact inwards too.
-        outwards = np.where(point < 0, -1.0, 1.0) * np.abs(move)
-        move = np.sign(move) * np.abs(finite(truth.inputs.rounded(point + outwards) - point))
+        outwards = truth.inputs.rounded(point.map(lambda xp, x, move: x + xp.where(x < 0, -1, 1) * xp.abs(move), move))
+        move = (outwards - point).finite.map(lambda xp, size, move: xp.sign(move) * xp.abs(size), move)
         change = (truth.value_or_nan(point + move) - truth.value_or_nan(point - move)) / 2
-        claimed = project(move[None], finite(gradient))[0]
-        return claimed, project(cotangent[None], change)[0] - claimed
+        claimed = move.dot(gradient.finite).sum()
+        return claimed, cotangent.dot(change).sum() - claimed
 
     samples = np.array([[measure(step * direction) for step in STEPS] for direction in directions])
     samples[~np.isfinite(samples).all(axis=(1, 2))] = 0.0

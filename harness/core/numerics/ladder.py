@@ -11,8 +11,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32, REQUIRED_RESOLUTION, target_resolution
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.binding.vector import Numbers
+from gradconform.core.numerics.limits import (
+    COARSEST_RESOLUTION,
+    FLOAT32,
+    LONG_CHAIN_ULPS,
+    REQUIRED_RESOLUTION,
+    ROUNDING_ULPS,
+    WIDE_SAFETY,
+    target_resolution,
+)
 
 RATIO = 2.93  # Between steps. It is not a round number, so that rounding errors do not repeat from step to step.
 LARGEST_STEP = 0.65  # As a share of an entry. With the largest random weight, 3/2, it leaves the entry's sign alone.
@@ -20,18 +28,12 @@ MOST_LARGER_STEPS = 60  # Steps above that: enough to bridge from 1 down to an e
 FINEST_ULPS = 8  # The last step moves an entry by this many units in its last place.
 NOISE_WINDOWS = 2  # The finest windows only measure noise, since no finer one could confirm them.
 SAFETY = 3.0  # A bound over the change between windows. It covers convergence as slow as the step's square root.
-# Bounds overstate the likely error by about this factor. It is the margin for a window with only two samples of the
-# noise, and the factor by which a finer window must be outside its own bound to overrule a coarser one.
-WIDE_SAFETY = 8.0
-ROUNDING_ULPS = 4  # Of the values, as the extrapolation's weights magnify half an ulp.
 OFFSET_ULPS = 1e4  # A bound times its step is at most this many ulps of the value when rounding alone sets it.
-CONSTANT_ULPS = 16  # A value that never moves by more than this is constant.
-FLOAT32_STAIR = 8 * FLOAT32  # A plateau this narrow, or a jump this low, is float32 rounding inside the function.
 
 
 class Sampler(Protocol):
     epsilon: float
-    magnitude: Vector  # the size of the outputs
+    magnitude: Numbers  # the size of the outputs
 
     @property
     def input_l1_norm(self) -> float: ...  # the total size of the inputs
@@ -39,26 +41,33 @@ class Sampler(Protocol):
     @property
     def large_step(self) -> float: ...
 
-    def __call__(self, t: float) -> Vector: ...
+    @property
+    def own_step(self) -> float: ...
+
+    def __call__(self, t: float) -> Numbers: ...
 
 
 class Estimate(NamedTuple):
     """Each field has one entry for each weighted sum of outputs."""
 
-    slope: Vector
-    bound: Vector
-    variation: Vector  # the function's change over the steps used, per unit of step
-    spread: Vector  # the same over all the steps, however large
-    step: Vector  # the largest of the steps used
+    slope: Numbers
+    bound: Numbers
+    variation: Numbers  # the function's change over the steps used, per unit of step
+    spread: Numbers  # the same over all the steps, however large
+    step: Numbers  # the largest of the steps used
     kinked: NDArray[np.bool_]  # the one-sided slopes differ
     undefined: NDArray[np.bool_]  # there is no finite value on one side, however near
     constant_nearby: NDArray[np.bool_]  # none of the steps used moved the value beyond rounding
     constant_at_all_steps: NDArray[np.bool_]  # nor did any other step
-    coarse_slope: Vector  # of a regime of large steps that contradicts the fine one, as on a staircase; or NaN
-    coarse_bound: Vector
+    coarse_slope: Numbers  # of a regime of large steps that contradicts the fine one, as on a staircase; or NaN
+    coarse_bound: Numbers
 
     def at(self, index: Any) -> "Estimate":
         return Estimate(*(field[index] for field in self))
+
+    def or_better(self, other: "Estimate") -> "Estimate":
+        """For each sum, whichever has the narrower bound."""
+        return Estimate(*(np.where(other.bound < self.bound, *pair) for pair in zip(other, self, strict=True)))
 
 
 def usual_step(epsilon: float) -> float:
@@ -92,12 +101,12 @@ def three_step_estimate(line: Sampler, step: float | None = None) -> Estimate:
     return _from_one_window(slope, bound, change, steps[0])
 
 
-def three_point_estimate(line: Sampler) -> Estimate:
+def three_point_estimate(line: Sampler, step: float | None = None) -> Estimate:
     """From a central difference and one more value, which gives a one-sided slope of the same order.
 
     The two slopes differ by half of any kink, and by the noise. Its bound is some hundred times that of three steps.
     """
-    step = short_step(line.epsilon)
+    step = step or short_step(line.epsilon)
     ahead, behind, nearer = line(step), line(-step), line(step / RATIO)
     slope, one_sided = (ahead - behind) / (2 * step), _extrapolate(np.array([ahead, nearer * RATIO]) / step, 1)[0]
     change = np.maximum(np.abs(ahead), np.abs(behind))
@@ -105,7 +114,15 @@ def three_point_estimate(line: Sampler) -> Estimate:
     return _from_one_window(slope, WIDE_SAFETY * np.abs(slope - one_sided) + rounding * RATIO / step, change, step)
 
 
-def _from_one_window(slope: Vector, bound: Vector, change: Vector, step: float) -> Estimate:
+def central_estimate(line: Sampler) -> Estimate:
+    """From two values. Its bound is only their rounding, so it can show that nothing is wrong, and nothing else."""
+    step = short_step(line.epsilon)
+    slope = (line(step) - line(-step)) / (2 * step)
+    bound = ROUNDING_ULPS * line.epsilon * (line.magnitude + np.abs(slope)) / step
+    return _from_one_window(slope, bound, np.abs(slope) * step, step)
+
+
+def _from_one_window(slope: Numbers, bound: Numbers, change: Numbers, step: float) -> Estimate:
     never, unknown, variation = np.zeros(slope.shape, bool), np.full(slope.shape, np.nan), change / step
     bound = np.where(np.isfinite(bound), bound, np.inf)
     flags = never, never, never, never
@@ -116,34 +133,33 @@ class Ladder:
     """Every step from two thirds of an entry's own size down to a few units in its last place.
 
     Larger steps change signs, where a solver may never return, so they are taken only when the others are too small
-    to see anything. `shift` gives an independent set of steps.
+    to see anything.
     """
 
-    def __init__(self, line: Sampler, shift: float = 1.0) -> None:
+    def __init__(self, line: Sampler) -> None:
         self._line = line
-        top = LARGEST_STEP * shift * min(line.large_step, 1.0)
-        count = math.ceil(math.log(top / (FINEST_ULPS * line.epsilon), RATIO))
+        top = LARGEST_STEP
+        finest = FINEST_ULPS * line.epsilon * min(max(line.own_step, RATIO**-MOST_LARGER_STEPS), 1.0)
+        count = math.ceil(math.log(top / finest, RATIO))
         self.steps = np.zeros(0)
         self._ahead = self._behind = np.zeros((0, len(line.magnitude)))
         self._extend(top / RATIO ** np.arange(max(count, NOISE_WINDOWS + 4)))
         if self._wants_larger_steps():
             highest = int(math.log(line.large_step, RATIO)) + 2
-            self._extend(
-                top * RATIO ** np.arange(highest, 0, -1.0)[:MOST_LARGER_STEPS], join=highest <= MOST_LARGER_STEPS
-            )
+            larger = top * RATIO ** np.arange(highest, 0, -1.0)
+            self._extend(larger[:MOST_LARGER_STEPS], join=highest <= MOST_LARGER_STEPS)
 
     def _wants_larger_steps(self) -> bool:
         """Whether the largest steps are the best, and yet the rounding of the values hides what they do."""
         line, estimate = self._line, self.estimate()
-        blurred = (estimate.step >= self.steps[1]) & ~(
-            estimate.bound < target_resolution(line.epsilon) * np.abs(estimate.slope)
-        )
+        is_sharp = estimate.bound < target_resolution(line.epsilon) * np.abs(estimate.slope)
+        blurred = (estimate.step >= self.steps[1]) & ~is_sharp
         if is_tiny(1 / line.large_step, line.epsilon):
             return bool(blurred.any())
         by_rounding = estimate.bound * estimate.step <= OFFSET_ULPS * line.epsilon * line.magnitude
         return line.large_step >= 1 and bool((blurred & by_rounding & ~estimate.constant_nearby).any())
 
-    def _extend(self, larger: Vector, *, join: bool = True) -> None:
+    def _extend(self, larger: Numbers, *, join: bool = True) -> None:
         """Add steps at the top. If they do not reach down to the others, those saw nothing and are dropped."""
         kept = slice(None) if join else slice(0)
         self.steps = np.concatenate([larger, self.steps[kept]])
@@ -179,7 +195,7 @@ class Ladder:
         span = np.maximum(self.steps[best], usual_step(self._line.epsilon))
         change = np.where(np.isfinite(self._change), self._change, 0.0)
         # A value that cancels to zero keeps the rounding of what went into it, which is unknown. 1 stands in for it.
-        ulps, size = CONSTANT_ULPS * self._line.epsilon, np.maximum(self._line.magnitude, 1.0)
+        ulps, size = LONG_CHAIN_ULPS * self._line.epsilon, np.maximum(self._line.magnitude, 1.0)
         return Estimate(
             slope=slopes[best, columns],
             bound=np.where(np.isfinite(bound), bound + gap, np.inf),
@@ -195,12 +211,13 @@ class Ladder:
             coarse_bound=np.where(has_coarse, smooth[coarse, columns], np.nan),
         )
 
-    def _bounds(self) -> Vector:
+    def _bounds(self) -> Numbers:
         """The error of each window that can be chosen."""
         finest = self._h[3:]
         moves = np.maximum(np.abs(np.diff(self._slopes, axis=0)), np.abs(np.diff(self._gaps, axis=0)))
         noise = np.fmax.accumulate(np.where(np.isfinite(moves), moves * finest, np.nan)[::-1], axis=0)[::-1]
-        size = self._line.magnitude + _underflow(self._line.epsilon) + self._change[2:-1] + np.abs(self._slopes[:-1])
+        of_inputs = np.abs(self._slopes[:-1]) * min(self._line.own_step, 1.0)  # what their own rounding acts on
+        size = self._line.magnitude + _underflow(self._line.epsilon) + self._change[2:-1] + of_inputs
         bounds = SAFETY * noise / finest + ROUNDING_ULPS * self._line.epsilon * size / self._h[2:-1]
         return np.where(np.isfinite(moves) & np.isfinite(bounds), bounds, np.inf)[:-NOISE_WINDOWS]
 
@@ -213,8 +230,9 @@ class Ladder:
         width = np.where(moved, self._h, np.inf).min(axis=0) / self._line.large_step
         height = np.where(self._change > 0, self._change, np.inf).min(axis=0)
         flat = ~moved[window + 2, np.arange(len(window))]
-        is_stair = flat & ((width <= FLOAT32_STAIR) | (height <= FLOAT32_STAIR * self._line.magnitude))
-        return is_stair | (has_no_slope & (self.steps[window] <= FLOAT32_STAIR))
+        stair = FINEST_ULPS * FLOAT32  # A plateau this narrow, or a jump this low, is a rounding to float32.
+        is_stair = flat & ((width <= stair) | (height <= stair * self._line.magnitude))
+        return is_stair | (has_no_slope & (self.steps[window] <= stair))
 
 
 def _underflow(epsilon: float) -> float:
@@ -222,7 +240,7 @@ def _underflow(epsilon: float) -> float:
     return float(np.finfo(np.float64 if epsilon < np.finfo(np.float32).eps else np.float32).tiny) / epsilon
 
 
-def _extrapolate(values: Vector, *powers: int) -> Vector:
+def _extrapolate(values: Numbers, *powers: int) -> Numbers:
     """Cancel the error terms in these powers of the step. Each takes one row off."""
     for power in powers:
         values = values[1:] + (values[1:] - values[:-1]) / (RATIO**power - 1)

@@ -1,20 +1,28 @@
 """How small a difference counts, and how fine a pass must be. Every figure is relative, and follows from a type."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from gradconform.core.binding.space import EPSILON
+from gradconform.core.protocols.slots import EPSILON
 
 FLOAT64, FLOAT32, BFLOAT16 = EPSILON["float64"], EPSILON["float32"], EPSILON["bfloat16"]
 
 # The share of an entry by which a right derivative may be off.
 FLOOR_FLOAT64 = 2.5 * FLOAT32  # A rule with a float32 constant or step is off by an ulp or two of that type.
 FLOOR_FLOAT32 = 64 * FLOAT32  # Rounding errors add up like a random walk, so this allows for 64**2 operations.
-FLOOR_16_BIT_ULPS = 2  # A 16-bit kernel works in float32, and rounds a few stored results by half an ulp each.
-LONG_CHAIN_ULPS = 16  # The rounding of a whole model, in ulps of an array: a random walk of 16**2 operations.
+ROUNDING_ULPS = 4  # The error of one value, as an extrapolation or a few operations magnify half an ulp.
+LONG_CHAIN_ULPS = 16  # The error of a whole model, or what it leaves of terms that cancel: 16**2 operations.
 
-# The margin on a mean over nearby inputs. With 12 samples, chance takes it this far one way under once in a hundred.
-STANDARD_ERRORS = 3
+STANDARD_ERRORS = 3  # The margin on a mean. With 10 samples, chance takes it this far one way under once in a hundred.
+WIDE_SAFETY = 8.0  # The margin on a noise that is known from few samples. Six understate it so once in 100,000 times.
+# An error of this many bounds is believed at once: chance makes a bound that much too narrow once in a thousand
+# times, and no verdict rests on one such estimate.
+CLEAR = 100
+HANDFUL = 16  # Up to this many entries are taken one by one,
+MOST_ALONE = 8  # and this many arrays, where each costs calls of its own.
+MOST_FINDINGS = 4  # Faults or doubts after which a check ends. More are nearly always echoes.
+DIRECTIONS = 4  # Random ones in an array. Together they show a third of its error or more, 98 times in 100.
 
 # The resolution that a pass needs, as a share of an array's gradient. These two are part of the public contract.
 REQUIRED_RESOLUTION = 1e-3
@@ -31,9 +39,11 @@ class Tolerance:
     required_resolution: float
 
     @classmethod
+    @cache
     def of(cls, epsilon: float, accuracy: float, computed_in: float | None = None) -> "Tolerance":
         """For an array whose type has this epsilon, in a computation whose arithmetic may have another."""
-        floor = FLOOR_FLOAT64 if epsilon == FLOAT64 else max(FLOOR_FLOAT32, FLOOR_16_BIT_ULPS * epsilon)
+        # A 16-bit kernel works in float32, and rounds a few stored results by half an ulp each.
+        floor = FLOOR_FLOAT64 if epsilon == FLOAT64 else max(FLOOR_FLOAT32, 2 * epsilon)
         required = min(max(REQUIRED_RESOLUTION, LONG_CHAIN_ULPS * epsilon), COARSEST_RESOLUTION)
         return cls(floor, rounding(computed_in or epsilon), accuracy, max(required, accuracy))
 
@@ -48,5 +58,5 @@ def rounding(epsilon: float) -> float:
 
 
 def target_resolution(epsilon: float) -> float:
-    """A relative bound that is not worth improving. Three steps reach it on any well-scaled smooth function."""
-    return float(min(epsilon**0.4, REQUIRED_RESOLUTION))
+    """A relative bound that is not worth improving, for differences in this arithmetic."""
+    return FLOOR_FLOAT32 if epsilon == FLOAT64 else REQUIRED_RESOLUTION

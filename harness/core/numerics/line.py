@@ -1,25 +1,21 @@
 """Weighted sums of a function's outputs, along one straight line through a point."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any
 
 import numpy as np
 
-from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
-from gradconform.core.numerics.limits import FLOAT64, Tolerance
-from gradconform.core.protocols.lazy import blocks, cached, entrywise, is_long
-from gradconform.core.protocols.vectors import Vector, finite
-
-Matrix = Vector  # One vector to a row. If they are long it is a list of them, which `stacked` makes.
-SMALLEST_SIZE = np.finfo(np.float64).tiny / FLOAT64  # below which a move by a few ulps would underflow
+from gradconform.core.binding.vector import Numbers, Vector
+from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.numerics.moves import natural_sizes
 
 
-@dataclass(frozen=True)
-class BasePoint:
-    """A point at which derivatives are judged."""
+@dataclass(frozen=True, kw_only=True)
+class Base:
+    """A point at which a derivative is judged."""
 
     function: Subject  # gives the derivatives
     truth: Subject  # gives the values that are differenced: the same function, its float64 form or its surrogate
@@ -28,111 +24,91 @@ class BasePoint:
     tolerances: tuple[Tolerance, ...]  # for each input array
     rng: np.random.Generator
     value_error: float = np.inf  # the share by which a solver or a rounding may leave the value off, if known
-    is_derivative: bool = False  # The values are the backend's first derivative of a function that has one.
+    blur: Callable[[Any], float] = lambda look: 0.0  # the error in a slope that rounding elsewhere could account for
 
-    @cached_property
+    @property
     def epsilon(self) -> float:
         """That of the arithmetic in which the differences are taken."""
         return self.truth.epsilon
 
-    @cached_property
-    def typical(self) -> Vector:
-        return self.function.inputs.typical(self.point)
-
-    @cached_property
-    def sizes(self) -> Vector:
-        return cached(natural_sizes(self.function.inputs, self.point, self.typical))
-
-    @cached_property
-    def input_l1_norm(self) -> float:
-        return float(np.abs(finite(self.point)).sum())
-
-    def moved(self, point: Vector) -> "BasePoint":
+    def moved(self, point: Vector) -> "Base":
+        point = self.function.inputs.rounded(point)
         return replace(self, point=point, value=self.truth.value_or_nan(point))
 
-    def arrays_in(self, direction: Vector) -> list[int]:
-        """The positions of the input arrays that a direction moves."""
-        return [i for i, span in enumerate(self.function.inputs.spans) if direction[span].any()]
-
-    def tolerance(self, direction: Vector) -> Tolerance:
-        """The strictest among the arrays that a direction moves, so that no array's error hides behind another's."""
-        moved = [self.tolerances[i] for i in self.arrays_in(direction)]
-        return min(moved or self.tolerances, key=lambda tolerance: tolerance.floor)
-
-    def large_step(self, direction: Vector) -> float:
-        """The multiple of a direction that makes a large move: as large as the entries' neighbours, and at least 1.
-
-        An entry that happens to be tiny says nothing about the scale on which the function varies.
-        """
-        i = int(np.abs(direction).argmax())
-        return max(1.0, max(1.0, self.typical[i]) / abs(direction[i]))
+    def value_after(self, step: float, direction: Vector) -> Vector:
+        """It must be read before the next call."""
+        return self.truth.continued_value(self.truth.inputs.own(self.point).plus(step, direction))
 
 
-def natural_sizes(space: Space, point: Vector, typical: Vector | None = None) -> Vector:
-    """The natural size of a move in each coordinate: its own, or for a zero its array's. Infinities stay put."""
-    return entrywise(_sizes, point, space.typical(point) if typical is None else typical)
+class Rows:
+    """Weights on the outputs: a cotangent, which is the last row, and before it perhaps each of its entries alone."""
 
+    def __init__(self, cotangent: Vector, *, one_by_one: bool = False) -> None:
+        self.cotangent = cotangent
+        self._weights = np.asarray(cotangent) if one_by_one else np.zeros(0)
+        self.outputs = np.flatnonzero(self._weights)
 
-def _sizes(point: Vector, typical: Vector) -> Vector:
-    sizes = np.abs(point)
-    if not SMALLEST_SIZE <= sizes.min(initial=1.0) <= sizes.max(initial=1.0) < np.inf:
-        np.copyto(sizes, typical, where=sizes < SMALLEST_SIZE)
-        sizes[~np.isfinite(sizes)] = 0.0
-    return sizes
+    def of(self, vector: Vector) -> Numbers:
+        """The weighted sums."""
+        if not len(self.outputs):
+            return self.cotangent.dot(vector).sum(keepdims=True)
+        terms = (self._weights * np.asarray(vector))[self.outputs]
+        return np.append(terms, terms.sum())
+
+    def terms(self, vector: Vector) -> tuple[Numbers, Numbers]:
+        """The same, and the 2-norm of the finite terms in each."""
+        sums, norms = self.cotangent.terms(vector)
+        singles = self.of(vector)[:-1] if len(self.outputs) else np.zeros(0)
+        sizes = np.where(np.isfinite(singles), np.abs(singles), 0.0)
+        return np.append(singles, sums.sum()), np.append(sizes, np.hypot.reduce(norms))
+
+    def vectors(self, function: Subject) -> list[Vector]:
+        alone = (np.where(np.arange(len(self._weights)) == i, self._weights, 0.0) for i in self.outputs)
+        return [*map(function.outputs.vector, alone), self.cotangent]
 
 
 class Line:
     """`line(t)` is the change in each weighted sum of outputs, after a move of `t * direction`."""
 
     def __init__(
-        self,
-        base: BasePoint,
-        rows: Matrix,
-        direction: Vector,
-        magnitude: Vector | None = None,
-        large_step: float | None = None,
+        self, base: Base, rows: Rows, direction: Vector, known: dict[float, Numbers] | None = None, side: int = 0
     ) -> None:
-        """`magnitude` and `large_step` are worked out unless they are known already."""
-        self.base, self.rows, self.direction = base, rows, direction
-        self.magnitude = contract(rows, base.value)[1] if magnitude is None else magnitude  # what rounding acts on
-        self.epsilon, self._large_step = base.epsilon, large_step
+        """With a `side`, that half is reflected through the point, so that central differences are one-sided."""
+        self.base, self.rows, self.direction, self.side, self.epsilon = base, rows, direction, side, base.epsilon
+        self.changes = {} if known is None else known
+        self.magnitude = rows.terms(base.value)[1]  # what rounding acts on
+        self.arrays = np.flatnonzero(direction.extent).tolist()  # those that move
 
-    @property
+    def __call__(self, t: float) -> Numbers:
+        at = self.side * abs(t) if self.side else t
+        if at not in self.changes:
+            self.changes[at] = self.rows.of(self.base.value_after(at, self.direction) - self.base.value)
+        return self.changes[at] if at == t else -self.changes[at]
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        """The strictest among the arrays that move, so that no array's error hides behind another's."""
+        return min((self.base.tolerances[i] for i in self.arrays or [0]), key=lambda tolerance: tolerance.floor)
+
+    @cached_property
     def large_step(self) -> float:
-        self._large_step = self._large_step or self.base.large_step(self.direction)
-        return self._large_step
+        """The multiple of the direction that makes a move as large as its array's entries, and as 1.
+
+        An entry that happens to be tiny says nothing about the scale on which the function varies.
+        """
+        steps = np.maximum(self.base.point.typical, 1.0) / self.direction.extent
+        return 1.0 if self.side or not self.arrays else max(1.0, float(steps.min()))
+
+    @cached_property
+    def own_step(self) -> float:
+        """The multiple of the direction that moves some entry by its own size, and none by more."""
+
+        def share(xp: Any, move: Any, x: Any, typical: float) -> Any:
+            return xp.where(move == 0, move, xp.abs(move) / natural_sizes(xp, x, typical))
+
+        return float(1 / (self.direction.maxima(share, self.base.point, self.base.point.typical).max() or 1.0))
 
     @property
     def input_l1_norm(self) -> float:
-        return self.base.input_l1_norm
-
-    def __call__(self, t: float) -> Vector:
-        base = self.base
-        return project(self.rows, base.truth.continued_value(self.direction * t + base.point) - base.value)
-
-
-def stacked(rows: Sequence[Vector]) -> Matrix:
-    return cast(Matrix, list(rows)) if is_long(len(rows[0])) else np.array(rows)
-
-
-def project(rows: Matrix, vector: Vector) -> Vector:
-    """`rows @ vector`, where a zero weight ignores even a NaN."""
-    if is_long(len(vector)):
-        return np.array([sum(project(a[None], b)[0] for a, b in blocks(row, vector)) for row in rows])
-    sums = np.einsum("ij,j->i", rows, vector)  # not BLAS, whose threads would fight the framework's
-    if np.isfinite(sums).all():
-        return sums
-    return np.where(rows == 0, 0.0, rows * vector).sum(axis=1)
-
-
-def contract(rows: Matrix, vector: Vector) -> tuple[Vector, Vector]:
-    """The sums of `project`, and the 2-norm of the finite terms in each."""
-    if is_long(len(vector)):
-        parts = np.array([[contract(a[None], b) for a, b in blocks(row, vector)] for row in rows])[..., 0]
-        return parts[..., 0].sum(axis=1), np.hypot.reduce(parts[..., 1], axis=1)
-    terms = rows * vector
-    sums, squares = terms.sum(axis=1), np.einsum("ij,ij->i", terms, terms)
-    if ((squares < np.inf) & ((squares > np.finfo(np.float64).tiny) | (sums == 0))).all():
-        return sums, np.sqrt(squares)
-    terms[~np.isfinite(terms)] = 0.0
-    return project(rows, vector), np.hypot.reduce(terms, axis=1, initial=0.0)
+        point = self.base.point
+        return float((point.typical * point.counts)[point.largest > 0].sum())

@@ -1,32 +1,34 @@
-"""The backend's slopes of weighted sums of outputs along directions, by reverse or forward mode."""
+"""The backend's slopes of weighted sums of outputs along a direction, by reverse or forward mode."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gradconform.core.binding.subject import Subject
-from gradconform.core.numerics.line import Matrix, contract
-from gradconform.core.protocols.vectors import Vector, equal
+from gradconform.core.binding.vector import Numbers, Vector
+from gradconform.core.numerics.line import Rows
 
 
 class Reverse:
-    """One gradient for each row of weights. Each has a forward pass of its own."""
+    """One gradient for each row."""
 
     name = "reverse mode"
 
-    def __init__(self, function: Subject, point: Vector, known: tuple[Vector, Vector] | None = None) -> None:
-        """`known` is a cotangent and its gradient."""
-        self.function, self._point, self._known, self._latest = function, point, known, known
+    def __init__(self, function: Subject, point: Vector, pull: Callable[[Vector], Vector] | None = None) -> None:
+        """`pull` gives the gradient for a cotangent in fewer calls than a pass for each would take."""
+        self.function, self.point, self._pull = function, point, pull or partial(function.gradient, point)
+        self._gradients: dict[Rows, list[Vector]] = {}
 
-    def gradient(self, row: Vector) -> Vector:
-        for pair in (self._known, self._latest):
-            if pair is not None and (row is pair[0] or equal(row, pair[0])):
-                return pair[1]
-        self._latest = row, self.function.gradient(self._point, row)
-        return self._latest[1]
+    def gradients(self, rows: Rows) -> list[Vector]:
+        if rows not in self._gradients:
+            self._gradients[rows] = list(map(self._pull, rows.vectors(self.function)))
+        return self._gradients[rows]
 
-    def slopes(self, rows: Matrix, directions: Matrix) -> tuple[Matrix, Matrix]:
-        """The slope for each direction and row, and the 2-norm of its terms."""
-        pairs = np.array([contract(directions, self.gradient(row)) for row in rows])
-        return pairs[:, 0].T, pairs[:, 1].T
+    def slopes(self, rows: Rows, direction: Vector) -> tuple[Numbers, Numbers]:
+        """The slope of each row, and the 2-norm of its terms."""
+        sums, norms = np.array([direction.terms(gradient) for gradient in self.gradients(rows)]).swapaxes(0, 1)
+        return sums.sum(axis=1), np.hypot.reduce(norms, axis=1)
 
     def at(self, point: Vector) -> "Reverse":
         return Reverse(self.function, point)
@@ -37,19 +39,14 @@ class Forward:
 
     name = "forward mode"
 
-    def __init__(self, function: Subject, point: Vector) -> None:
-        self.function, self._point = function, point
+    def __init__(self, function: Subject, point: Vector, push: Callable[[Vector], Vector] | None = None) -> None:
+        self.function, self.point, self._push = function, point, push or partial(function.tangent, point)
 
-    def slopes(self, rows: Matrix, directions: Matrix) -> tuple[Matrix, Matrix]:
-        pairs = np.array([contract(rows, self.function.tangent(self._point, direction)) for direction in directions])
-        return pairs[:, 0], pairs[:, 1]
+    def slopes(self, rows: Rows, direction: Vector) -> tuple[Numbers, Numbers]:
+        return rows.terms(self._push(direction))
 
     def at(self, point: Vector) -> "Forward":
         return Forward(self.function, point)
 
 
 Differentiator = Reverse | Forward
-
-
-def slope(mode: Differentiator, row: Vector, direction: Vector) -> float:
-    return float(mode.slopes(row[None], direction[None])[0].item())

@@ -17,6 +17,7 @@ from gradconform.core.contract.evidence import Mode
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
 from gradconform.core.protocols.locator import Locator
 from gradconform.core.protocols.meter import Meter
+from gradconform.core.protocols.vectors import Vectors
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ class Backend(ABC):
         """As `from_numpy`, for a large array in C order that nothing else uses, so the result may keep its memory."""
         return self.from_numpy(values, dtype, like)
 
+    def vectors(self, array: Array) -> Vectors | None:
+        """What computes with arrays like this one on their own device. Without it, they are copied to NumPy."""
+        return None
+
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         """The outputs and their tangents."""
         raise Unsupported(f"{self.name} has no forward mode")
@@ -129,9 +134,14 @@ class Backend(ABC):
         pullback = self.vjp(fn, xs)[1]
         return mapped(*cotangents)
 
-    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> Arrays:
-        """The pullback of these cotangents, where `xs` are the caller's own arrays and must stay as they are."""
-        return self.vjp(fn, xs)[1](cotangents)
+    def own_gradient(self, fn: Flat, xs: Arrays, cotangents: Arrays) -> tuple[Arrays, Arrays]:
+        """The outputs and the gradients, where `xs` are the caller's own arrays and must stay as they are."""
+        outputs, pullback = self.vjp(fn, xs)
+        return outputs, pullback(cotangents)
+
+    def remembered(self, fn: Flat, xs: Arrays) -> tuple[Flat, Arrays]:
+        """What to give each method that only looks at a call of `fn`, so that they share one call."""
+        return fn, xs
 
     def accumulated(self, fn: Flat, xs: Arrays, cotangents: Sequence[Arrays]) -> Arrays | None:
         """What the inputs hold after a pass for each set of cotangents, or None if no rule of `fn` can affect that."""

@@ -11,10 +11,9 @@ from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
 from gradconform.core.binding.tree import leaves_of
+from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
-from gradconform.core.numerics.line import Matrix
 from gradconform.core.protocols.backend import as_numpy
-from gradconform.core.protocols.vectors import Vector
 
 
 class Given:
@@ -24,19 +23,20 @@ class Given:
         self._reference, self._binding, self._subject = reference, binding, subject
 
     def value(self) -> Vector | None:
-        return self._vector("value", self._subject.outputs)
+        given = self._numbers("value", self._subject.outputs)
+        return None if given is None else self._subject.outputs.widened().vector(given)
 
-    def gradient(self) -> Vector | None:
-        given = self._vector("gradient", self._arguments)
+    def gradient(self) -> Numbers | None:
+        given = self._numbers("gradient", self._arguments)
         return None if given is None else self._padded(given)
 
     def cotangent(self) -> Vector:
         """What the gradient is the pullback of."""
         outputs = self._subject.outputs
-        given = self._vector("cotangent", outputs)
-        return outputs.pack(tuple(np.ones(slot.shape) for slot in outputs.slots)) if given is None else given
+        given = self._numbers("cotangent", outputs)
+        return outputs.pack([np.ones(slot.shape) for slot in outputs.slots]) if given is None else outputs.vector(given)
 
-    def jacobian(self) -> Matrix | None:
+    def jacobian(self) -> Numbers | None:
         if (given := self._field("jacobian")) is None:
             return None
         jacobian, shape = np.asarray(given, float), (self._subject.outputs.size, self._arguments.size)
@@ -46,18 +46,15 @@ class Given:
 
     @property
     def _arguments(self) -> Space:
-        inputs, wrapped = self._subject.inputs, self._binding.wrapped
-        return Space([slot for i, slot in enumerate(inputs.slots) if i not in wrapped], inputs.backend)
+        inputs = self._subject.inputs
+        return inputs.take(i for i in range(len(inputs.slots)) if i not in self._binding.wrapped)
 
-    def _padded(self, given: Vector) -> Vector:
+    def _padded(self, given: Numbers) -> Numbers:
         """With NaN for the arrays of a model that the function uses, which are no arguments."""
-        inputs, wrapped = self._subject.inputs, self._binding.wrapped
-        if not wrapped:
-            return given
-        padded = np.full((*np.shape(given)[:-1], inputs.size), np.nan)
-        padded[..., np.repeat([i not in wrapped for i in range(len(inputs.slots))], [s.size for s in inputs.slots])] = (
-            given
-        )
+        slots = self._subject.inputs.slots
+        is_given = np.repeat([i not in self._binding.wrapped for i in range(len(slots))], [one.size for one in slots])
+        padded = np.full((*given.shape[:-1], len(is_given)), np.nan)
+        padded[..., is_given] = given
         return padded
 
     def _field(self, name: str) -> Any:
@@ -69,7 +66,7 @@ class Given:
         except Refusal as refusal:
             raise UsageError(f"the reference {name} raised {summarise(refusal)}") from refusal
 
-    def _vector(self, name: str, space: Space) -> Vector | None:
+    def _numbers(self, name: str, space: Space) -> Numbers | None:
         if (given := self._field(name)) is None:
             return None
         backend = space.backend
@@ -84,4 +81,6 @@ class Given:
             shapes = ", ".join(f"{slot.path} {slot.shape}" for slot in space.slots)
             raise UsageError(f"the reference {name} has {len(numbers)} numbers, and needs {sum(counts)}: {shapes}")
         parts = np.split(numbers, np.cumsum(counts)[:-1])
-        return space.pack(tuple(part.reshape(slot.shape) for part, slot in zip(parts, space.slots, strict=True)))
+        pairs = zip(parts, space.slots, strict=True)
+        real = [part.astype(complex).view(float) if slot.is_complex else part.real for part, slot in pairs]
+        return np.concatenate(real, dtype=float)

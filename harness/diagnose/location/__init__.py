@@ -5,19 +5,19 @@ locator, `suspects` checks each on its own, and `blame` names the one whose remo
 symptom. `gauge` takes every measurement by finite differences.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from gradconform.core.binding import frames
 from gradconform.core.binding.door import guarded
+from gradconform.core.checks.sources import reference_of, stand_in, wide_form
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
-from gradconform.core.contract.evidence import Derivative, Evidence, Mode, Refuted
+from gradconform.core.contract.evidence import Derivative, Mode, Refuted
 from gradconform.core.contract.results import Finding
 from gradconform.core.numerics.limits import FLOAT64, Tolerance
-from gradconform.core.numerics.line import BasePoint
-from gradconform.core.references.wide_form import WideForm
+from gradconform.core.numerics.line import Base
 from gradconform.diagnose.location.blame import Search
 from gradconform.diagnose.location.budget import Budget, Exhausted
 from gradconform.diagnose.location.gauge import base_point
@@ -27,23 +27,24 @@ from gradconform.diagnose.location.tape import Call, Tape
 LOCATED_KINDS = ("zeroed-gradient", "nonfinite-gradient", "wrong-gradient", "wrong-tangent", "wrong-second-order")
 
 
-def locate(trial: Trial, evidence: list[Evidence]) -> list[Evidence]:
-    """The same evidence, with the line and operation that cause each wrong derivative where those can be confirmed."""
-    located, budget = list(evidence), Budget()
-    for i, item in enumerate(evidence):
-        derivative = item.claim.about
-        if not (isinstance(item, Refuted) and isinstance(derivative, Derivative)):
-            continue
+def locate(trial: Trial, faults: Sequence[Refuted]) -> list[Finding]:
+    """Each finding, with the line and operation that cause a wrong derivative where those can be confirmed."""
+    budget = Budget()
+
+    def located(finding: Finding, derivative: Derivative | str) -> Finding:
         try:
-            if item.finding.kind in LOCATED_KINDS and (culprit := _culprit(trial, item.finding, derivative, budget)):
-                mode = derivative.inner or derivative.outer
-                located[i] = replace(item, finding=_blamed(item.finding, culprit, mode))
+            if isinstance(derivative, Derivative) and finding.kind in LOCATED_KINDS:
+                culprit = _culprit(trial, finding, derivative, budget)
+                return _blamed(finding, culprit, derivative.inner or derivative.outer) if culprit else finding
         except Exhausted:
-            located[i] = replace(item, finding=_unlocated(item.finding, "passed its limit of time or size"))
+            return _unlocated(finding, "passed its limit of time or size")
         except Refusal as refusal:
-            why = f"cannot run on this function with {trial.backend.version} ({summarise(refusal)})"
-            located[i] = replace(item, finding=_unlocated(item.finding, why))
-    return located
+            return _unlocated(
+                finding, f"cannot run on this function with {trial.backend.version} ({summarise(refusal)})"
+            )
+        return finding
+
+    return [located(fault.finding, fault.claim.about) for fault in faults]
 
 
 def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Budget) -> Call | None:
@@ -57,7 +58,7 @@ def _culprit(trial: Trial, finding: Finding, derivative: Derivative, budget: Bud
             base = _unrecorded(trial, budget, wide=wide)
             symptom = Symptom.of(finding, derivative, base)
             # Where the function departs from what it stands for, its stops are meant, and nothing says which they are.
-            if symptom and (not trial.stand_in() or symptom.shows_against(trial.examination.base)):
+            if symptom and (not stand_in(trial) or symptom.shows_against(reference_of(trial).base)):
                 return Search(Tape(base.function, locator, budget), symptom).culprit()
     return None
 
@@ -68,16 +69,16 @@ def _unlocated(finding: Finding, why: str) -> Finding:
 
 def _precisions(trial: Trial) -> Iterator[bool]:
     """Whether to widen the arguments: first as the check did, then not, since some faults show only in float32."""
-    if trial.subject.inputs.epsilon > FLOAT64 and isinstance(trial.wide, WideForm):
+    if trial.subject.inputs.epsilon > FLOAT64 and wide_form(trial).function:
         yield True
     yield False
 
 
-def _unrecorded(trial: Trial, budget: Budget, *, wide: bool) -> BasePoint:
+def _unrecorded(trial: Trial, budget: Budget, *, wide: bool) -> Base:
     function, value = trial.binding.function(trial.point, wide=wide)
     function = replace(function, flat=budget.guarding(function.flat))
     tolerance = Tolerance.of(trial.subject.epsilon, trial.options.accuracy, function.epsilon)
-    return base_point(function, trial.point, value, tolerance, trial.rng("location"))
+    return base_point(function, function.inputs.own(trial.point), value, tolerance, trial.rng("location"))
 
 
 def _blamed(finding: Finding, call: Call, mode: Mode) -> Finding:

@@ -22,7 +22,7 @@ class Search:
         self._calls: dict[Statement, list[Call]] = defaultdict(list)
         for call in tape.record(symptom.base.point, symptom.direction):
             # 0 * inf needs no moving input.
-            if call.moves or symptom.projection is None:
+            if call.moves or symptom.look is None:
                 self._calls[call.key[0]].append(call)
         self._suspects: dict[Statement, Suspect] = {}
         self._holds: dict[Statement, list[Hold]] = {}

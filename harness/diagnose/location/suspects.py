@@ -8,18 +8,17 @@ from enum import IntEnum
 import numpy as np
 
 from gradconform.core.binding.door import guarded
-from gradconform.core.binding.space import ShapeMismatch, Slot, Space
+from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.contract.evidence import REVERSE, Derivative
-from gradconform.core.numerics.explanations import weak_reference
 from gradconform.core.numerics.limits import Tolerance
-from gradconform.core.numerics.line import BasePoint
+from gradconform.core.numerics.line import Base
 from gradconform.core.numerics.moves import balanced_cotangent
-from gradconform.core.numerics.projection import Verdict
-from gradconform.core.protocols.vectors import Vector, random_weights
+from gradconform.core.protocols.slots import ShapeMismatch, Slot
 from gradconform.diagnose.location.gauge import Gauge, base_point
-from gradconform.diagnose.location.symptom import Symptom, base_point_for
+from gradconform.diagnose.location.symptom import Symptom, base_point_for, typical_move
 from gradconform.diagnose.location.tape import STEP_POWER, STILL_ULPS, Call, Hold
 
 LARGE = 2.0**12  # times the usual cotangent: above any usual clipping threshold, and within float16
@@ -58,12 +57,12 @@ class Suspect:
 def charge(call: Call, symptom: Symptom) -> Charge | None:
     """None if the call's derivative is right, or cannot be judged on its own."""
     if call.operation.stop:
-        return None if symptom.projection is None or call.switched else Charge.STOP
+        return None if symptom.look is None or call.switched else Charge.STOP
     with suppress(Refusal):
         base = _base_point(call, symptom)
-        if symptom.projection is None:
-            return None if not base.value.size or _gauge(base, symptom.order).is_finite else Charge.NONFINITE
-        if not base.value.size:
+        if symptom.look is None:
+            return None if not base.function.outputs.size or _gauge(base, symptom.order).is_finite else Charge.NONFINITE
+        if not base.function.outputs.size:
             return Charge.STOP if call.operation.rule else None
         first = _judge(call, base, Derivative(symptom.order.inner or symptom.order.outer))
         if symptom.order.inner and first in (None, Charge.WRITE):
@@ -72,14 +71,14 @@ def charge(call: Call, symptom: Symptom) -> Charge | None:
     return None
 
 
-def _judge(call: Call, base: BasePoint, order: Derivative) -> Charge | None:
+def _judge(call: Call, base: Base, order: Derivative) -> Charge | None:
     gauge = _gauge(base, order, base.function.inputs.pack(tuple(call.moves[i] for i in _positions(call))))
-    projection = gauge.three_step_estimate()
-    if not replace(projection.comparison, has_floor=True).is_sharp():
-        projection = gauge.full_ladder()
-    if projection.verdict_with_floor is Verdict.DIFFERS and not weak_reference(projection):
+    look = gauge.three_step_estimate()
+    if not look.is_sharp():
+        look = gauge.full_ladder()
+    if look.differs and look.is_decisive:
         return Charge.STOP if gauge.slope == 0 and order.inner is None else Charge.WRONG
-    if call.switched or projection.estimate.kinked:
+    if call.switched or look.estimate.kinked:
         return Charge.KINK
     if call.operation.rule and order.inner is None:
         if _saturates(gauge, order):
@@ -98,7 +97,7 @@ def _positions(call: Call) -> list[int]:
     return sorted(call.moves) or list(range(len(call.values)))
 
 
-def _base_point(call: Call, symptom: Symptom) -> BasePoint:
+def _base_point(call: Call, symptom: Symptom) -> Base:
     backend, positions = symptom.base.function.backend, _positions(call)
     inputs = Space([call.slots[i] for i in positions], backend)
     point, flat = inputs.pack(tuple(call.values[i] for i in positions)), call.function(backend, positions)
@@ -111,12 +110,12 @@ def _base_point(call: Call, symptom: Symptom) -> BasePoint:
     return base_point(function, point, function.outputs.pack(results), tolerance, symptom.base.rng)
 
 
-def _gauge(base: BasePoint, order: Derivative, move: Vector | None = None) -> Gauge:
+def _gauge(base: Base, order: Derivative, move: Vector | None = None) -> Gauge:
     """An operator may be right only along the moves that its inputs can make, as on symmetric matrices."""
     outer = base_point_for(order, base)
-    direction = random_weights(base.rng, len(outer.point)) * outer.typical
+    direction = typical_move(outer)
     if move is not None:
-        direction[: len(move)] = move / np.abs(move / base.typical).max()
+        direction = direction.updated(range(len(move.slots)), move / (move.extent / base.point.typical).max())
     return Gauge(outer, order, balanced_cotangent(outer.function.outputs, outer.value, base.rng), direction)
 
 
@@ -132,5 +131,5 @@ def _nonfinite_entries(call: Call, symptom: Symptom) -> dict[int, np.ndarray | N
         )
     except ShapeMismatch:
         return dict.fromkeys(positions)
-    masks = (np.array(~np.isfinite(view)) for view in base.function.inputs.views(gradient))
+    masks = (np.array(~np.isfinite(gradient.host(i))) for i in range(len(positions)))
     return {i: mask for i, mask in zip(positions, masks, strict=True) if mask.any()}

@@ -9,13 +9,13 @@ import numpy as np
 
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.evidence import Derivative
 from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.line import BasePoint
-from gradconform.core.numerics.moves import balanced_cotangent, relative_direction
-from gradconform.core.numerics.projection import Projection, Verdict
-from gradconform.core.protocols.lazy import constant
-from gradconform.core.protocols.vectors import Vector, equal, only, random_weights
+from gradconform.core.numerics.difference import exceeding
+from gradconform.core.numerics.line import Base
+from gradconform.core.numerics.look import Look
+from gradconform.core.numerics.moves import balanced_cotangent, relative_move
 from gradconform.diagnose.location.gauge import Gauge, base_point, differentiated
 
 RESIDUE = 0.02  # the share of the discrepancy that a cure may leave, as an approximate solver does
@@ -30,42 +30,42 @@ class Response(NamedTuple):
 
 @dataclass(frozen=True)
 class Symptom:
-    base: BasePoint  # of the function itself, whatever the order
+    base: Base  # of the function itself, whatever the order
     order: Derivative
     gauge: Gauge
-    projection: Projection | None  # None if the slope is not finite, which needs no differences
+    look: Look | None  # None if the slope is not finite, which needs no differences
 
     @classmethod
-    def of(cls, finding: Finding, order: Derivative, base: BasePoint) -> "Symptom | None":
+    def of(cls, finding: Finding, order: Derivative, base: Base) -> "Symptom | None":
         """None if the function does not show the fault, as when only its compiled form has it."""
         outer = base_point_for(order, base)
         for row, direction in _sights(finding, outer):
             gauge = Gauge(outer, order, row, direction)
             if not gauge.is_finite:
                 return cls(base, order, gauge, None)
-            projection = gauge.three_step_estimate()  # the fault is established already, so a clear sight of it will do
-            if not projection.estimate.bound < CLEAR * projection.error:
-                projection = gauge.full_ladder()
-            if projection.verdict is Verdict.DIFFERS:
-                return cls(base, order, gauge, projection)
+            look = gauge.three_step_estimate()  # the fault is established already, so a clear sight of it will do
+            if not look.estimate.bound < CLEAR * look.error:
+                look = gauge.full_ladder()
+            if look.differs:
+                return cls(base, order, gauge, look)
         return None
 
     @property
     def direction(self) -> Vector:
         """A move of the arguments that reaches every operation which could be the cause."""
-        if self.order.inner is None and self.projection is not None:
+        if self.order.inner is None and self.look is not None:
             return self.gauge.direction
-        return relative_direction(self.base)
+        return relative_move(self.base.point, self.base.rng)
 
-    def shows_against(self, surrogate: BasePoint) -> bool:
+    def shows_against(self, surrogate: Base) -> bool:
         """Whether the surrogate has the function's own slope, so that the discrepancy is the same against either."""
-        if self.projection is None:
+        if self.look is None:
             return True
         gauge = self.gauge
         other = Gauge(
             surrogate, self.order, gauge.row, gauge.direction, (gauge.slope, gauge.terms)
         ).three_step_estimate()
-        return bool(abs(other.estimate.slope - self.projection.estimate.slope) <= RESIDUE * self.projection.error)
+        return bool(abs(other.estimate.slope - self.look.estimate.slope) <= RESIDUE * self.look.error)
 
     def response(self, variant: Subject, *, same_slope: bool) -> Response | None:
         """What becomes of the symptom in a variant of the function. None if its value is another.
@@ -79,51 +79,58 @@ class Symptom:
         if not (_close(value, old.base) or (self.order.inner and _close(variant.value(self.base.point), self.base))):
             return None
         base = replace(old.base, function=subject, truth=subject, value=value)
-        known = (old.slope, old.terms) if same_slope and self.projection else None
+        known = (old.slope, old.terms) if same_slope and self.look else None
         gauge = Gauge(base, self.order, old.row, old.direction, known)
-        if self.projection is None or not gauge.is_finite:
+        if self.look is None or not gauge.is_finite:
             return Response(gauge.is_finite, np.nan)
-        error = self.projection.error
-        projection = gauge.three_step_estimate(float(self.projection.estimate.step))
-        if not projection.estimate.bound <= RESOLUTION * error and projection.verdict is not Verdict.DIFFERS:
-            projection = gauge.full_ladder()
-        cured = (
-            projection.estimate.bound <= RESOLUTION * error
-            and projection.error <= projection.estimate.bound + RESIDUE * error
-        )
-        return Response(bool(cured), _discrepancy(self.projection) - _discrepancy(projection))
+        error = self.look.error
+        look = gauge.three_step_estimate(float(self.look.estimate.step))
+        if not look.estimate.bound <= RESOLUTION * error and not look.differs:
+            look = gauge.full_ladder()
+        cured = look.estimate.bound <= RESOLUTION * error and look.error <= look.estimate.bound + RESIDUE * error
+        return Response(bool(cured), _discrepancy(self.look) - _discrepancy(look))
 
 
-def base_point_for(order: Derivative, base: BasePoint) -> BasePoint:
+def base_point_for(order: Derivative, base: Base) -> Base:
     """The base at which `order.outer` is judged."""
     if order.inner is None:
         return base
     if order.inner == "reverse":
         seed = balanced_cotangent(base.function.outputs, base.value, base.rng)
     else:
-        seed = base.function.inputs.rounded(random_weights(base.rng, len(base.point)) * base.typical)
-    subject, point = differentiated(order, base.function, base.point), np.concatenate([base.point, seed])
+        seed = base.function.inputs.rounded(typical_move(base))
+    subject, point = differentiated(order, base.function, base.point), base.point.joined(seed)
     return base_point(subject, point, subject.value(point), base.tolerances[0], base.rng)
 
 
-def _sights(finding: Finding, base: BasePoint) -> Iterator[tuple[Vector, Vector]]:
+def typical_move(base: Base) -> Vector:
+    return base.point.map(lambda xp, _, weight, size: weight * size, base.point.weights(base.rng), base.point.typical)
+
+
+def _sights(finding: Finding, base: Base) -> Iterator[tuple[Vector, Vector]]:
     """Rows and directions that may show the fault: the finding's own entries, and then whole arrays."""
     inputs, outputs = base.function.inputs, base.function.outputs
-    row, direction = balanced_cotangent(outputs, base.value, base.rng), relative_direction(base)
+    row, direction = balanced_cotangent(outputs, base.value, base.rng), relative_move(base.point, base.rng)
     argument = _mask(inputs, finding.argument, None)
     entry = _mask(inputs, finding.argument, finding.index)
     output = _mask(outputs, *_parse(finding.output, outputs))
-    if not (direction * entry).any():  # It is infinite, so no move changes it, but its gradient still needs a weight.
+    if not (
+        direction * entry
+    ).extent.any():  # It is infinite, so no move changes it, but its gradient still needs a weight.
         direction = entry
     yield row * output, direction * entry
-    if not (output.all() and equal(entry, argument)):
+    if not (output.equals(outputs.full(1.0)) and entry.equals(argument)):
         yield row, direction * argument
 
 
 def _mask(space: Space, path: str | None, index: tuple[int, ...] | None) -> Vector:
     """Ones on an entry, or with no index on an array, or with no such array everywhere."""
-    ones, places = constant(1.0, space.size), space.coordinates(path, index)
-    return only(ones, slice(places[0], places[-1] + 1)) if len(places) else ones
+    arrays = [i for i, slot in enumerate(space.slots) if slot.path == path][:1]
+    if not (arrays and index):
+        return space.full(1.0).only(arrays) if arrays else space.full(1.0)
+    mask = np.zeros(space.slots[arrays[0]].grid)
+    mask[index] = 1.0
+    return space.full(0.0).updated(arrays, space.take(arrays).vector(mask.ravel()))
 
 
 def _parse(entry: str | None, space: Space) -> tuple[str | None, tuple[int, ...] | None]:
@@ -135,11 +142,10 @@ def _parse(entry: str | None, space: Space) -> tuple[str | None, tuple[int, ...]
     return None, None
 
 
-def _close(value: Vector, base: BasePoint) -> bool:
-    finite = np.isfinite(base.value)
-    allowed = base.epsilon**0.5 * (np.abs(base.value) + base.function.outputs.typical(base.value))
-    return bool((np.abs(value - base.value) <= allowed)[finite].all())
+def _close(value: Vector, base: Base) -> bool:
+    expected, share = base.value.map(lambda xp, y, other: xp.where(xp.isfinite(y), y, other), value), base.epsilon**0.5
+    return not exceeding(value, expected, share, share * base.value.typical)
 
 
-def _discrepancy(projection: Projection) -> float:
-    return projection.observed - float(projection.estimate.slope)
+def _discrepancy(look: Look) -> float:
+    return look.observed - float(look.estimate.slope)

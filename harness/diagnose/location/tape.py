@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.core.binding.frames import CallSite, call_site
-from gradconform.core.binding.space import EPSILON, Slot
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.vector import Vector
 from gradconform.core.protocols.arrays import Array, Flat
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.protocols.locator import Locator, Operation, Place
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.protocols.slots import EPSILON, Slot
 from gradconform.diagnose.location.budget import Budget
 
 STEP_POWER = 0.4  # of epsilon: both the curvature and the rounding in a move stay far below the tolerance's floor

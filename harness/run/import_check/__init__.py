@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from gradconform.backends.by_hand import ByHand
 from gradconform.core.binding.instructions import is_library, located
-from gradconform.core.binding.space import Slot, Space
+from gradconform.core.binding.space import Space
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.evidence import Blocking, Claim, Confirmed, Refuted, Unresolved, amended
 from gradconform.core.contract.results import Finding, Result
-from gradconform.core.numerics.compare import differ
+from gradconform.core.numerics.difference import differ
 from gradconform.core.protocols.backend import Backend
+from gradconform.core.protocols.slots import Slot
 from gradconform.run import reads
 from gradconform.run.declared.builders import builder_of
 from gradconform.run.import_check.probe import VALUE, Measure, Reply, Request, Runner, measures_of
@@ -70,8 +73,7 @@ def _run_here(case: Case, backend: Backend, request: Request) -> Result:
     plain = replace(case, options=replace(case.options, after_import=()))
     result = _compared(request.run(plain, backend, request.seed), request, before, after)
     if result and any(_changes(before, Reply(measures_of(plain, backend, request.seed)), "")):
-        checked = tuple(name for name in result.checked if name != PROBE)
-        return _unchecked(replace(result, checked=checked), "without its fixtures, the case gives other numbers")
+        return _unchecked(result, "without its fixtures, the case gives other numbers")
     return result
 
 
@@ -85,23 +87,19 @@ def _compared(result: Result, request: Request, before: Reply, after: Reply) -> 
         return _unchecked(result, "the case does not run even without the import")
     findings, rules = list(_changes(before, after, modules)), _replaced(before, after)
     if not findings:
-        return replace(result, checked=(*result.checked, PROBE))
+        return amended(result, [Confirmed(Claim(PROBE))])
     # Unless a rule was replaced and the value was not, it may be the case that differs from one process to the next.
     if not (rules and _is_same(before, after, VALUE)) and any(_changes(before, _ask(request), modules)):
         return _unchecked(result, "the case gives other numbers in each interpreter: seed its random data")
     findings = [_blaming(finding, rules) for finding in findings]
     findings[0] = replace(findings[0], advice=ADVICE)
-    return replace(
-        result, status="fail", reason="", findings=(*findings, *result.findings), checked=(*result.checked, PROBE)
-    )
+    return amended(result, [Refuted(Claim(PROBE), finding) for finding in findings])
 
 
 def _unchecked(result: Result, reason: str) -> Result:
     """The comparison is what was asked for, so without it there is no pass."""
-    result = replace(result, not_checked={**result.not_checked, PROBE: reason})
-    if result.status != "pass":
-        return result
-    return replace(result, status="inconclusive", reason=f"The import's effect is unknown: {reason}.")
+    unknown = Blocking(Claim("the import's effect"), f"The import's effect is unknown: {reason}.")
+    return amended(result, [Unresolved(Claim(PROBE), reason), unknown])
 
 
 def _changes(before: Reply, after: Reply, modules: str) -> Iterator[Finding]:
@@ -130,14 +128,13 @@ def _differences(old: Measure, new: Measure, subject: str) -> Iterator[Finding]:
         what = f"raises {new.error}" if new.vector is None else "has another shape"
         yield Finding(kind="import-interference", message=f"{subject} {what}".rstrip(".") + ".")
         return
-    space = Space([Slot(*array) for array in old.arrays], None)  # type: ignore[arg-type]  # only to name entries
-    for span in space.spans:
-        spliced = old.vector.copy()
-        spliced[span] = new.vector[span]
-        if difference := differ(spliced, old.vector, space, 0.0):
-            entry = space.entry(difference.coordinate)
+    space = Space([Slot(*array) for array in old.arrays], ByHand())
+    before, after = space.vector(old.vector), space.vector(new.vector)
+    for i in range(len(space.slots)):
+        if difference := differ(after.only([i], before), before, 0.0):
+            entry = difference.entry
             place: dict[str, Any] = (
-                {"argument": entry.slot.path, "index": entry.index} if old.by_argument else {"output": str(entry)}
+                {"argument": entry.slot.path, "index": entry.indices} if old.by_argument else {"output": str(entry)}
             )
             yield Finding(
                 kind="import-interference",

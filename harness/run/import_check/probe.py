@@ -17,6 +17,7 @@ import numpy as np
 from gradconform.core.binding.instructions import is_library
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.state import preserved
+from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.checks.second_order import MODES
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.case import Case
@@ -24,7 +25,6 @@ from gradconform.core.contract.errors import Refusal, Unsupported, UsageError, s
 from gradconform.core.contract.evidence import Derivative, Mode
 from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend
-from gradconform.core.protocols.vectors import Vector, random_weights
 from gradconform.run import reads
 from gradconform.run.loading import load_file, load_suite
 from gradconform.run.registry import load_backend
@@ -54,7 +54,7 @@ class Measure(NamedTuple):
     """A value or a derivative, or the error that it raised."""
 
     order: int
-    vector: Vector | None = None
+    vector: Numbers | None = None
     arrays: tuple[tuple[str, tuple[int, ...], str], ...] = ()  # the path, shape and type of each
     by_argument: bool = False  # whether those are arguments or outputs
     error: str = ""
@@ -140,7 +140,7 @@ def measures_of(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
             except (Refusal, UsageError) as error:
                 return Measure(order, error=summarise(error))
             arrays = tuple((slot.path, slot.shape, slot.dtype) for slot in space.slots)
-            return Measure(order, vector, arrays, space is trial().subject.inputs)
+            return Measure(order, np.asarray(vector), arrays, space is trial().subject.inputs)
 
         measures = {
             VALUE: measure(0, lambda trial: (trial.value, trial.subject.outputs)),
@@ -154,7 +154,8 @@ def measures_of(case: Case, backend: Backend, seed: int) -> dict[str, Measure]:
 
 
 def _weights(trial: Trial, space: Space) -> Vector:
-    return random_weights(trial.rng("imports"), space.size) if space.size > 1 else np.ones(1)
+    ones = space.full(1.0)
+    return ones * ones.weights(trial.rng("imports")) if space.size > 1 else ones
 
 
 def _reverse(trial: Trial) -> tuple[Vector, Space]:
@@ -169,10 +170,10 @@ def _forward(trial: Trial) -> tuple[Vector, Space]:
 
 def _second(trial: Trial, outer: Mode) -> tuple[Vector, Space]:
     """A product of the Hessian with a vector."""
-    function, size = trial.subject, trial.subject.inputs.size
+    function = trial.subject
     backend = function.nesting_backend(Derivative(outer, "reverse"), trial.point)
     gradient, direction = function.on(backend).derivative("reverse"), _weights(trial, function.inputs)
-    point = np.concatenate([trial.point, _weights(trial, function.outputs)])
+    point = trial.point.joined(_weights(trial, function.outputs))
     if outer == "reverse":
-        return gradient.gradient(point, direction)[:size], function.inputs
-    return gradient.tangent(point, np.pad(direction, (0, len(point) - size))), function.inputs
+        return gradient.gradient(point, direction).take(range(len(direction.slots))), function.inputs
+    return gradient.tangent(point, direction.joined(function.outputs.full(0.0))), function.inputs

@@ -11,7 +11,7 @@ from gradconform.core.checks import first_pass, repeat
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import Refusal, Unsupported, summarise
-from gradconform.core.contract.evidence import Halted
+from gradconform.core.contract.evidence import Claim, Halted, Refuted, Unresolved, amended
 from gradconform.core.contract.results import Result
 from gradconform.core.engine import trial_context
 from gradconform.core.protocols.backend import Backend
@@ -36,7 +36,7 @@ def search(case: Case, backend: Backend, seed: int, result: Result) -> Result:
                 if tally.failure:
                     break
         except Refusal as error:
-            result = replace(result, not_checked={**result.not_checked, "search": summarise(error)})
+            result = amended(result, [Unresolved(Claim("search"), summarise(error))])
     return replace(result, seconds=result.seconds + time.perf_counter() - start, calls=counter.count)
 
 
@@ -59,7 +59,7 @@ def _with_tally(result: Result, probe: str, tally: Exploration[Any]) -> Result:
     if tally.failure:
         finding = tally.failure[1]
         advice = f"{finding.advice}\nThe search finds this again with seed={result.seed} and examples={tally.wanted}."
-        return replace(result, status="fail", reason="", findings=(replace(finding, advice=advice.strip()),))
+        return amended(result, [Refuted(Claim(probe), replace(finding, advice=advice.strip()))])
     enough = tally.confirmed >= TOO_FEW * tally.wanted
     checked = (*result.checked, f"{tally.confirmed} {probe}") if enough else result.checked
     if tally.confirmed == tally.wanted:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding.function import Binding
-from gradconform.core.binding.space import Slot
+from gradconform.core.binding.vector import Numbers
 from gradconform.core.contract.results import entry
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.protocols.slots import Slot
+from gradconform.run.search.places import spans_of
 from gradconform.run.search.simplify import changed
 
 MOST_ENTRIES = 36  # of an array that is shown whole
@@ -15,10 +16,10 @@ MOST_EDITS = 6  # of a larger one, that are shown one by one
 LONGEST_REPR = 400
 
 
-def show_point(binding: Binding, given: Vector) -> list[str]:
+def show_point(binding: Binding, given: Numbers) -> list[str]:
     """The arrays that differ from the given ones."""
-    space, point = binding.inputs, binding.point
-    parts = [(slot, point[span], given[span]) for slot, span in zip(space.slots, space.spans, strict=True)]
+    space, point = binding.inputs, np.asarray(binding.point)
+    parts = [(slot, point[span], given[span]) for slot, span in zip(space.slots, spans_of(space), strict=True)]
     lines = [_array(slot, slot.view(new), slot.view(old)) for slot, new, old in parts if len(changed(new, old))]
     return lines + ["and the other arrays as given"] * (len(lines) < len(parts))
 

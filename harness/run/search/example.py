@@ -7,10 +7,13 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from gradconform.core.attempt import BY_CHANCE
 from gradconform.core.binding.function import Binding
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.vector import Numbers
 from gradconform.core.checks import first_pass
-from gradconform.core.checks.repeat import BY_CHANCE
+from gradconform.core.checks.agreement import other_values_differ
+from gradconform.core.checks.sources import reference_of
 from gradconform.core.checks.steps import Step, gather, root_cause_first, steps_for
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.case import Case
@@ -18,10 +21,12 @@ from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Claim, Evidence, Refuted, findings_of, open_claims
 from gradconform.core.contract.options import Reference
 from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.compare import value_finding
+from gradconform.core.numerics.ladder import Ladder
 from gradconform.core.numerics.limits import Tolerance
+from gradconform.core.numerics.line import Line, Rows
+from gradconform.core.numerics.moves import relative_move
 from gradconform.core.protocols.arrays import Flat
-from gradconform.core.protocols.vectors import Vector
+from gradconform.diagnose import described
 from gradconform.run.search.explorer import Outcome
 
 Recordings = dict[tuple[str, ...], Flat]  # by the types of the inputs
@@ -45,10 +50,10 @@ def example(given: Trial, binding: Binding, seed: int, recordings: Recordings | 
     return Trial.start(_anywhere(given.case), given.backend, seed, ExitStack(), binding=binding, prepare=prepare)
 
 
-def moved(binding: Binding, point: Vector) -> Binding:
+def moved(binding: Binding, point: Numbers) -> Binding:
     """The same function with other values in the differentiated arrays."""
     other = copy.copy(binding)
-    other.point = binding.inputs.rounded(point)
+    other.point = binding.inputs.rounded(binding.inputs.vector(point))
     return other
 
 
@@ -65,11 +70,11 @@ def judge(make: Callable[[int], Trial], given: Trial) -> Outcome:
         return Outcome(doubt="The function is not finite there.", outside=True)
     try:
         trial, evidence = examine(trial)
-        if not (findings := findings_of(evidence)):
+        if not (findings := [described(trial, item) for item in evidence if isinstance(item, Refuted)][:1]):
             return Outcome(doubt=next((item.reason for item in open_claims(trial.claims(), evidence)), ""))
-        if _is_extreme(trial.point, given.point):
+        if _is_extreme(np.asarray(trial.point), np.asarray(given.point)):
             return Outcome(doubt="A discrepancy at an entry this tiny or huge may be underflow or cancellation.")
-        if findings[0].kind not in ("input-mutated", *BY_CHANCE) and trial.examination.moves.has_kink:
+        if findings[0].kind not in ("input-mutated", *BY_CHANCE) and _has_kink(trial):
             return Outcome(doubt="A discrepancy lies at a kink or a tie of another output or entry.")
         if _is_negligible(findings[0], given):
             return Outcome(doubt="A discrepancy is mere rounding beside the slope at the given input.")
@@ -86,12 +91,11 @@ def examine(trial: Trial) -> tuple[Trial, list[Evidence]]:
 
 
 def _recording_holds(trial: Trial) -> Iterator[Evidence]:
-    outputs = trial.subject.outputs
     results = trial.value, trial.eager_value
-    if difference := trial.other_values_differ(trial.subject.value, trial.eager.value, trial.point, results):
+    if difference := other_values_differ(trial, trial.subject.value, trial.eager.value, trial.point, results):
         message = "The recorded or compiled function computes another value than a plain call."
         labels = {"observed_by": trial.backend.name, "expected_by": "plain call"}
-        yield Refuted(Claim("recording"), value_finding("stale-value", message, outputs, difference, **labels))
+        yield Refuted(Claim("recording"), difference.in_value("stale-value", message, **labels))
 
 
 def _steps(trial: Trial) -> tuple[Step, ...]:
@@ -106,11 +110,17 @@ def _steps(trial: Trial) -> tuple[Step, ...]:
 
 def _is_finite(trial: Trial, given: Trial) -> bool:
     """An output that is infinite at the given input too, as a masked logit is, does not count."""
-    masked = np.isinf(given.value) & (given.value == trial.value) if given.value.shape == trial.value.shape else False
-    return bool((np.isfinite(trial.value) & np.isfinite(trial.eager_value) | masked).all())
+    usual, value, eager = map(np.asarray, (given.value, trial.value, trial.eager_value))
+    masked = np.isinf(usual) & (usual == value) if usual.shape == value.shape else False
+    return bool((np.isfinite(value) & np.isfinite(eager) | masked).all())
 
 
-def _is_extreme(point: Vector, given: Vector) -> bool:
+def _has_kink(trial: Trial) -> bool:
+    base = reference_of(trial).base
+    return bool(Ladder(Line(base, Rows(trial.cotangent), relative_move(base.point, base.rng))).estimate().kinked.any())
+
+
+def _is_extreme(point: Numbers, given: Numbers) -> bool:
     """Hypothesis's own floats are often like 1e-160, where a sound formula and its differences both break down."""
     sizes, usual = (np.abs(vector[np.isfinite(vector) & (vector != 0)]) for vector in (point, given))
     return bool(((sizes < usual.min(initial=1.0) / EXTREME) | (sizes > usual.max(initial=1.0) * EXTREME)).any())
@@ -121,15 +131,13 @@ def _is_negligible(finding: Finding, given: Trial) -> bool:
     if finding.observed is None or finding.expected is None:
         return False
     if finding.kind == "cache-leak":  # a solver that starts from its last answer leaves its tolerance of a true 0
-        size = np.abs(given.value[np.isfinite(given.value)]).max(initial=0.0)
+        size = given.value.largest.max()
         return bool(
             max(abs(finding.observed), abs(finding.expected)) <= Tolerance.of(given.subject.epsilon, 0.0).floor * size
         )
     if finding.bound is None:
         return False
-    slope = (
-        np.abs(given.first.gradient[np.isfinite(given.first.gradient)]).max(initial=0.0) / np.abs(given.cotangent).max()
-    )
+    slope = given.first.gradient.largest.max() / given.cotangent.largest.max()
     return bool(abs(finding.observed - finding.expected) <= given.subject.epsilon * slope)
 
 

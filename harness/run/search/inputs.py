@@ -14,16 +14,17 @@ from gradconform.core.binding.arguments import argument_names
 from gradconform.core.binding.domain import Domain
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.function import Binding
+from gradconform.core.binding.vector import Numbers
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
-from gradconform.core.contract.evidence import Refuted, findings_of
+from gradconform.core.contract.evidence import Refuted
 from gradconform.core.contract.options import STRATEGY_FORMS
 from gradconform.core.contract.results import Finding
-from gradconform.core.protocols.vectors import Vector
-from gradconform.diagnose.location import locate
+from gradconform.diagnose import diagnose
 from gradconform.run.search.display import show_arguments, show_point
 from gradconform.run.search.example import Recordings, examine, example, judge, moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
+from gradconform.run.search.places import admits, coordinates
 from gradconform.run.search.points import points
 from gradconform.run.search.simplify import simplify
 
@@ -42,35 +43,37 @@ class GeneratedInputs:
 
     def search(self) -> Exploration[Any]:
         given = self._given
-        strategy = points(given.subject.inputs, given.point, self._domain)
-        budget = Budget(given.options.examples, SHRINKS if len(given.point) < LARGE else 0)
+        strategy = points(given.subject.inputs, np.asarray(given.point), self._domain)
+        budget = Budget(given.options.examples, SHRINKS if given.subject.inputs.size < LARGE else 0)
         tally = explore(strategy, self._judge, _digest, budget, given.seed)
         if tally.failure:
             point, finding = self._simplest(*tally.failure)
             binding = moved(given.binding, point)
-            finding = _explained(finding, partial(self._trial, binding, given.seed), show_point(binding, given.point))
+            finding = _explained(
+                finding, partial(self._trial, binding, given.seed), show_point(binding, np.asarray(given.point))
+            )
             tally.failure = point, finding
         return tally
 
     def _trial(self, binding: Binding, seed: int) -> Trial:
         return example(self._given, binding, seed, self._recordings)
 
-    def _judge(self, point: Vector) -> Outcome:
+    def _judge(self, point: Numbers) -> Outcome:
         binding = moved(self._given.binding, point)
-        return judge(partial(self._trial, binding), self._given) if self._domain.admits(binding) else OUTSIDE
+        return judge(partial(self._trial, binding), self._given) if admits(self._domain, binding) else OUTSIDE
 
-    def _simplest(self, point: Vector, finding: Finding) -> tuple[Vector, Finding]:
+    def _simplest(self, point: Numbers, finding: Finding) -> tuple[Numbers, Finding]:
         findings = [finding]
 
-        def fails(candidate: Vector) -> bool:
+        def fails(candidate: Numbers) -> bool:
             found = self._judge(candidate).finding
             if found is None or found.kind != finding.kind:
                 return False
             findings.append(found)
             return True
 
-        suspects = self._given.subject.inputs.coordinates(finding.argument, finding.index)
-        return simplify(point, self._given.point, suspects, fails), findings[-1]
+        suspects = coordinates(self._given.subject.inputs, finding.argument, finding.index)
+        return simplify(point, np.asarray(self._given.point), suspects, fails), findings[-1]
 
 
 class DrawnInputs:
@@ -120,7 +123,7 @@ class DrawnInputs:
         except UsageError as error:
             return Outcome(doubt=f"There is {error}.", outside=True)
         try:
-            if not self._domain.admits(binding):
+            if not admits(self._domain, binding):
                 return OUTSIDE
             return judge(partial(example, self._given, binding), self._given)
         finally:
@@ -138,7 +141,7 @@ def _as_strategy(declared: Any) -> SearchStrategy[Any]:
     return strategy
 
 
-def _digest(point: Vector) -> bytes:
+def _digest(point: Numbers) -> bytes:
     return hashlib.sha256(point.tobytes()).digest()
 
 
@@ -147,7 +150,6 @@ def _explained(finding: Finding, make: Callable[[], Trial], shown: list[str]) ->
     with suppress(Refusal):
         trial, evidence = examine(make())
         again = [item for item in evidence if isinstance(item, Refuted)][:1]
-        if again and again[0].finding.kind == finding.kind:
-            (finding,) = findings_of(locate(trial, [*again]))
+        finding = next((found for found in diagnose(trial, again) if found.kind == finding.kind), finding)
     message = "\n".join([finding.message, "Found by search, at", *(f"  {line}" for line in shown)])
     return replace(finding, message=message, advice=f"{finding.advice}\n{ADVICE}".strip())

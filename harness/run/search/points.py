@@ -8,8 +8,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from gradconform.core.binding.domain import Domain, Interval
-from gradconform.core.binding.space import Slot, Space
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.binding.space import Space
+from gradconform.core.binding.vector import Numbers
+from gradconform.core.protocols.slots import Slot
+from gradconform.run.search.places import fold, spans_of
 
 # Simplest first. Much nearer 0 or further from it, sound formulas cancel or overflow, and that is no fault of a rule.
 SPECIAL = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0, 0.1, -0.1, 0.001, -0.001)
@@ -27,23 +29,23 @@ class Canvas:
     """What a pattern is made from."""
 
     slot: Slot
-    given: Vector
+    given: Numbers
     number: float
     reach: tuple[float, float]
     rng: np.random.Generator
 
-    def uniform(self) -> Vector:
+    def uniform(self) -> Numbers:
         return self.rng.uniform(*self.reach, len(self.given))
 
 
-def _identity(canvas: Canvas) -> Vector:
+def _identity(canvas: Canvas) -> Numbers:
     values = np.zeros_like(canvas.given)
     shape = canvas.slot.shape
     canvas.slot.view(values)[...] = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1.0
     return values
 
 
-Pattern = Callable[[Canvas], Vector]
+Pattern = Callable[[Canvas], Numbers]
 PATTERNS: tuple[Pattern, ...] = (  # simplest first
     lambda c: c.given,
     lambda c: np.full_like(c.given, c.number),
@@ -58,33 +60,34 @@ PATTERNS: tuple[Pattern, ...] = (  # simplest first
 )
 
 
-def points(space: Space, given: Vector, domain: Domain) -> st.SearchStrategy[Vector]:
+def points(space: Space, given: Numbers, domain: Domain) -> st.SearchStrategy[Numbers]:
     """Points that shrink towards the given one. Entries that are not finite are masks, and stay."""
+    spans = spans_of(space)
     filled = [i for i, slot in enumerate(space.slots) if slot.size]
     intervals = {i: domain.interval(space.slots[i].path) for i in filled}
-    units = {i: _units(given[space.spans[i]], intervals[i]) for i in filled}
+    units = {i: _units(given[spans[i]], intervals[i]) for i in filled}
 
     @st.composite
-    def draw_point(draw: st.DrawFn) -> Vector:
+    def draw_point(draw: st.DrawFn) -> Numbers:
         point = given.copy()
         chosen = draw(st.lists(st.sampled_from(filled), min_size=1, max_size=MOST_CHANGED, unique=True))
         far = draw(st.booleans())  # for the first array only
         for i in chosen:
             reach = _reach(intervals[i], FAR_REACH if far and i == chosen[0] else USUAL_REACH)
-            old, unit = given[space.spans[i]], units[i]
+            old, unit = given[spans[i]], units[i]
             new = _draw_array(draw, space.slots[i], old / unit, reach)
-            point[space.spans[i]] = np.where(new == old / unit, old, new * unit)
-        first, last = space.spans[chosen[0]], space.spans[chosen[-1]]
+            point[spans[i]] = np.where(new == old / unit, old, new * unit)
+        first, last = spans[chosen[0]], spans[chosen[-1]]
         if first != last and len(point[first]) == len(point[last]) and draw(st.integers(0, 3)) == 3:
             point[last] = point[first]  # equal arguments
         for i in filled:
-            point[space.spans[i]] = intervals[i].fold(point[space.spans[i]])
+            point[spans[i]] = fold(intervals[i], point[spans[i]])
         return np.where(np.isfinite(given) & np.isfinite(point), point + 0.0, given)
 
     return draw_point()
 
 
-def _draw_array(draw: st.DrawFn, slot: Slot, given: Vector, reach: tuple[float, float]) -> Vector:
+def _draw_array(draw: st.DrawFn, slot: Slot, given: Numbers, reach: tuple[float, float]) -> Numbers:
     pattern, numbers = draw(st.sampled_from(PATTERNS)), _numbers(reach)
     values = pattern(Canvas(slot, given, draw(numbers), reach, np.random.default_rng(draw(SEEDS)))).copy()
     edits = st.tuples(st.integers(0, slot.size - 1), numbers)
@@ -93,7 +96,7 @@ def _draw_array(draw: st.DrawFn, slot: Slot, given: Vector, reach: tuple[float, 
     return values
 
 
-def _units(given: Vector, interval: Interval) -> Vector:
+def _units(given: Numbers, interval: Interval) -> Numbers:
     """An entry given as 2e-8 is searched in units of 1e-8: at 1, a function made for that scale is mere noise."""
     decades = np.round(np.log10(np.abs(given)))
     is_scaled = np.isfinite(decades) & (np.abs(decades) > ORDINARY_DECADES) & np.isin(interval, (0, *Interval())).all()

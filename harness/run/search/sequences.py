@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,14 +11,15 @@ from hypothesis import strategies as st
 
 from gradconform.core.binding.domain import Domain
 from gradconform.core.binding.subject import Pass, Subject
+from gradconform.core.binding.vector import Vector
+from gradconform.core.checks.agreement import gradients_differ, values_differ
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.results import Finding
-from gradconform.core.numerics.compare import gradient_finding, value_finding
 from gradconform.core.protocols.arrays import Arrays
-from gradconform.core.protocols.vectors import Vector, random_weights
 from gradconform.run.search.example import moved
 from gradconform.run.search.explorer import Budget, Exploration, Outcome, explore
+from gradconform.run.search.places import admits
 
 NAMES = "ABCDEF"  # of the inputs: more than a small cache holds
 MOST_RUNS, LONGEST_RUN = 5, 6  # a sequence is up to 30 calls
@@ -122,14 +124,14 @@ class Player:
 
     def _value(self, outputs: Arrays, known: Known) -> Iterator[Finding]:
         space = self._function.outputs
-        if difference := self._trial.values_differ(space.pack(outputs), known.value):
-            yield value_finding("stale-value", "The last call gives a wrong value.", space, difference, **FIELDS)
+        if difference := values_differ(self._trial, space.pack(outputs), known.value):
+            yield difference.in_value("stale-value", "The last call gives a wrong value.", **FIELDS)
 
     def _gradient(self, gradients: Arrays, known: Known, which: int) -> Iterator[Finding]:
         space = self._function.inputs
-        if difference := self._trial.gradients_differ(space.pack(gradients), known.gradients[which]):
+        if difference := gradients_differ(self._trial, space.pack(gradients), known.gradients[which]):
             message = "The last call gives a wrong gradient."
-            yield gradient_finding("cache-leak", message, space, difference, self._cotangents[which], **FIELDS)
+            yield difference.in_gradient("cache-leak", message, self._cotangents[which], **FIELDS)
 
 
 class Sequences:
@@ -139,7 +141,9 @@ class Sequences:
         self._given = given
         self._cotangents = [given.cotangent, given.subject.outputs.rounded(self._other_cotangent())]
         points = (
-            point for point in _nearby(given) if point is given.point or domain.admits(moved(given.binding, point))
+            point
+            for point in _nearby(given)
+            if point is given.point or admits(domain, moved(given.binding, np.asarray(point)))
         )
         self._inputs: list[Known] = []
         for point in points:
@@ -189,13 +193,14 @@ class Sequences:
             for _ in range(2)
         )
         repeats = not (
-            given.values_differ(first[0], second[0]) or any(map(given.gradients_differ, first[1:], second[1:]))
+            values_differ(given, first[0], second[0])
+            or any(map(partial(gradients_differ, given), first[1:], second[1:]))
         )
-        if repeats and np.isfinite(first[0])[np.isfinite(given.value)].all():
+        if repeats and first[0].is_finite_like(given.value):
             self._inputs.append(Known(NAMES[len(self._inputs)], point, first[0], first[1:]))
 
     def _other_cotangent(self) -> Vector:
-        return self._given.cotangent * random_weights(self._given.rng("second cotangent"), len(self._given.cotangent))
+        return self._given.cotangent * self._given.cotangent.weights(self._given.rng("second cotangent"))
 
     def _can_update(self) -> bool:
         space, point = self._given.subject.inputs, self._given.point
@@ -208,17 +213,16 @@ class Sequences:
 
 def _nearby(given: Trial) -> Iterator[Vector]:
     """The given input, and others that a careless key takes for it or for each other."""
-    point = given.point
-    yield point
+    yield given.point
     try:
-        other = given.neighbour[0]
+        point, other = np.asarray(given.point), np.asarray(given.neighbour.point)
     except ValueError:
         return
     first_half = np.arange(len(point)) < len(point) / 2
     halfway = (point + other) / 2
     others = [other, halfway, np.where(first_half, point, other), np.where(first_half, halfway, point), point[::-1]]
-    seen = [point]
-    for candidate in (given.subject.inputs.rounded(np.ascontiguousarray(other)) for other in others):
-        if not any(np.array_equal(candidate, earlier) for earlier in seen):
+    seen = [given.point]
+    for candidate in (given.subject.inputs.rounded(given.subject.inputs.vector(other)) for other in others):
+        if not any(map(candidate.equals, seen)):
             seen.append(candidate)
             yield candidate

@@ -6,14 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from gradconform.core.protocols.vectors import Vector
+from gradconform.core.binding.vector import Numbers
 
 RESTORATIONS = 60  # enough to halve a million entries down to one
 ROUNDINGS = 40
 MOST_DIGITS = 3
 
 
-def simplify(point: Vector, given: Vector, suspects: np.ndarray, fails: Callable[[Vector], bool]) -> Vector:
+def simplify(point: Numbers, given: Numbers, suspects: np.ndarray, fails: Callable[[Numbers], bool]) -> Numbers:
     """A point that still fails, with few entries that differ from the given ones, and few digits in those.
 
     `suspects` are the coordinates that the finding names. If they are enough, one try replaces a search by halves.
@@ -29,12 +29,12 @@ def simplify(point: Vector, given: Vector, suspects: np.ndarray, fails: Callable
     return best
 
 
-def changed(point: Vector, given: Vector) -> np.ndarray:
+def changed(point: Numbers, given: Numbers) -> np.ndarray:
     """The coordinates at which two points differ."""
     return np.flatnonzero((point != given) & ~np.isnan(given))
 
 
-def _restored(best: Vector, given: Vector) -> Iterator[Vector]:
+def _restored(best: Numbers, given: Numbers) -> Iterator[Numbers]:
     """Puts back the given values in ever smaller groups of entries."""
     groups = deque(np.array_split(changed(best, given), 2))
     while groups:
@@ -47,7 +47,7 @@ def _restored(best: Vector, given: Vector) -> Iterator[Vector]:
             groups.extend(np.array_split(group, 2))
 
 
-def _rounded(best: Vector, given: Vector) -> Iterator[Vector]:
+def _rounded(best: Numbers, given: Numbers) -> Iterator[Numbers]:
     """Rounds all the changed entries at once, and then each."""
     entries = changed(best, given)
     for group in (entries, *entries[:ROUNDINGS, None]) if len(entries) > 1 else (entries,):

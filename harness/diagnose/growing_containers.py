@@ -12,7 +12,7 @@ CONTAINERS = (list, dict, set, deque)
 ROUNDS = 2  # one call can enlarge a container by chance
 
 
-def growing_container(call: Callable[[], None]) -> str:
+def growing_container(call: Callable[[], object]) -> str:
     """A sentence that names a variable or attribute which each call adds to, or nothing."""
     suspects = [item for item in gc.get_objects() if issubclass(type(item), CONTAINERS)]
     # A dict that holds only NumPy arrays is not tracked by the collector, so it is reached through its owner.

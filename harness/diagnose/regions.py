@@ -1,6 +1,5 @@
-"""The parts of an array in which a kernel's errors gather: entries, rows, slices and tiles."""
+"""Where in an array the errors lie, in words and as a picture."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,32 +7,10 @@ from numpy.typing import NDArray
 
 Grid = NDArray[Any]
 
-TILE = 16  # The side of the smallest block that matrix units and kernel languages work on.
 MAP_SHAPE = (48, 64)  # The most blocks in the picture of an array: enough to see a tile, at a few kilobytes.
 QUIET = 3.0  # Times the expected rounding: an entry within this is no part of a fault's region.
 LOUD = 30.0  # An entry counts for no more than this, so that one of them cannot hide the rest of a region.
 NEGLIGIBLE = 0.05  # Of the worst slice along an axis: slices with less error than this lie outside the region.
-
-
-def sums(squares: Grid) -> Iterator[tuple[Grid, int]]:
-    """For each way of dividing the array, the sum over each part, and how many entries a part has."""
-    yield squares, 1
-    if squares.ndim > 1:
-        rows, columns = squares.sum(axis=-1), squares.sum(axis=-2)
-        yield rows, squares.shape[-1]
-        yield columns, squares.shape[-2]
-        yield _blocks(_blocks(squares, -1), -2), min(TILE, squares.shape[-1]) * min(TILE, squares.shape[-2])
-        for axis in range(squares.ndim if squares.ndim > 2 else 0):
-            part, kept = (columns, axis - 1) if axis == squares.ndim - 1 else (rows, axis)
-            others = tuple(other for other in range(part.ndim) if other != kept)
-            yield part.sum(axis=others), squares.size // squares.shape[axis]
-    elif squares.size > TILE:
-        yield _blocks(squares, -1), TILE
-    yield squares.sum(keepdims=True), squares.size
-
-
-def _blocks(squares: Grid, axis: int) -> Grid:
-    return np.add.reduceat(squares, np.arange(0, squares.shape[axis], TILE), axis=axis)
 
 
 class Region(NamedTuple):
