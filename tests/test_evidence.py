@@ -1,17 +1,34 @@
 """A status follows from evidence alone, and a bug in gradconform is raised and never becomes one."""
 
+from dataclasses import replace
+
 import autograd.numpy as anp
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from problems.kit import Kit, normal
 
 from gradconform import Finding, Reference, UsageError, check
 from gradconform.core.checks import agreement, batched, forward, history, reference, reverse, second_order
-from gradconform.core.contract.evidence import FORWARD, REVERSE, Claim, Confirmed, Refuted, Unresolved, attempt, verdict
+from gradconform.core.contract.evidence import (
+    FORWARD,
+    REVERSE,
+    Blocking,
+    Claim,
+    Confirmed,
+    Lacking,
+    Refuted,
+    Unresolved,
+    amended,
+    attempt,
+    verdict,
+)
 from gradconform.core.numerics import look
 from gradconform.core.references import differences, float64
 from gradconform.diagnose import location, words
+from gradconform.run import runner
 
 A, B = Claim(REVERSE, "a"), Claim(REVERSE, "b")
 WRONG = Finding(kind="wrong-tangent", message="")
@@ -34,6 +51,40 @@ def test_only_confirming_every_required_claim_is_a_pass(evidence, status):
     result = verdict([A, B], evidence)
     assert result.status == status
     assert bool(result) is (status == "pass")
+
+
+pieces = st.lists(
+    st.sampled_from(
+        [
+            *(Confirmed(claim, 1e-6) for claim in (A, B, Claim("probe"))),
+            *(kind(claim, "Too faint.") for kind in (Unresolved, Blocking, Lacking) for claim in (B, Claim("probe"))),
+            *(Refuted(claim, WRONG) for claim in (A, Claim("probe"))),
+        ]
+    ),
+    max_size=4,
+)
+
+
+@settings(derandomize=True, database=None)
+@given(pieces, pieces)
+def test_more_evidence_never_removes_a_failure_and_none_from_outside_gives_a_pass(first, more):
+    before = verdict([A, B], first)
+    after = amended(before, more)
+    has_fault = any(isinstance(item, Refuted) for item in [*first, *more])
+    assert (after.status == "fail") is (verdict([A, B], [*first, *more]).status == "fail") is has_fault
+    assert (after.status == "pass") is (before.status == verdict([], more).status == "pass")
+
+
+def test_a_diagnosis_changes_only_the_findings_words(monkeypatch):
+    def run():
+        return check(lambda x, y: (x * x.detach(), y.sin()), torch.ones(3), torch.ones(3))
+
+    described = run()
+    monkeypatch.setattr(runner, "diagnose", lambda trial, faults: [fault.finding for fault in faults])
+    plain = run()
+    assert [len(result.findings[0].index or ()) for result in (described, plain)] == [1, 0]
+    assert replace(plain, findings=(), calls=0, seconds=0) == replace(described, findings=(), calls=0, seconds=0)
+    assert [finding.argument for finding in plain.findings] == [finding.argument for finding in described.findings]
 
 
 def test_work_that_a_check_drops_shows():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradconform.core.binding.vector import Vector
+from gradconform.core.numerics.ladder import RATIO
 from gradconform.core.numerics.limits import BFLOAT16, COARSEST_RESOLUTION, FLOAT32
 
 SAMPLES = 10  # They cut the noise of a mean to a third, and fix a deviation to within a quarter.
@@ -64,8 +65,10 @@ def hidden_epsilon(
         shares = (xp.where(result == 0, 1.0, xp.clip(xp.abs(one / result), FLOAT32, 1.0)) for one in errors)
         return [result != 0, *map(xp.log, shares)]
 
+    # The sides are unequal, since the roundings of three evenly spaced numbers often cancel exactly.
     above = nudged(point, BFLOAT16, rng)
-    second = (error_at(above) + error_at(point - (above - point).finite) - 2 * error).finite
+    between = (error_at(above) + RATIO * error_at(point - (above - point).finite / RATIO)) / (1 + RATIO)
+    second = 2 * (between - error).finite
     live, *sums = expected.finite.sums(logarithms, error.finite, second)
     typical, rough = np.exp(np.array(sums) / np.maximum(live, 1))
     share = rough[(live > 0) & (rough > typical / 2) & (rough < COARSEST_RESOLUTION)].max(initial=0.0)
