@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from problems.kit import ERROR, INNOCENT, UNDECIDABLE, normal, problem
+from problems.kit import ERROR, INNOCENT, NOT_PASS, UNDECIDABLE, normal, problem
 
 
 @problem(UNDECIDABLE)
@@ -125,6 +125,7 @@ def random_gradient_estimator(k):
     return k.rule(k.xp.sin, lambda g, x: [g * k.xp.cos(x) * k.array(2 * rng.random(4))]), (normal(4),)
 
 
-@problem(UNDECIDABLE)
+@problem(NOT_PASS)
 def stopped_ripple_that_looks_like_a_solver(k):
+    """Its gradient is zero and its slope up to a million, so a failure is true."""
     return lambda x: 100 + k.xp.sin(1e6 * k.stop(x)), (normal(4),)
