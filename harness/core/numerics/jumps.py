@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 
 from gradconform.core.binding.vector import Numbers
-from gradconform.core.numerics.limits import CLEAR
+from gradconform.core.numerics.limits import CLEAR, WIDE_SAFETY
 from gradconform.core.numerics.look import Look
 
 WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, as shares of the entry; none is round
@@ -25,7 +25,7 @@ def across_jumps(look: Look, *, is_needed: bool) -> float | None:
     own, large_step, step = look.line.own_step, look.line.large_step, look.estimate.step
     widths = np.array([WIDTHS[0] * large_step, *WIDTHS * own]) if large_step > ZOOM * own else WIDTHS * own
     widest = look.with_steps(widths[0]).estimate
-    if CLEAR * (widest.bound + abs(widest.slope - look.estimate.slope)) < look.error and not look.has_ladder:
+    if WIDE_SAFETY * (widest.bound + abs(widest.slope - look.estimate.slope)) < look.error and not look.has_ladder:
         return None
     # Where only steps larger than the entry saw anything, all that is narrower is rounding.
     usual = widths[(widths > step) | (widths >= WIDTHS[1] * (own if step <= own else large_step))]
