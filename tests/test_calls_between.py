@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from rules import assert_only_the_fault_is_reported, faults, randn, rule
+from scipy.sparse.linalg import cg
 from torch import nn
 
 from gradconform import check
@@ -169,6 +170,20 @@ def test_a_warm_start_passes_and_its_trace_counts_in_the_resolution():
     assert result, str(result)
     assert 1e-6 < result.resolution["a"] < 1e-3
     assert not check(loose, a, gradient=loose_slope)
+
+
+@pytest.mark.parametrize("tolerance", [1e-6, 1e-8, 1e-10])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warm_start_that_stays_put_after_a_tiny_move_is_no_cache(tolerance, seed):
+    rng, last = np.random.default_rng(0), np.zeros(30)
+    stiffness, load = 4 * np.eye(30) - np.eye(30, k=1) - np.eye(30, k=-1), rng.normal(size=30)
+
+    def solve(density):
+        last[:] = cg(stiffness + np.diag(density), load, x0=last, rtol=tolerance)[0]
+        return last.copy()
+
+    result = check(lambda d: load @ solve(d), rng.uniform(0.7, 1.3, 30), gradient=lambda d: -(solve(d) ** 2), seed=seed)
+    assert result, str(result)
 
 
 def test_a_faint_drift_is_still_a_leak():

@@ -132,7 +132,7 @@ def _reverse_words(trial: Trial, fault: Fault, cotangent: Vector) -> Words:
     if _cache_key_omits_entry(look):
         return KEY_OMITS
     message = _zeroed(look, entry, cotangent) if look.observed == 0 else ""
-    if message and not any(_is_misrouted(look, entry.array, row) for row in (look.rows.cotangent, cotangent)):
+    if message and not _is_misrouted(look, entry.array, look.rows.cotangent):
         return "zeroed-gradient", message, INTENDED
     with suppress(Refusal):
         if _keeps_first_call(trial, entry.array):

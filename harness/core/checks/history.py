@@ -138,7 +138,8 @@ def _stuck(trial: Trial, moved: Vector, after_same: Vector, step: float) -> Find
     # Stricter than the floor, which is larger than the move.
     beyond = partial(exceeding, frozen, after_other, step / LONG_CHAIN_ULPS + ROUNDING_ULPS * epsilon)
     allowed = (rounding(epsilon) + trial.options.accuracy) * after_other.largest.max()
-    if found := beyond(allowed) and beyond(allowed + jitter(trial)[0]):
+    # A cache gives one answer after any distant call. A warm start does not, and stays put within its tolerance.
+    if found := beyond(allowed) and beyond(np.where(jitter(trial)[0] > 0, np.inf, allowed)):
         yield found.in_value("stale-value", STUCK, **FIELDS)
 
 

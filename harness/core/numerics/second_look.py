@@ -32,7 +32,7 @@ from gradconform.core.numerics.noise import SAMPLES, Noise, noise
 
 SATURATED = 8.0  # No exponential is saturated unless its argument is this large.
 STRETCH = 4  # In an entry's own sizes: a move that outruns every other entry of a random direction.
-NEARER = (4.0, 32.0, 256.0)  # Dividing by one of these brings a saturated unit back to a steep slope.
+NEARER = (4.0, 32.0)  # Dividing by one of these brings any exponential tail back above its rounding.
 
 
 class Reason(Enum):

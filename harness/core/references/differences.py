@@ -80,7 +80,7 @@ class Differences(Reference):
 
     @cached_property
     def moves(self) -> Moves:
-        is_cheap = self.thorough and not (self.wide or self.subject.inputs.is_large)
+        is_cheap = (self.thorough or self.all_modes) and not (self.wide or self.subject.inputs.is_large)
         rows = Rows(self.cotangent, one_by_one=is_cheap and 1 < self.subject.outputs.size <= HANDFUL)
         guide = self.own_gradient if isinstance(self.own_gradient, Vector) else None
         return Moves(rows, guide, int(self.rng.integers(np.iinfo(np.int64).max)), self.thorough, self.hints)
