@@ -33,6 +33,13 @@ def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_der
     assert (row.clean, row.mutant) == ("pass", "fail")
 
 
+@pytest.mark.parametrize("index", [40, 277])
+def test_the_kinks_of_a_loss_do_not_excuse_a_wrong_second_derivative_as_a_solvers_jumps(index):
+    fw = FRAMEWORKS["torch"]()
+    row = mutants.judge(mutants.our_status, fw, *problem(fw, 5150, index))
+    assert (row.clean, row.mutant) == ("pass", "fail")
+
+
 def test_a_problem_depends_only_on_its_seed_and_index():
     fw = FRAMEWORKS["torch"]()
     first, again, other = (problem(fw, seed, 2)[0].data["x"] for seed in (SEED, SEED, SEED + 1))

@@ -71,3 +71,12 @@ def test_a_cache_whose_key_leaves_out_one_argument_is_found(count, left_out):
     result = gradconform.check(fn, *(torch.full((2,), i + 1.0, dtype=torch.float64) for i in range(count)))
     assert result.status == "fail"
     assert result.findings[0].kind == "stale-value" or count > MOST_ALONE  # Beyond that, a later check finds it.
+
+
+def test_an_array_whose_gradient_cancels_costs_no_samples_of_noise():
+    torch.manual_seed(0)
+    query, key, x = torch.nn.Linear(96, 96), torch.nn.Linear(96, 96), torch.randn(12, 96)
+    checks = ["history", "forward", "batched"]
+    result = gradconform.check(lambda x: ((query(x) @ key(x).T).softmax(-1) @ x).square().mean(), x, checks=checks)
+    assert "key.bias" in " ".join(result.notes)
+    assert result.calls < 40

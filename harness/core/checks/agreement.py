@@ -15,7 +15,7 @@ from gradconform.core.checks.trial import Call, Trial, once
 from gradconform.core.contract.errors import Random, Refusal
 from gradconform.core.contract.results import Finding, Kind
 from gradconform.core.numerics.compare import NOISE_LIMIT, Evaluate, Pair, compare
-from gradconform.core.numerics.difference import Difference, differ
+from gradconform.core.numerics.difference import Difference, differ, residues
 from gradconform.core.numerics.ladder import is_tiny
 from gradconform.core.numerics.limits import FLOAT64, FLOOR_FLOAT64, LONG_CHAIN_ULPS, REQUIRED_RESOLUTION, Tolerance
 from gradconform.core.numerics.noise import SAMPLES
@@ -100,8 +100,8 @@ def _beyond_noise(
     fields: dict[str, Any] = {"observe": observe, "expect": expect, "observed": observed, "expected": expected}
     fields |= {"inputs": like.inputs, "seeds": seeds, "fine": REQUIRED_RESOLUTION / 2 if may_jump else FLOOR_FLOAT64}
     pair = Pair(point=point, epsilon=epsilon, accuracy=accuracy, rng=trial.rng("nudges"), **fields)
-    limits = expected.full(np.inf)
-    for i, one in compare(pair).items():
+    limits, arrays = expected.full(np.inf), np.flatnonzero(~(observed.extent < residues(expected, 0.0)))
+    for i, one in compare(pair, arrays.tolist()).items():
         if one.persists or (one.symptom and not may_jump):
             limits = limits.updated([i], 2 * one.scale * one.entries.variance.map(lambda xp, square: square**0.5))
     found = differ(observed, expected, accuracy, observed.map(only_if_finite, expected, limits) + allowed)

@@ -12,7 +12,7 @@ from gradconform.core.checks.sources import reference_of
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Unsupported
 from gradconform.core.contract.evidence import Claim, Derivative, Evidence, Mode, Unresolved, attempt, findings_of
-from gradconform.core.numerics.limits import LONG_CHAIN_ULPS, ROUNDING_ULPS, rounding
+from gradconform.core.numerics.limits import FLOOR_FLOAT64, LONG_CHAIN_ULPS, ROUNDING_ULPS, rounding
 from gradconform.core.numerics.line import Rows
 from gradconform.core.numerics.look import Look
 from gradconform.core.numerics.zero import is_constant
@@ -57,7 +57,7 @@ def of_derivative(trial: Trial, pair: Derivative) -> Reference:
     key = known(nested) if nested else trial.subject.nesting_backend(pair, trial.point), pair.inner
     first, references = reference_of(trial), trial.known.setdefault(of_derivative, {})
     if key not in references:
-        error = FLOOR_GAIN * max(one.resolution for one in first.resolved(pair.inner))
+        error = FLOOR_GAIN * max(FLOOR_FLOAT64, *(one.by_differences for one in first.resolved(pair.inner)))
         blur = partial(_lost_curvature, first, pair.inner)
         references[key] = first.of_derivative(*key, trial.rng(f"over {pair.inner}"), value_error=error, blur=blur)
     return references[key]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradconform.core.binding.vector import Vector
+from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.contract.results import Finding, Kind
 from gradconform.core.numerics.limits import FLOAT32, Tolerance
 from gradconform.core.protocols.slots import Entry
@@ -36,18 +36,23 @@ class Difference(NamedTuple):
 
 
 def differ(observed: Vector, expected: Vector, accuracy: float, allowed: Any = 0.0) -> Difference | None:
-    """The worst entry, if any differs by more than rounding and what is `allowed`.
-
-    An array that lies wholly within the rounding of the largest one is what is left of terms that cancel, as the
-    gradient of attention's key bias is. Another order of summation leaves something else there.
-    """
+    """The worst entry, if any differs by more than rounding and what is `allowed`."""
     if observed.equals(expected):
         return None
     tolerances, sizes = [Tolerance.of(slot.epsilon, accuracy) for slot in observed.slots], expected.largest
-    residues = np.array([min(slot.epsilon, FLOAT32) + accuracy for slot in observed.slots]) * sizes.max()
     least = np.array([one.allowance(0.0, size) for one, size in zip(tolerances, sizes, strict=True)])
     floors = np.array([one.floor for one in tolerances])
-    return exceeding(observed, expected, floors, allowed + (least + residues * (sizes <= residues)))
+    return exceeding(observed, expected, floors, allowed + (least + residues(expected, accuracy)))
+
+
+def residues(vector: Vector, accuracy: float) -> Numbers:
+    """The rounding of the largest array, for each array that lies wholly within it, and otherwise 0.
+
+    Such an array is what is left of terms that cancel, as the gradient of attention's key bias is. Another order of
+    summation leaves something else there.
+    """
+    rounding = np.array([min(slot.epsilon, FLOAT32) + accuracy for slot in vector.slots]) * vector.largest.max()
+    return rounding * (vector.largest <= rounding)
 
 
 def exceeding(observed: Vector, expected: Vector, share: Any, allowed: Any) -> Difference | None:

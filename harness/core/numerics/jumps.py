@@ -45,9 +45,9 @@ def _fit(look: Look, width: float) -> float | None:
     values, is_derivative = _values(look, width * nodes), line.base.function.seeds > 0
     if not np.isfinite(values).all() or not (leeway := _leeway(values, look.magnitude)):
         return None
-    size = look.rows.cotangent.largest.max() * line.base.value.largest.max()
-    if leeway > JUMP_GAIN * line.base.value_error * max(size, look.magnitude, np.ptp(values)):
-        return None  # Jumps that are larger than the value's error are the function itself.
+    size = max((look.rows.cotangent.largest * line.base.value.largest).max(), look.magnitude, np.ptp(values))
+    if max(leeway, look.error * line.own_step) > JUMP_GAIN * line.base.value_error * size:
+        return None  # Jumps, or a mismatch, that are larger than the value's error are the function itself.
     if width > line.own_step and is_zero and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
         return None  # From this far away, a function that varies on the entry's own scale only looks like jumps.
     fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]

@@ -32,6 +32,7 @@ Group = tuple[int, ...]  # positions of input arrays
 class Resolved:
     resolution: float
     is_zero: bool = False
+    by_differences: float = 0.0  # the part that they measured, without any allowance for the caller's types
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,9 @@ class Moves:
 class Search:
     """The work is bounded, so whatever is still open at the end has no outcome."""
 
-    def __init__(self, moves: Moves, base: Base, mode: Differentiator) -> None:
-        self._moves, self._base, self._mode = moves, base, mode
+    def __init__(self, moves: Moves, base: Base, mode: Differentiator, gradient: Vector | None = None) -> None:
+        """Forward mode takes each array's terms from the guide of the moves, or from a finer `gradient`."""
+        self._moves, self._base, self._mode, self._gradient = moves, base, mode, gradient or moves.guide
         self.outcomes: dict[int, Resolved | Doubt | Fault] = {}
         self._doubts: dict[int, tuple[float, Doubt]] = {}  # why each array may stay coarse, with the uncertainty
         self._splits, self._scale = 2 * HANDFUL, np.zeros(())  # The scale is that of all the arrays, for `accuracy`.
@@ -214,11 +216,11 @@ class Search:
     def _guide(self) -> Vector:
         if isinstance(self._mode, Reverse):
             return self._mode.gradients(self._moves.rows)[-1]
-        return self._moves.guide or self._base.point.full(0.0)
+        return self._gradient or self._base.point.full(0.0)
 
     def _own_terms(self, look: Look) -> Numbers:
         """Each array's own part of the slope. Random terms may cancel, or add up to more than their norm."""
-        if not (isinstance(self._mode, Reverse) or self._moves.guide):
+        if not (isinstance(self._mode, Reverse) or self._gradient):
             return np.abs(look.estimate.slope[-1]) * (len(look.line.arrays) == 1) + 0 * self._base.point.counts
         sums, norms = look.line.direction.terms(self._guide)
         return np.where(np.isfinite(sums), np.minimum(np.abs(sums), norms) if self._moves.thorough else norms, 0.0)
@@ -230,8 +232,9 @@ class Search:
         if not (uncertainty <= accepted + required * own and own + accepted > 0):
             return False
         self._own[array] = own
-        shares = (max(uncertainty, accepted) / own, min(hidden / own, required)) if own else ()
-        self.outcomes[array] = Resolved(max(*shares, tolerance.floor, tolerance.accuracy))
+        measured, hidden = (max(uncertainty, accepted) / own, min(hidden / own, required)) if own else (0.0, 0.0)
+        measured = max(measured, tolerance.accuracy)
+        self.outcomes[array] = Resolved(max(measured, hidden, tolerance.floor), by_differences=measured)
         return True
 
     def _confirm_as_zero(self, arrays: Sequence[int]) -> None:

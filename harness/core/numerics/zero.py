@@ -31,7 +31,8 @@ def residues(base: Base, rows: Rows, gradient: Vector) -> list[int]:
     if not gradient.is_finite:
         gradient = gradient.map(lambda xp, slope, x: xp.where(xp.isfinite(x), slope, 0.0), base.point)
     effects = gradient.extent * np.maximum(base.point.typical, 1.0)
-    return np.flatnonzero(effects <= np.sqrt(FLOAT64) * magnitude).tolist()
+    shares = np.clip([slot.epsilon for slot in gradient.slots], np.sqrt(FLOAT64), FLOAT32)
+    return np.flatnonzero(effects <= shares * magnitude).tolist()
 
 
 def is_flat(look: Look, arrays: Sequence[int]) -> bool:

@@ -76,7 +76,9 @@ class Differences(Reference):
         if not is_wide:
             return found
         fine = np.maximum(usual, REQUIRED_RESOLUTION)  # The caller's types may take another path.
-        return self._shared_faults("reverse", found) or self._own_gradients(dict.fromkeys(group, Resolved(0.0)), fine)
+        zeros = zero.residues(base, self.moves.rows, known(self.wide_gradient))
+        resolved = {array: Resolved(0.0, is_zero=array in zeros) for array in group}
+        return self._shared_faults("reverse", found) or self._own_gradients(resolved, fine)
 
     @cached_property
     def moves(self) -> Moves:
@@ -100,7 +102,7 @@ class Differences(Reference):
         return Reverse(function, self.point, pull)
 
     def _search(self, mode: Mode, base: Base) -> Search:
-        return Search(self.moves, base, self.mode(mode, base))
+        return Search(self.moves, base, self.mode(mode, base), self.at_hand if base.function is self.wide else None)
 
     def _shared_faults(self, mode: Mode, outcomes: Outcomes) -> Outcomes:
         """Those faults in which the caller's derivative is nearer to that in float64 than to the truth."""
@@ -147,7 +149,7 @@ class Differences(Reference):
             return wide if resolution < np.inf else Doubt(Reason.PRECISION)
         coarsest = np.inf if self.accuracy and not found.persists else COARSEST_RESOLUTION * found.is_plausible
         if resolution <= max(tolerance.required_resolution, coarsest):
-            return Resolved(max(min(resolution, 1.0), wide.resolution))
+            return replace(wide, resolution=max(min(resolution, 1.0), wide.resolution))
         size = relative_move(self.point, self.rng).terms(known(self.wide_gradient))[1][array]
         if self.thorough and zero.is_negligible(self.base, self.moves.rows, array, size):
             return Resolved(tolerance.floor, is_zero=True)

@@ -58,7 +58,7 @@ class Reference(ABC):
     def resolved(self, mode: Mode) -> list[Resolved]:
         """What `examine` has found. An array that it has not confirmed has an infinite resolution."""
         outcomes = map(self._outcomes.get(mode, {}).get, self.arrays)
-        return [outcome if isinstance(outcome, Resolved) else Resolved(np.inf) for outcome in outcomes]
+        return [outcome if isinstance(outcome, Resolved) else Resolved(np.inf, False, np.inf) for outcome in outcomes]
 
     @abstractmethod
     def _examine(self, mode: Mode, push: Push | None) -> Outcomes: ...
@@ -101,6 +101,11 @@ class Reference(ABC):
     def wide_gradient(self) -> Vector | Refusal:
         return answer(self.wide.gradient, self.point, self.cotangent) if self.wide else Refusal("there is none")
 
+    @property
+    def at_hand(self) -> Vector | None:
+        """The gradient in float64, if it takes no call."""
+        return gradient if isinstance(gradient := vars(self).get("wide_gradient"), Vector) else None
+
     def of_derivative(self, backend: Backend, inner: Mode, rng: np.random.Generator, **fields: Any) -> "Reference":
         """That for the backend's first derivative, whose last input is its cotangent or its tangent."""
         seed = self.cotangent if inner == "reverse" else self.subject.inputs.rounded(level_move(self.point, rng))
@@ -112,9 +117,9 @@ class Reference(ABC):
         cotangent = balanced_cotangent(subject.outputs, value, rng)
         with suppress(Refusal):
             wide = self.wide and self.wide.on(backend).derivative(inner)
-        exact = vars(self).get("wide_gradient") if is_known and wide else None  # if it is still at hand
+        exact = self.at_hand if is_known and wide else None
         numbers: dict[str, Any] = {"point": point, "cotangent": cotangent, "gradient": None}
-        numbers |= {"value": exact} if isinstance(exact, Vector) else {"value": value, "is_value_rough": bool(wide)}
+        numbers |= {"value": exact} if exact else {"value": value, "is_value_rough": bool(wide)}
         functions: dict[str, Any] = {"subject": subject, "wide": wide, "truth": wide or subject, "fields": fields}
         return replace(self, rng=rng, pulls=None, hints=(), thorough=False, **functions, **numbers)
 
