@@ -66,8 +66,8 @@ def in_new_process(name: str, dtype: str, is_faulty: bool = False) -> Cost:
 def distilgpt2() -> Iterator[Row]:
     check = partial(in_new_process, "distilbert/distilgpt2", "float32")
     sound = check()
-    yield Row("a pass: time in gradients", sound.gradients if sound.is_right else np.inf, 100)
-    yield Row("a pass: peak memory / weights", sound.peak_bytes / sound.weight_bytes, 16)
+    yield Row("a pass: time in gradients", sound.gradients if sound.is_right else np.inf, 35)
+    yield Row("a pass: peak memory / weights", sound.peak_bytes / sound.weight_bytes, 11)
     faulty = check(True)
     yield Row(
         "one gradient 2% off: time / a pass's", faulty.gradients / sound.gradients if faulty.is_right else np.inf, 3

@@ -98,7 +98,7 @@ def autograd_rule() -> Rule:
     fn = primitive(lambda x: np.log1p(np.exp(x)))
     defvjp(fn, lambda y, x: lambda g: g / (1 + anp.exp(-x)))
     defjvp(fn, lambda t, y, x: t / (1 + anp.exp(-x)))
-    return Rule(fn, np.array, elementwise_grad(fn), partial(beside_check_grads, check_grads(fn, order=2), 3))
+    return Rule(fn, np.array, elementwise_grad(fn), partial(beside_check_grads, check_grads(fn, order=2), 6))
 
 
 def beside_check_grads(check_grads: Callable[..., Any], target: float, rule: Rule) -> Iterator[Row]:

@@ -2,7 +2,7 @@
 
     python benchmarks/twins.py [verdicts] [cost]
 
-Exits 1 if `twin=` gets a verdict wrong, or if the default checks of attention cost more than their target.
+Exits 1 if `twin=` gets a verdict wrong, or if the default checks of an operator cost more than their target.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from torch.nn import functional
 import gradconform
 
 DTYPES = (torch.bfloat16, torch.float16)
-MOST_COST = 15  # forward and backward passes of the float64 twin
+MOST_COST = 80  # forward and backward passes of the float64 twin
 Results = Sequence[Tensor]  # the value and the gradients, in float64
 
 
@@ -116,7 +116,7 @@ def cost() -> bool:
         check = partial(gradconform.assert_gradients, fn, *args, twin=twin)
         ratios.append([seconds(partial(check, checks=checks)) / unit for checks in (["value"], ["default"])])
         print(f"| `{name}` | {ratios[-1][0]:.0f} | {ratios[-1][1]:.0f} |")
-    return ratios[0][1] <= MOST_COST
+    return all(default <= MOST_COST for _, default in ratios)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,10 @@ import mutants
 import numpy as np
 import pytest
 from mutation.frameworks import FRAMEWORKS
+from mutation.functions import build
 from mutation.labels import label, problem
+
+from gradconform import check
 
 SEED = 0
 # Those on torch take in every precision. jax compiles each operation, so it gets one short program.
@@ -25,18 +28,25 @@ def test_no_false_pass_and_no_false_alarm(framework, index):
     assert row.mutant in caught, replay
 
 
-@pytest.mark.parametrize("index", [220, 236], ids=["saturated tanh", "nearly uniform softmax"])
-def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_derivative(index):
+@pytest.mark.parametrize(
+    "where", [(123006, 220), (7002, 285), (123006, 236)], ids=["saturated tanh", "recurrence", "nearly uniform softmax"]
+)
+def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_derivative(where):
     fw = FRAMEWORKS["torch"]()
-    program, labelled = problem(fw, 123006, index)
-    row = mutants.judge(mutants.our_status, fw, program, labelled)
-    assert (row.clean, row.mutant) == ("pass", "fail")
+    program = problem(fw, *where)[0]
+    (sound, args), (faulty, same_args) = (build(fw, program, version) for version in ("clean", "mutant"))
+    assert [check(sound, *args, seed=seed).status for seed in (0, 4, 5)] == ["pass"] * 3
+    assert check(faulty, *same_args).status == "fail"
 
 
-@pytest.mark.parametrize("index", [40, 277])
-def test_the_kinks_of_a_loss_do_not_excuse_a_wrong_second_derivative_as_a_solvers_jumps(index):
+@pytest.mark.parametrize(
+    "where",
+    [(5150, 40), (5150, 277), (7001, 11), (7002, 123)],
+    ids=["many kinks", "kinks at two scales", "kinks beside a faint array", "beside the rounding of other arrays"],
+)
+def test_a_wrong_second_derivative_does_not_hide(where):
     fw = FRAMEWORKS["torch"]()
-    row = mutants.judge(mutants.our_status, fw, *problem(fw, 5150, index))
+    row = mutants.judge(mutants.our_status, fw, *problem(fw, *where))
     assert (row.clean, row.mutant) == ("pass", "fail")
 
 

@@ -79,4 +79,4 @@ def test_an_array_whose_gradient_cancels_costs_no_samples_of_noise():
     checks = ["history", "forward", "batched"]
     result = gradconform.check(lambda x: ((query(x) @ key(x).T).softmax(-1) @ x).square().mean(), x, checks=checks)
     assert "key.bias" in " ".join(result.notes)
-    assert result.calls < 40
+    assert result.calls < 60

@@ -57,7 +57,7 @@ def of_derivative(trial: Trial, pair: Derivative) -> Reference:
     key = known(nested) if nested else trial.subject.nesting_backend(pair, trial.point), pair.inner
     first, references = reference_of(trial), trial.known.setdefault(of_derivative, {})
     if key not in references:
-        error = FLOOR_GAIN * max(FLOOR_FLOAT64, *(one.by_differences for one in first.resolved(pair.inner)))
+        error = FLOOR_GAIN * max(FLOOR_FLOAT64, *(one.error for one in first.resolved(pair.inner)))
         blur = partial(_lost_curvature, first, pair.inner)
         references[key] = first.of_derivative(*key, trial.rng(f"over {pair.inner}"), value_error=error, blur=blur)
     return references[key]

@@ -57,6 +57,8 @@ class Pair:
     fine: Any = 0.0  # for each array, the share up to which an error needs no second look
     zeros: Collection[int] = ()  # the arrays that are known to be zero
     may_hide: bool = True  # whether float32 code may turn out to round to fewer bits inside
+    # A saturated unit rounds alike at all nearby inputs, except in float64. This allows that noise too, scaled up.
+    may_saturate: bool = False
     # A function that is held to a twin is allowed the twin's noise. Any other is allowed its own.
     is_strict: bool = False
     twin: Evaluate | None = None  # in the caller's types
@@ -202,6 +204,11 @@ class _Errors:
             result = self._pair.twin(point)
             self._overflows = self._overflows if result.is_finite else self._overflows + 0 * result.take(self._arrays)
             self._add("twin", self._shares(result, expected, gain))
+        elif self._pair.may_saturate:
+            pair, point = self._pair, self._pair.inputs.widened().own(point)
+            move = (nudged(point, np.sqrt(FLOAT64), pair.rng) - point).finite  # Any farther, and curvature would show.
+            rounding = pair.expect(point + move) + pair.expect(point - move) - 2 * expected
+            self._add("twin", self._shares(expected.plus(pair.epsilon / FLOAT64, rounding), expected, gain))
 
     def _add_response(self, point: Vector, expected: Vector, sizes: Vector, gain: float = 1.0) -> None:
         """To another rounding of each input, and to a rounded constant that scales each array."""
@@ -259,9 +266,9 @@ class _Errors:
     @cached_property
     def _variance(self) -> Vector:
         pair, one = self._pair, ONE_ROUNDING * self._epsilon
-        allowed = self._entries["twin"].power if pair.is_strict else self._entries["error"].variance
-        response = self._entries["response"].power
-        variance = self._unit.map(lambda xp, unit, a, b: (one * unit) ** 2 + a + b, allowed, response)
+        own = 0.0 if pair.is_strict else self._entries["error"].variance
+        parts = own, self._entries["twin"].power, self._entries["response"].power
+        variance = self._unit.map(lambda xp, unit, a, b, c: (one * unit) ** 2 + a + b + c, *parts)
         underflow = np.array([slot.underflow for slot in variance.slots]) / self._scales
         least = np.minimum(underflow, 1.0) ** 2 + one**2 * self._is_zero + np.finfo(np.float32).tiny
         return variance + (_total(variance) / variance.counts + least)
@@ -269,7 +276,7 @@ class _Errors:
     def _factor_limit(self) -> Numbers:
         """A constant that a kernel rounds acts as a change of a whole input does, and the responses hold those."""
         error, twin, response = self._factors.values()
-        allowed = np.sqrt(response.power if self._pair.is_strict else error.variance)
+        allowed = np.sqrt(response.power if self._pair.is_strict else error.variance + twin.power)
         return np.hypot(FACTOR_LIMIT * self._epsilon, BIAS_LIMIT * allowed) + np.abs(twin.mean) + self._accuracy
 
     def _excess(self, error: Vector, limit: float) -> Numbers:

@@ -8,7 +8,7 @@ from gradconform.core.binding.vector import Numbers
 from gradconform.core.numerics.limits import CLEAR, WIDE_SAFETY
 from gradconform.core.numerics.look import Look
 
-WIDTHS = 0.243 / 8.0 ** np.arange(6)  # of the intervals searched for jumps, as shares of the entry; none is round
+WIDTHS = 0.243 / 8.0 ** np.arange(12)  # of the intervals searched for jumps, as shares of the entry; none is round
 SAMPLES = 41  # in each interval: five times the coefficients of the polynomial that is fitted
 ZOOM = 8  # from one interval to the next. A jump is followed down to a billionth of the spacing of the samples.
 FAINT_JUMPS = 1e-5  # jumps below this share of the variation are a solver's tolerance, however few they are

@@ -32,7 +32,7 @@ Group = tuple[int, ...]  # positions of input arrays
 class Resolved:
     resolution: float
     is_zero: bool = False
-    by_differences: float = 0.0  # the part that they measured, without any allowance for the caller's types
+    error: float = 0.0  # the share by which differences have seen it stray, as a solver's derivative does
 
 
 @dataclass(frozen=True)
@@ -190,10 +190,10 @@ class Search:
         base, own, error = self._base, self._own_terms(look), float(look.nearest[0].max())
         hidden = look.line.tolerance.allowance(0.0, max(look.terms[-1], np.max(look.scale) / look.line.large_step))
         # An error beyond the bound may be harmless in the large terms, and all of a small array's.
-        is_quiet = error <= look.nearest[1].max() + hidden
+        is_quiet, is_smooth = error <= look.nearest[1].max() + hidden, look.is_limited_by_rounding.all()
         for array in group:
             if is_quiet or error <= 2 * base.tolerances[array].floor * own[array]:
-                self._confirm(array, float(look.uncertainty.max()), own[array], hidden)
+                self._confirm(array, float(look.uncertainty.max()), own[array], hidden, error if is_smooth else None)
         left = tuple(array for array in group if array not in self.outcomes)
         residues = zero.residues(base, self._moves.rows, self._guide) if left and is_quiet else ()
         if (faint := tuple(array for array in left if array in residues)) and self._is_zero(look, faint):
@@ -225,16 +225,20 @@ class Search:
         sums, norms = look.line.direction.terms(self._guide)
         return np.where(np.isfinite(sums), np.minimum(np.abs(sums), norms) if self._moves.thorough else norms, 0.0)
 
-    def _confirm(self, array: int, uncertainty: float, own: float, hidden: float = 0.0) -> bool:
-        """Whether a slope with this uncertainty resolves the array. `hidden` is what an error could have hidden in."""
+    def _confirm(self, array: int, uncertainty: float, own: float, hidden: float = 0.0, error: Any = None) -> bool:
+        """Whether a slope with this uncertainty resolves the array.
+
+        `hidden` is what an error could have hidden in. The `error` is given if the rest is only the value's rounding.
+        """
         tolerance = self._base.tolerances[array]
         accepted, required = tolerance.accuracy * float(self._scale.max()), tolerance.required_resolution
         if not (uncertainty <= accepted + required * own and own + accepted > 0):
             return False
-        self._own[array] = own
-        measured, hidden = (max(uncertainty, accepted) / own, min(hidden / own, required)) if own else (0.0, 0.0)
-        measured = max(measured, tolerance.accuracy)
-        self.outcomes[array] = Resolved(max(measured, hidden, tolerance.floor), by_differences=measured)
+        self._own[array], unit = own, own or np.inf
+        allowed = max(accepted / unit, tolerance.accuracy)
+        resolution = max(uncertainty / unit, min(hidden / unit, required), tolerance.floor, allowed)
+        error = uncertainty if error is None else error
+        self.outcomes[array] = Resolved(resolution, error=max(error / unit, allowed))
         return True
 
     def _confirm_as_zero(self, arrays: Sequence[int]) -> None:

@@ -148,15 +148,16 @@ def _is_saturated(look: Look) -> bool:
 def _unsteadiness(look: Look) -> Reason | None:
     """A fault persists when the last digits of the input change, or is wrong at this very input alone."""
     line, estimate, epsilon = look.line, look.estimate, look.mode.function.epsilon
+    smooth = CLEAR * OFFSET_ULPS * line.epsilon * (look.magnitude + estimate.variation)
+    is_rough = estimate.bound * estimate.step > smooth and not estimate.constant_nearby
+    # Far enough to change most roundings, and to cross a ripple as high as the noise whose slope would be the error.
     smooth_over = float(estimate.step) / line.own_step / usual_step(line.epsilon)
-    # Far enough to change most roundings. Only in float32 does curvature show above the floor at that distance.
-    distance = max(2 * epsilon, min(epsilon**0.6, REQUIRED_RESOLUTION / WIDE_SAFETY) * min(1.0, smooth_over))
-    nearby = _nearby_slopes(look, distance, in_pairs=epsilon == FLOAT32)
+    ripple = is_rough * float(estimate.bound * estimate.step / look.error) / line.own_step
+    distance = min(max(epsilon**0.6 * min(1.0, smooth_over), ripple), REQUIRED_RESOLUTION / WIDE_SAFETY)
+    nearby = _nearby_slopes(look, max(2 * epsilon, distance), in_pairs=bool(epsilon == FLOAT32 or is_rough))
     if not nearby.count or WIDE_SAFETY * _distance(nearby, look.observed) < look.error or _is_hole(look, nearby):
         return None
     is_small = look.error <= max(look.slope_scale / CLEAR, np.sqrt(line.epsilon) / line.large_step)
-    smooth = CLEAR * OFFSET_ULPS * line.epsilon * (look.magnitude + estimate.variation)
-    is_rough = estimate.bound * estimate.step > smooth and not estimate.constant_nearby
     if is_small or is_rough or epsilon > FLOAT64 or (estimate.constant_at_all_steps and _is_residue(look)):
         return Reason.ERRATIC
     return Reason.KINK if _is_tie(look) else None

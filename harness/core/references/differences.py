@@ -45,7 +45,8 @@ from gradconform.core.references.reference import Outcome, Outcomes, Push, Refer
 class Differences(Reference):
     def _examine(self, mode: Mode, push: Push | None) -> Outcomes:
         direct = Search(self.moves, self.base, Forward(self.subject, self.point, push) if push else self.mode(mode))
-        if not (self.thorough and (mode == "reverse" or self.all_modes)) and direct.glance(self.arrays):
+        is_careful = (self.thorough and (mode == "reverse" or self.all_modes)) or self._may_have_lost_curvature
+        if not is_careful and direct.glance(self.arrays):
             return dict(direct.outcomes)
         if self.is_value_rough:
             return self.exact.examine(mode, push)
@@ -101,6 +102,12 @@ class Differences(Reference):
 
         return Reverse(function, self.point, pull)
 
+    @property
+    def _may_have_lost_curvature(self) -> bool:
+        """Whether some array has none at all. If it should, that could hide in the rounding of the others."""
+        extents = self.moves.guide.extent if self.wide and self.subject.seeds and self.moves.guide else np.zeros(0)
+        return bool(extents.any() and not extents.all())
+
     def _search(self, mode: Mode, base: Base) -> Search:
         return Search(self.moves, base, self.mode(mode, base), self.at_hand if base.function is self.wide else None)
 
@@ -120,6 +127,7 @@ class Differences(Reference):
         assert self.wide is not None
         functions = self.subject.derivative(mode), self.wide.derivative(mode)
         fields |= {"accuracy": self.accuracy, "rng": self.rng, "may_hide": False}
+        fields |= {"may_saturate": self.subject.seeds > 0}  # It takes a second derivative to magnify that.
         return compare(pair_of(*functions, self.point.joined(seed), results, **fields), arrays)
 
     def _own_gradients(self, resolved: dict[int, Resolved], fine: Any = REQUIRED_RESOLUTION) -> Outcomes:
@@ -209,8 +217,7 @@ class Differences(Reference):
             # A function that needs small steps, as one near saturation does, keeps its slope only over a short way.
             whole = max(line.own_step, (self.point.typical / line.direction.extent).min())
             reach = min(look.estimate.step / usual, whole)
-            margin = ROUNDING_ULPS ** (1 + self.subject.seeds)  # once for each differentiation
-            return float(max(margin * error / reach, self.base.blur(look)))
+            return float(max(ROUNDING_ULPS * error / reach, self.base.blur(look)))
 
         return replace(self.base, blur=blur)
 
