@@ -30,6 +30,13 @@ def test_a_plain_fault_takes_under_a_hundred_calls(factors, kind):
     assert len(finding.curve) >= 9
 
 
+@pytest.mark.parametrize(("factor", "status"), [(1.0, "pass"), (1.02, "fail")])
+def test_the_curvature_of_a_steep_entry_is_no_noise_in_the_others(factor, status):
+    x, factors = np.array([0.999999, -0.3, 0.5]), np.array([1, factor, 1])
+    result = gradconform.check(lambda x: -np.log(1 - x * x).sum(), x, gradient=lambda x: factors * 2 * x / (1 - x * x))
+    assert result.status == status, str(result)
+
+
 LOOKALIKES = {
     "a tie": (lambda x: np.median(x), np.ones(3), lambda x: (middle := x == np.median(x)) / middle.sum()),
     "a staircase on a slope": (lambda x: np.sum(x + np.round(50 * x) / 50), X + 0.004, lambda x: np.full(2, 2.0)),

@@ -18,7 +18,6 @@ from gradconform.core.numerics.ladder import OFFSET_ULPS, RATIO, is_tiny, short_
 from gradconform.core.numerics.limits import (
     CLEAR,
     COARSEST_RESOLUTION,
-    FLOAT32,
     FLOAT64,
     LONG_CHAIN_ULPS,
     REQUIRED_RESOLUTION,
@@ -154,9 +153,11 @@ def _unsteadiness(look: Look) -> Reason | None:
     smooth_over = float(estimate.step) / line.own_step / usual_step(line.epsilon)
     ripple = is_rough * float(estimate.bound * estimate.step / look.error) / line.own_step
     distance = min(max(epsilon**0.6 * min(1.0, smooth_over), ripple), REQUIRED_RESOLUTION / WIDE_SAFETY)
-    nearby = _nearby_slopes(look, max(2 * epsilon, distance), in_pairs=bool(epsilon == FLOAT32 or is_rough))
-    if not nearby.count or WIDE_SAFETY * _distance(nearby, look.observed) < look.error or _is_hole(look, nearby):
-        return None
+    for in_pairs in (False, True):
+        nearby = _nearby_slopes(look, max(2 * epsilon, distance), in_pairs=in_pairs)
+        is_steady = not nearby.count or WIDE_SAFETY * _distance(nearby, look.observed) < look.error
+        if is_steady or (not in_pairs and _is_hole(look, nearby)):
+            return None
     is_small = look.error <= max(look.slope_scale / CLEAR, np.sqrt(line.epsilon) / line.large_step)
     if is_small or is_rough or epsilon > FLOAT64 or (estimate.constant_at_all_steps and _is_residue(look)):
         return Reason.ERRATIC
