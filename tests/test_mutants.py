@@ -29,7 +29,9 @@ def test_no_false_pass_and_no_false_alarm(framework, index):
 
 
 @pytest.mark.parametrize(
-    "where", [(123006, 220), (7002, 285), (123006, 236)], ids=["saturated tanh", "recurrence", "nearly uniform softmax"]
+    "where",
+    [(123006, 220), (7002, 285), (123006, 236), (9102, 45)],
+    ids=["saturated tanh", "recurrence", "uniform softmax", "steep softmax"],
 )
 def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_derivative(where):
     fw = FRAMEWORKS["torch"]()
@@ -41,8 +43,8 @@ def test_rounding_that_stays_the_same_at_nearby_inputs_is_not_a_wrong_second_der
 
 @pytest.mark.parametrize(
     "where",
-    [(5150, 40), (5150, 277), (7001, 11), (7002, 123)],
-    ids=["many kinks", "kinks at two scales", "kinks beside a faint array", "beside the rounding of other arrays"],
+    [(5150, 40), (5150, 277), (7001, 11), (7002, 123), (9102, 21)],
+    ids=["many kinks", "kinks at two scales", "kinks beside a faint array", "in rounding", "in one direction"],
 )
 def test_a_wrong_second_derivative_does_not_hide(where):
     fw = FRAMEWORKS["torch"]()

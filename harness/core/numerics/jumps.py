@@ -46,8 +46,10 @@ def _fit(look: Look, width: float) -> float | None:
     if not np.isfinite(values).all() or not (leeway := _leeway(values, look.magnitude)):
         return None
     size = max((look.rows.cotangent.largest * line.base.value.largest).max(), look.magnitude, np.ptp(values))
-    if max(leeway, look.error * line.own_step) > JUMP_GAIN * line.base.value_error * size:
-        return None  # Jumps, or a mismatch, that are larger than the value's error are the function itself.
+    # Jumps beyond the value's error are the function itself. So is a mismatch, unless the fit tells the slopes apart.
+    mismatch = look.error * line.own_step * (2 * leeway / width > look.error)
+    if max(leeway, mismatch) > JUMP_GAIN * line.base.value_error * size:
+        return None
     if width > line.own_step and is_zero and abs(estimate.slope) * width > LONE_JUMP_GAIN * leeway:
         return None  # From this far away, a function that varies on the entry's own scale only looks like jumps.
     fits = [np.polynomial.polynomial.polyfit(nodes, values, degree)[1] / width for degree in (5, 7)]

@@ -168,9 +168,13 @@ class Search:
         elif not (look.has_ladder or look.differs.any()):
             return
         elif len(group) > 1:
+            has_differed = look.differs_clearly.any()
             del look
             self._settle(group[: len(group) // 2])
             self._settle(group[len(group) // 2 :])
+            # The halves take other directions, which may happen to miss what this one has shown.
+            if has_differed and all(isinstance(self.outcomes.get(array), Resolved) for array in group):
+                self.hunt(self._moves.line(self._base, relative_move, group))
         else:
             self._settle_alone(look, group[0])
 
