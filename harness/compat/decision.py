@@ -4,11 +4,11 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gradconform.compat.dispute import Terms
-from gradconform.compat.question import Question
+from gradconform.compat.question import Question, doubted
 from gradconform.core.contract.errors import summarise
 from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
@@ -96,7 +96,7 @@ def _error(ask: Callable[[], Question], original: Original, watcher: Watcher | N
     if result and alarm and original.is_mismatch(alarm):
         if doubt := question.doubt(original.terms, seed, _accuracy.get()):
             reason = f"The original checker's mismatch is not shown to be a false alarm at its tolerance: {doubt}."
-            result = replace(result, status="inconclusive", reason=reason)
+            result = doubted(result, reason)
         else:  # The false alarm has kept the original from its other tests.
             objection = _raised_by(original.without_numbers) if original.without_numbers else None
             # Where its own differences are NaN, no tolerance gets it that far.
@@ -116,7 +116,7 @@ def _with_objection(result: Result, objection: Exception | None) -> Result:
     if not (result and objection):
         return result
     reason = f"The derivatives are right, but the original checker raised {summarise(objection)}"
-    return replace(result, status="inconclusive", reason=reason)
+    return doubted(result, reason)
 
 
 def _raised_by(run: Callable[[], object]) -> Exception | None:

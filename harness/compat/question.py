@@ -10,7 +10,7 @@ from gradconform.compat.dispute import Terms
 from gradconform.core.binding.arguments import argument_names
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
-from gradconform.core.contract.evidence import Derivative, Mode
+from gradconform.core.contract.evidence import Blocking, Claim, Derivative, Mode, amended
 from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
 from gradconform.run.registry import load_backend
@@ -47,14 +47,14 @@ class Question:
         except UsageError as error:
             return self._undecided(str(error))
         if result.status == "error":
-            return replace(result, status="inconclusive", reason=f"A call raised {result.reason}")
+            return replace(self._undecided(f"A call raised {result.reason}"), traceback=result.traceback, seed=seed)
         if result.status == "fail":
             return self._reworded(result)
         missing = [name for name in map(str, (*modes, *pairs)) if name not in result.checked]
         gaps = [f"{name} is not checked: {result.not_checked.get(name, 'it was not reached')}" for name in missing]
         gaps += [f'gradconform has no mode "{mode}".' for mode in self.modes if mode not in MODES]
         gaps += [f"gradconform checks no order above {HIGHEST_ORDER}."] * (self.order > HIGHEST_ORDER)
-        return replace(result, status="inconclusive", reason=gaps[0]) if result and gaps else result
+        return doubted(result, gaps[0]) if result and gaps else result
 
     def doubt(self, terms: Terms, seed: int, accuracy: float) -> str:
         """After a pass: why all that is asked is not confirmed on the original's terms, if it is not."""
@@ -98,6 +98,11 @@ class Question:
     def _undecided(self, reason: str) -> Result:
         version = load_backend(self.backend).version
         return Result(status="inconclusive", reason=reason, backend=self.backend, version=version)
+
+
+def doubted(result: Result, reason: str) -> Result:
+    """A pass, where the checker's call asks for more than that confirms."""
+    return amended(result, [Blocking(Claim("the checker's question"), reason)])
 
 
 def with_names(fn: Callable[..., Any], original: Callable[..., Any], count: int, positions: Sequence[int]) -> Any:
