@@ -13,7 +13,7 @@ from gradconform.core.contract.options import Reference
 from gradconform.core.contract.results import Finding, Result, renderers
 
 if TYPE_CHECKING:
-    from gradconform.api import assert_gradients, check, check_step
+    from gradconform.api import assert_gradients, check, check_step, watch
     from gradconform.reports.frames import dataframe
 
 __all__ = [
@@ -26,9 +26,12 @@ __all__ = [
     "check",
     "check_step",
     "dataframe",
+    "watch",
 ]
 # pytest imports this package before any conftest.py, which may have to set variables that NumPy reads as it loads.
-_IMPORTED_ON_USE = {"assert_gradients": "api", "check": "api", "check_step": "api", "dataframe": "reports.frames"}
+_IMPORTED_ON_USE = dict.fromkeys(("assert_gradients", "check", "check_step", "watch"), "api") | {
+    "dataframe": "reports.frames"
+}
 
 if not TYPE_CHECKING:
 

@@ -1,10 +1,11 @@
-"""`check`, `check_step` and `assert_gradients`."""
+"""`check`, `check_step`, `watch` and `assert_gradients`."""
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import BY_HAND, Options
 from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend, Node
+from gradconform.diagnose import diagnose
 from gradconform.profiles import PROFILES
 from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
 from gradconform.run.runner import run_case
+from gradconform.watching.watched import DEFAULT_STEPS, Watched
 
 
 def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | None = None, **options: Any) -> Result:
@@ -107,15 +110,16 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
 
 
 def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 0, **options: Any) -> Result:
-    """Run a torch training step, and check the `.grad` that it leaves on the model's parameters.
+    """Run a training step, and check the gradient that its optimiser gets, or else the `.grad` that it leaves.
 
-    The step is called many times, each time with empty `.grad` fields. Parameters, buffers, gradients, optimisers,
-    schedulers and loss scalers are restored afterwards. Under `DistributedDataParallel`, call this on every rank with
-    that rank's data. The loss is then the mean over the ranks, and every rank gets the same result.
+    The step is called many times, each time from the same state and with empty `.grad` fields. Parameters, buffers,
+    gradients, optimisers, schedulers and loss scalers are restored afterwards. Under `torch.distributed`, call this on
+    every rank with that rank's data. The loss is then the mean over the ranks, and every rank gets the same result.
 
     Args:
         step: `step(model, *args)` runs its own backward passes and returns its loss, as a tensor or a float.
-        model: A `torch.nn.Module`.
+            On jax, `step(state, *args)` calls an optax optimiser and returns `(new_state, loss)`.
+        model: A `torch.nn.Module`, or on jax the state, which holds the parameters.
         *args: The step's other arguments. They are not differentiated.
         seed: The seed for every random choice that the check makes.
         **options: The options of `check`. Here `twin` and `surrogate` take `(model, *args)`, return a loss, and do not
@@ -129,11 +133,11 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
     """
     if not callable(step):
         raise UsageError(f"the first argument must be the training step, not {type(step).__name__}")
-    able = {name: profile.training for name, profile in PROFILES.items() if profile.training}
-    classes = {name: pkgutil.resolve_name(target) for name, target in able.items() if name in sys.modules}
+    able = {name: profile.training for name, profile in PROFILES.items() if profile.training and name in sys.modules}
+    classes = {name: pkgutil.resolve_name(target) for name, target in able.items()}
     if not (name := next((name for name, one in classes.items() if one.accepts(model)), None)):
-        kinds = " or ".join(able)
-        raise UsageError(f"the second argument must be the model, a module of {kinds}, not {type(model).__name__}")
+        kinds = "a torch module or a state of jax arrays"
+        raise UsageError(f"the second argument must be the model, {kinds}, not {type(model).__name__}")
     if options.pop("backend", None) not in (None, name):
         raise UsageError(f'a training step of this model runs on the backend "{name}" only')
     if options.get("allow_detach"):
@@ -141,11 +145,28 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
             "check_step cannot tell a step's own detaches from those of its loss; give the loss to check()"
         )
     training = classes[name](step, model, args, Options.parse(options))
-    options.pop("kwargs", None)
-    losses = {"twin": training.twin, "surrogate": training.surrogate}
-    bound = {name: loss for name, loss in losses.items() if options.get(name) is not None}
-    case = Case(id="", build=lambda: (training.step, ()), options=Options.parse(options | bound), rebuilds=False)
-    return training.judge(lambda: run_case(case, training.backend, seed, restores=False))
+    return training.judge(seed, partial(run_case, seed=seed, restores=False), diagnose)
+
+
+def watch(steps: int | Iterable[int] = DEFAULT_STEPS, *, seed: int = 0) -> Watched:
+    """Check the optimiser steps of the torch code inside a `with` block, without changing what it computes.
+
+    Each step's forward pass is recorded and replayed in float64. The gradient that the optimiser receives is compared
+    with the derivative of the losses on which `backward` was called for that step. The block runs to its end. Under
+    `torch.distributed`, enter it on every rank.
+
+    Args:
+        steps: The steps to check, counted from 1 over all optimisers.
+        seed: The seed for every random choice that the check makes.
+
+    Returns:
+        A context manager. Its `results` has a `Result` for each step that was checked. It is true only if every
+            named step has passed, and printing it explains them.
+
+    Raises:
+        UsageError: An option is invalid. At the end of the block: a named step was not reached, or was too large.
+    """
+    return Watched(steps, seed)
 
 
 def assert_gradients(fn: Callable[..., Any], /, *args: Any, **options: Any) -> None:

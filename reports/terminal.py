@@ -35,11 +35,11 @@ def make_console(*, stderr: bool = False) -> Console:
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def show_run(console: Console, run: Run, *, verbose: bool = False) -> None:
+def show_run(console: Console, run: Run, *, verbose: bool = False, shows_passes: bool = False) -> None:
     """The table, the results that need explaining, and the totals."""
     if run.records:
         _show_matrix(console, run.records, verbose)
-    _show_details(console, run.records, verbose)
+    _show_details(console, run.records, verbose, shows_passes)
     console.print()
     if lines := unchecked.summary(run.records, verbose=verbose):
         console.print(Text("".join(f"{inert(one_line(line))}\n" for line in lines), "dim"))
@@ -150,12 +150,12 @@ def _aligned(rows: list[list[Text]]) -> Text:
     return Text("\n").join(lines)
 
 
-def _show_details(console: Console, records: Sequence[Record], verbose: bool) -> None:
+def _show_details(console: Console, records: Sequence[Record], verbose: bool, shows_passes: bool) -> None:
     """Surprises in full, and the reason for each of the user's own results that has no verdict."""
     everything = verbose or len(records) <= FEW_RESULTS
 
     def in_full(record: Record) -> bool:
-        return record.unexpected or bool(record.note) or (everything and record.outcome != "pass")
+        return record.unexpected or bool(record.note) or shows_passes or (everything and record.outcome != "pass")
 
     def undecided(record: Record) -> bool:
         return record.outcome in ("inconclusive", "unsupported") and record.result.role == "user"

@@ -45,6 +45,7 @@ PROFILE = Profile(
     rank=2,
     spelling=SPELLING,
     scripts=SCRIPTS,
+    training="gradconform.backends.jax.training:Step",
     companions=("jaxlib",),
     recording_modes=("jax-jit",),
     compiles_each_call=True,  # for each operator, keyword and shape, at fifty times the cost of an eager call

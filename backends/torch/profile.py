@@ -73,7 +73,7 @@ SCRIPTS = Scripts(
 
 PROFILE = Profile(
     name="torch",
-    training="gradconform.backends.torch.training:Training",
+    training="gradconform.backends.torch.training.step:Step",
     rank=1,
     spelling=SPELLING,
     scripts=SCRIPTS,

@@ -14,9 +14,10 @@ from gradconform.core.protocols.backend import Snapshot
 
 
 @contextmanager
-def unobserved() -> Iterator[None]:
+def unobserved(*, keeps_grad_mode: bool = False) -> Iterator[None]:
     """For our own bookkeeping, which must be neither widened nor recorded."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+    is_enabled = keeps_grad_mode and torch.is_grad_enabled()
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.set_grad_enabled(is_enabled):
         yield
 
 

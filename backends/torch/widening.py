@@ -59,16 +59,16 @@ class _SameTypesMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        tensors, name = _tensors([*args, *kwargs.values()]), getattr(func, "__name__", "")
+        tensors, name = tensors_in([*args, *kwargs.values()]), getattr(func, "__name__", "")
         if len(tensors) < 2 or not (wide := [tensor for tensor in tensors if tensor.dtype in WIDE]):
             return func(*args, **kwargs)
         device = wide[0].device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):  # It leaves float64 alone.
-            _widen(torch.get_autocast_dtype(device), self._types)
+            widen(torch.get_autocast_dtype(device), self._types)
         # An operand that is written to, or differentiated by, must stay the same tensor.
         if name.endswith("_") or name in ("grad", "backward") or "out" in kwargs:
             return func(*args, **kwargs)
-        args, kwargs = _widen((args, kwargs), self._types)
+        args, kwargs = widen((args, kwargs), self._types)
         return func(*args, **kwargs)
 
 
@@ -90,9 +90,9 @@ class _Float64Mode(TorchDispatchMode):
             return func(*args, **kwargs)
         if func.__name__.startswith(FUSED_UPDATES):
             return None
-        is_reached = any(tensor.dtype in WIDE for tensor in _tensors([*args, *kwargs.values()]))
-        written = (args[i] if i < len(args) else kwargs.get(name) for i, name in _written_arguments(func))
-        if any(tensor.dtype in WIDER for tensor in _tensors(written)):
+        is_reached = any(tensor.dtype in WIDE for tensor in tensors_in([*args, *kwargs.values()]))
+        written = (args[i] if i < len(args) else kwargs.get(name) for i, name in written_arguments(func))
+        if any(tensor.dtype in WIDER for tensor in tensors_in(written)):
             if is_reached and not self._constants:
                 raise Unsupported(f"{func} writes to a tensor that was not widened")
             return func(*args, **kwargs)
@@ -101,14 +101,14 @@ class _Float64Mode(TorchDispatchMode):
         if is_reached and is_random and func.overloadpacket.__name__.endswith(("_", "_like", "native_dropout")):
             return self._draw(func, args, kwargs)
         if func.overloadpacket.__name__ in FILLERS and any(map(_needs_float64, args)):
-            return func(*args, **kwargs | {"dtype": _widen(kwargs.get("dtype") or torch.float32, self._types)})
+            return func(*args, **kwargs | {"dtype": widen(kwargs.get("dtype") or torch.float32, self._types)})
         if is_reached or (self._constants and not is_random):
-            args, kwargs = _widen((args, kwargs), self._types)
+            args, kwargs = widen((args, kwargs), self._types)
             if self._has_accelerator:
                 args, kwargs = _without_narrow_devices((args, kwargs))
             return FLOAT64_FORMS.get(func.__name__, func)(*args, **kwargs)
         result = func(*args, **kwargs)
-        return _widen(result, self._types) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
+        return widen(result, self._types) if self._constants or func.__name__.startswith(BUFFER_MAKERS) else result
 
     def _draw(self, func: Any, args: Any, kwargs: Any) -> Any:
         """For an operation that draws numbers in the type of its first operand, which has been widened."""
@@ -118,7 +118,7 @@ class _Float64Mode(TorchDispatchMode):
             probability, is_training = rest
             kept = first * drawn[1]
             return (kept / (1 - probability) if is_training and probability < 1 else kept), drawn[1]
-        return first.copy_(drawn) if _written_arguments(func) else _widen(drawn, self._types)
+        return first.copy_(drawn) if written_arguments(func) else widen(drawn, self._types)
 
 
 class _UncompiledFloat64Mode(_Float64Mode):
@@ -132,13 +132,13 @@ class _UncompiledFloat64Mode(_Float64Mode):
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
-# This and `_tensors` run for every operation. torch's pytrees take four times as long, which is more than a small one.
-def _widen(value: Any, replaced: set[str]) -> Any:
+# This and `tensors_in` run for every operation. torch's pytrees take four times as long, which is more than a small one.
+def widen(value: Any, replaced: set[str]) -> Any:
     """Tensors and types, also inside a plain container. The names of the types that go are added to `replaced`."""
     if type(value) in (list, tuple):
-        return type(value)(_widen(item, replaced) for item in value)
+        return type(value)(widen(item, replaced) for item in value)
     if type(value) is dict:
-        return {key: _widen(item, replaced) for key, item in value.items()}
+        return {key: widen(item, replaced) for key, item in value.items()}
     dtype = value.dtype if isinstance(value, Tensor) else value
     if not (isinstance(dtype, torch.dtype) and dtype in WIDER):
         return value
@@ -164,13 +164,13 @@ def _needs_float64(value: Any) -> bool:
     return type(value) is float and torch.finfo(torch.float32).max < abs(value) < torch.inf
 
 
-def _tensors(values: Any) -> list[Tensor]:
+def tensors_in(values: Any) -> list[Tensor]:
     items = (item for value in values for item in (value if type(value) in (list, tuple) else (value,)))
     return [item for item in items if isinstance(item, Tensor)]
 
 
 @cache
-def _written_arguments(func: Any) -> list[tuple[int, str]]:
+def written_arguments(func: Any) -> list[tuple[int, str]]:
     arguments = enumerate(func._schema.arguments)
     return [(i, argument.name) for i, argument in arguments if argument.alias_info and argument.alias_info.is_write]
 

@@ -16,7 +16,7 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.profiles import PROFILES
 from gradconform.reports.text import inert, printable
 
-COMMANDS = ("listing", "run", "report", "diff", "bisect")
+COMMANDS = ("listing", "run", "watch", "report", "diff", "bisect")
 EXHAUSTED = {MemoryError: "there is not enough memory", RecursionError: "an input is nested too deeply"}
 
 

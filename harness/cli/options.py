@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from gradconform.core.contract.errors import UsageError
+from gradconform.planning.expectations.entries import KIND, Entry, read_entries
 from gradconform.planning.plan import DEFAULT_SUITE, Listing, matching
 from gradconform.planning.project import RANGES, default_timeout, read_project
 from gradconform.planning.selection import select
 from gradconform.profiles import PROFILES
+from gradconform.reports.output import Output
 from gradconform.run.loading import suite_names
+from gradconform.watching.script import Script
+from gradconform.watching.watched import DEFAULT_STEPS
 from gradconform.workers.survey import Survey
 
 DEFAULTS = [name for name, profile in PROFILES.items() if profile.is_default]
@@ -40,6 +44,45 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-k", dest="expression", metavar="EXPR", help='keep only the cases whose ids match, as in "tape and not stale"'
     )
+
+
+def add_expectation_options(group: Any, strict_help: str) -> None:
+    option = group.add_argument
+    option("--expect", type=Path, metavar="FILE", help="accept the known failures that this TOML file lists")
+    option("--update-expect", action="store_true", help="record this run's failures in the --expect file")
+    option("--strict", action=argparse.BooleanOptionalAction, help=strict_help)
+
+
+def read_expectations(args: argparse.Namespace) -> list[Entry]:
+    if args.expect is None:
+        if args.update_expect:
+            raise UsageError("--update-expect needs a file to write: add --expect FILE")
+        return []
+    if not (args.expect.exists() or args.update_expect):
+        raise UsageError(f"{args.expect}: no such file; --update-expect writes it")
+    entries = read_entries(args.expect) if args.expect.exists() else []  # first, so that a slip in it is named
+    if args.update_expect:
+        Output(args.expect, KIND).check()
+    return entries
+
+
+def add_steps_option(parser: argparse.ArgumentParser) -> None:
+    def steps(text: str) -> list[int]:
+        words = [word.strip() for word in text.split(",")]
+        if not all(word.isdecimal() and int(word) > 0 for word in words):
+            raise argparse.ArgumentTypeError(f"must be numbers from 1 up, such as 1,2,50, not {text!r}")
+        return list(map(int, words))
+
+    text = "check these optimiser steps, counted from 1 over all optimisers (default: 1,2)"
+    parser.add_argument("--steps", type=steps, default=DEFAULT_STEPS, metavar="N,N", help=text)
+
+
+def script_of(words: list[str], module: list[str] | None = None) -> Script:
+    """From what follows the options, and what follows -m."""
+    words = words[1:] if words[:1] == ["--"] else words
+    if not (chosen := words if module is None else [*module, *words]):
+        raise UsageError("name the script to watch, as in `gradconform watch train.py`")
+    return Script(chosen[0], tuple(chosen[1:]), is_module=module is not None)
 
 
 def number(name: str) -> Callable[[str], Any]:

@@ -93,10 +93,12 @@ class Reports:
             if name != "json" and name in self._outputs and not self._outputs[name].is_stream:
                 self._outputs[name].write(FORMATS[name].render([start]))
 
-    def write(self, runs: Sequence[Run]) -> None:
+    def write(self, runs: Sequence[Run], *, has_streams: bool = True) -> None:
         """Write each file, the run file first. One that fails does not cost the others."""
         failures = []
         for name, output in self._outputs.items():
+            if output.is_stream and not has_streams:
+                continue
             try:
                 output.write(FORMATS[name].render(runs))
             except UsageError as error:

@@ -10,16 +10,15 @@ from rich.console import Console
 
 from gradconform.cli import exit_codes
 from gradconform.cli.execution import Execution
-from gradconform.cli.options import add_case_options, apply_defaults, number
+from gradconform.cli.options import add_case_options, add_expectation_options, apply_defaults, number, read_expectations
 from gradconform.cli.outputs import Reports, add_output_options
 from gradconform.cli.signals import calling_on_signal
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import CHECK_NAMES
-from gradconform.planning.expectations.entries import KIND, Entry, read_entries
 from gradconform.planning.expectations.judge import shipped_entries
 from gradconform.planning.plan import Shard, require_backends
 from gradconform.planning.settings import Settings
-from gradconform.reports.output import Output, check_folder
+from gradconform.reports.output import check_folder
 from gradconform.reports.run import Run, plural
 from gradconform.reports.terminal import show_run
 from gradconform.reports.text import one_line
@@ -69,14 +68,9 @@ def add_parser(subparsers: Any) -> None:
     option("-x", "--exitfirst", action="store_true", help="stop at the first unexpected result")
     option("--resume", action="store_true", help="keep the results in the --json file, and run the rest")
     option("--last-failed", action="store_true", help="run only what failed in the --json file, or is not there")
-    option = parser.add_argument_group("exit code").add_argument
-    option("--expect", type=Path, metavar="FILE", help="accept the known failures that this TOML file lists")
-    option("--update-expect", action="store_true", help="record this run's failures in the --expect file")
-    option(
-        "--strict",
-        action=argparse.BooleanOptionalAction,
-        help="also fail on an inconclusive result, and on a failure that another case causes",
-    )
+    group = parser.add_argument_group("exit code")
+    add_expectation_options(group, "also fail on an inconclusive result, and on a failure that another case causes")
+    option = group.add_argument
     option(
         "--git-bisect",
         action="store_true",
@@ -99,7 +93,9 @@ def run(args: argparse.Namespace) -> int:
     if (args.resume or args.last_failed) and (reports.run_file is None or reports.run_file.is_stream):
         option = "--resume" if args.resume else "--last-failed"
         raise UsageError(f"{option} reads the earlier run's file: give both runs the same --json FILE")
-    entries = _entries(args)
+    for suite in args.suites:
+        shipped_entries(suite)
+    entries = read_expectations(args)
     # These suites test derivative rules. Anything else is compiled as its author compiles it.
     quick = set(args.suites) <= {"ops", "reference"} and not args.paths
     pool = Pool(Settings.from_options(vars(args)), args.timeout, quick=quick)
@@ -114,21 +110,6 @@ def run(args: argparse.Namespace) -> int:
     if failure:
         raise failure
     return exit_codes.for_git_bisect(outcome) if args.git_bisect else exit_codes.for_runs([outcome])
-
-
-def _entries(args: argparse.Namespace) -> list[Entry]:
-    for suite in args.suites:
-        shipped_entries(suite)
-    if args.expect is None:
-        if args.update_expect:
-            raise UsageError("--update-expect needs a file to write: add --expect FILE")
-        return []
-    if not (args.expect.exists() or args.update_expect):
-        raise UsageError(f"{args.expect}: no such file; --update-expect writes it")
-    entries = read_entries(args.expect) if args.expect.exists() else []  # first, so that a slip in it is named
-    if args.update_expect:
-        Output(args.expect, KIND).check()
-    return entries
 
 
 def _publish(reports: Reports, outcome: Run, *, verbose: bool) -> None:

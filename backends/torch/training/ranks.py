@@ -1,29 +1,34 @@
-"""Keeping the ranks of `DistributedDataParallel` in step.
+"""Keeping the ranks in step while `check_step` calls a step on each.
 
 Every rank sees the same averaged numbers, so each makes the same calls. Before each collective operation, and at the
 end of each call, the ranks tell each other what they are about to do. One that has raised is noticed there, where
 the others would otherwise wait for it for ever.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gradconform.backends.torch.recording.collectives import group_of
+from gradconform.backends.torch.recording.layout import NO_DISPATCH
+from gradconform.backends.torch.recording.operators import traits
 from gradconform.backends.torch.snapshots import unobserved
+from gradconform.backends.torch.training.causes import ranks_differ
+from gradconform.backends.torch.training.following import is_real
+from gradconform.backends.torch.training.shards import apart
 from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.core.contract.results import Finding, Result
-from gradconform.core.numerics.limits import Tolerance
 
 Gradients = list[Tensor | None]
-PAIRWISE = ("send", "recv")  # operations in which the other ranks take no part
+PAIRWISE = "send|recv|p2p"  # operations in which the other ranks take no part
 RANK_LEFT = "another rank has left check_step early; every rank must call it with the same options"
 OUT_OF_STEP = "the ranks make different collective calls in the step, as when only some of them use no_sync()"
 
@@ -32,6 +37,7 @@ class OneRank:
     """A model that lives in one process."""
 
     disagreement: Finding | None = None
+    group: Any = None
 
     @contextmanager
     def in_step(self, *, syncs: bool) -> Iterator[None]:
@@ -58,11 +64,12 @@ class Intent(IntEnum):
 
 class Ranks(OneRank):
     def __init__(self, wrappers: list[DistributedDataParallel]) -> None:
+        """Without wrappers, they are all the ranks."""
         self._wrappers = wrappers
-        self._members = dist.get_process_group_ranks(wrappers[0].process_group)
+        self._members = dist.get_process_group_ranks(wrappers[0].process_group if wrappers else dist.group.WORLD)
         # A group of our own, whose operations cannot be mistaken for the step's.
         is_part = len(self._members) < dist.get_world_size()
-        self._group = dist.new_group(self._members, backend="gloo", use_local_synchronization=is_part)
+        self.group = dist.new_group(self._members, backend="gloo", use_local_synchronization=is_part)
         self._is_broken = self._has_left = self._has_compared = False
 
     @contextmanager
@@ -74,7 +81,7 @@ class Ranks(OneRank):
         try:
             for wrapper in self._wrappers:
                 wrapper.require_backward_grad_sync &= syncs
-            with _BeforeCollectives(self):
+            with BeforeCollectives(self.before_collective):
                 yield
         except Exception as raised:  # noqa: BLE001  It is the step's, and the other ranks must hear of it.
             error = raised
@@ -106,8 +113,8 @@ class Ranks(OneRank):
     def finish(self, result: Result | None) -> Result | None:
         results: list[Any] = [None] * len(self._members)
         if not self._has_left and self._all_intend(Intent.LEAVE):
-            dist.all_gather_object(results, result, self._group)
-        dist.destroy_process_group(self._group)
+            dist.all_gather_object(results, result, self.group)
+        dist.destroy_process_group(self.group)
         return None if any(other is None for other in results) else results[0]
 
     def _all_intend(self, intent: Intent) -> bool:
@@ -122,7 +129,7 @@ class Ranks(OneRank):
             raise UsageError(RANK_LEFT) from error
         reports: list[Any] = [None] * len(self._members)
         with unobserved():
-            dist.all_gather_object(reports, error and (isinstance(error, UsageError), summarise(error)), self._group)
+            dist.all_gather_object(reports, error and (isinstance(error, UsageError), summarise(error)), self.group)
             for wrapper in self._wrappers:
                 wrapper.reducer._reset_state()
         for rank, report in zip(self._members, reports, strict=True):
@@ -132,47 +139,36 @@ class Ranks(OneRank):
 
     def _reduced(self, tensor: Tensor, operation: Any) -> Tensor:
         shared = tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float64), copy=True).contiguous()
-        dist.all_reduce(shared, operation, self._group)
+        dist.all_reduce(shared, operation, self.group)
         return shared
 
     def _mean(self, tensor: Tensor) -> Tensor:
         return (self._reduced(tensor, dist.ReduceOp.SUM) / len(self._members)).to(tensor.device, tensor.dtype)
 
     def _compare(self, name: str, gradient: Tensor) -> Finding | None:
-        """Gradients that were never averaged have the right mean, and yet each rank would take another step."""
-        low, high = (self._reduced(gradient.real, way).numpy() for way in (dist.ReduceOp.MIN, dist.ReduceOp.MAX))
-        sizes = np.nan_to_num(np.maximum(np.abs(low), np.abs(high)))
-        excess = np.nan_to_num(high - low) - Tolerance.of(torch.finfo(gradient.dtype).eps, 0.0).allowance(
-            sizes, sizes.max(initial=0.0)
-        )
-        if not (excess > 0).any():
-            return None
-        index = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
-        return Finding(
-            kind="wrong-gradient",
-            message="The ranks are left with different gradients.",
-            argument=name,
-            index=index,
-            observed=float(high[index]),
-            expected=float(low[index]),
-            observed_by="on one rank",
-            expected_by="on another",
-            advice="Look for a last backward pass under no_sync(), or a call of model.module in place of the model.",
-        )
+        low, high = (self._reduced(gradient.real, way) for way in (dist.ReduceOp.MIN, dist.ReduceOp.MAX))
+        found = apart(low, high, torch.finfo(gradient.dtype).eps)
+        return found and ranks_differ(name, found)
 
 
-class _BeforeCollectives(TorchDispatchMode):
-    def __init__(self, ranks: Ranks) -> None:
+class BeforeCollectives(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, announce: Callable[[int], None]) -> None:
+        """It announces the size of each collective's group."""
         super().__init__()
-        self._ranks = ranks
+        self._announce = announce
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace == "c10d" and not func.__name__.startswith(PAIRWISE):
-            group = next(argument for argument in args if isinstance(argument, torch.ScriptObject))
-            self._ranks.before_collective(dist.ProcessGroup.unbox(group).size())
+        if not is_real(func, types):
+            return func(*args, **(kwargs or {}))
+        if any(kind.__torch_dispatch__ is not NO_DISPATCH for kind in types):
+            return NotImplemented
+        is_shared = traits(func).is_collective and not re.search(PAIRWISE, func.__name__)
+        if is_shared and (group := group_of(func, args, kwargs or {})):
+            self._announce(group.size())
         return func(*args, **(kwargs or {}))
 
 
-def ranks_of(model: torch.nn.Module) -> OneRank:
-    wrappers = [part for part in model.modules() if isinstance(part, DistributedDataParallel)]
-    return Ranks(wrappers) if wrappers else OneRank()
+def replicas_in(model: torch.nn.Module) -> list[DistributedDataParallel]:
+    return [part for part in model.modules() if isinstance(part, DistributedDataParallel)]

@@ -5,27 +5,52 @@ The parameters cannot be exchanged for other tensors, as in a plain check: optim
 """
 
 import copy
-import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils._pytree import tree_map_only
 
 from gradconform.backends.keeping import Kept
 from gradconform.backends.reachable import reach
 from gradconform.backends.torch.snapshots import has_moved, snapshot, unobserved
+from gradconform.backends.torch.training.following import existing
 from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.options import Options
 from gradconform.core.protocols.backend import Backend
 
 UNSEEN_OPTIMISER = (
     "the step runs an optimiser that check_step could not find beforehand, so it could not undo the update. "
     "The update was not made. Pass that optimiser to the step as an argument."
 )
+NO_GRADIENT = "the {} leaves no .grad on any parameter of the model; it must call backward()"
+OVERFLOW = "The GradScaler found an overflow and skipped the update. Give it a smaller init_scale for the check."
+
+
+class Calls:
+    """The step, and any twin or surrogate, with their arguments."""
+
+    def __init__(self, step: Callable[..., Any], model: torch.nn.Module, args: Sequence[Any], options: Options) -> None:
+        functions = {"twin": options.twin, "surrogate": options.surrogate, "step": step}
+        self._functions = {name: function for name, function in functions.items() if function is not None}
+        self.model, self.names, self._arguments = model, list(self._functions), (args, dict(options.kwargs or {}))
+        self.roots = [*self._functions.values(), self._arguments]
+
+    def make(self, name: str) -> Tensor | float:
+        """Returns the loss, after its backward pass."""
+        args, kwargs = tree_map_only(Tensor, _copy, self._arguments)
+        with torch.enable_grad():
+            loss = _as_loss(self._functions[name](self.model, *args, **kwargs), name)
+        if name != "step":
+            if not (isinstance(loss, Tensor) and loss.requires_grad):
+                raise UsageError(f"the {name} must return its loss as a tensor that requires a gradient")
+            torch.autograd.backward(loss)
+        return loss
 
 
 class TrainingState:
@@ -41,6 +66,7 @@ class TrainingState:
         reached = [found.value for found in reach([model, *roots], backend).objects]
         self._modes = [(part, part.training) for part in reached if issubclass(type(part), torch.nn.Module)]
         helpers, self._strangers = _helpers_of(reached)
+        self.optimizers = [one for one in helpers if isinstance(one, Optimizer) and "param_groups" in vars(one)]
         self._helpers = [(vars(helper), dict(vars(helper))) for helper in helpers]
         self._own = set(map(id, self.tensors.values()))
         groups = [group for _, saved in self._helpers for group in saved.get("param_groups", ())]
@@ -54,25 +80,17 @@ class TrainingState:
     def is_wide(self, values: Sequence[Tensor]) -> bool:
         return any(value.dtype != own.dtype for value, own in zip(values, self.originals.values(), strict=True))
 
+    @property
+    def values(self) -> list[Tensor]:
+        return list(self.originals.values())
+
+    def require_known(self, optimizer: Optimizer) -> None:
+        if any(optimizer is stranger for stranger in self._strangers):
+            raise UsageError(UNSEEN_OPTIMISER)
+
     @contextmanager
-    def at(self, values: Sequence[Tensor]) -> Iterator[Callable[[], list[Tensor | None]]]:
-        """The state before a step, with these values in `tensors`. Gives a function that reads the gradients."""
-        applied: dict[int, Tensor] = {}
-
-        def before_update(optimizer: Optimizer, *_: Any) -> None:
-            """The gradient that an optimiser is given counts, even if it is cleared or overwritten afterwards."""
-            if any(optimizer is stranger for stranger in self._strangers):
-                raise UsageError(UNSEEN_OPTIMISER)
-            scale = getattr(optimizer, "grad_scale", None)  # A fused optimiser does the unscaling itself.
-            for parameter in (p for group in optimizer.param_groups for p in group["params"] if p.grad is not None):
-                applied.setdefault(id(parameter), parameter.grad.clone() if scale is None else parameter.grad / scale)
-
-        def gradients() -> list[Tensor | None]:
-            left = [
-                applied.get(id(tensor), tensor.grad if tensor.is_leaf else None) for tensor in self.tensors.values()
-            ]
-            return [None if gradient is None else gradient.detach().to_dense().clone() for gradient in left]
-
+    def at(self, values: Sequence[Tensor]) -> Iterator[None]:
+        """The state before a step, with these values in `tensors`."""
         with ExitStack() as stack:
             with unobserved():
                 self._reset(is_wide=self.is_wide(values))
@@ -81,8 +99,7 @@ class TrainingState:
                         tensor.copy_(value)
                     else:
                         stack.enter_context(_holding(tensor, value))
-            stack.enter_context(register_optimizer_step_pre_hook(before_update))
-            yield gradients
+            yield
 
     def restore(self) -> None:
         with unobserved():
@@ -111,6 +128,21 @@ class TrainingState:
                 tensor.requires_grad_(flag).grad = None
 
 
+def _copy(tensor: Tensor) -> Tensor:
+    """A step may write to its batch, or leave a gradient on it."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def _as_loss(returned: Any, name: str) -> Tensor | float:
+    if isinstance(returned, Tensor) and returned.is_floating_point() and returned.numel() == 1:
+        return returned
+    if isinstance(returned, Real) and not isinstance(returned, int):
+        return float(returned)
+    given = f"a {returned.dtype} tensor of shape {tuple(returned.shape)}" if isinstance(returned, Tensor) else ""
+    given = given or ("None" if returned is None else f"a {type(returned).__name__}")
+    raise UsageError(f"the {name} must return its loss, as a float or a tensor of one number, but it returned {given}")
+
+
 @contextmanager
 def _holding(tensor: Tensor, value: Tensor) -> Iterator[None]:
     """The same Python object, with a value of another type. Assigning `.data` would drop the reducer's hooks."""
@@ -128,7 +160,7 @@ def _holding(tensor: Tensor, value: Tensor) -> Iterator[None]:
 def _helpers_of(reached: list[Any]) -> tuple[list[Any], list[Any]]:
     """The optimisers of anything that is reached, their schedules and all loss scalers; and the other optimisers."""
     kinds = (Optimizer, LRScheduler, torch.amp.GradScaler)
-    found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
+    found = existing(*kinds)
     known = set(map(id, reached))
 
     def is_concerned(item: Any) -> bool:

@@ -108,6 +108,7 @@ class Result:
         replay: A command that gives this result again, if it is that of a case.
         resolution: For each array's path, the smallest error that would have been reported, as a fraction of that
             array's gradient.
+        errors: For a watched step, the relative error of each parameter's gradient, in the order of the layers.
         calls: How many times the function was called, with or without differentiation.
         notes: Remarks that limit the verdict, such as that a gradient is all zero at this input.
     """
@@ -128,6 +129,7 @@ class Result:
     source: str | None = None
     replay: str = ""
     resolution: Mapping[str, float] = field(default_factory=dict)
+    errors: Mapping[str, float] = field(default_factory=dict)
     calls: int = field(default=0, compare=False)
     notes: tuple[str, ...] = ()
 

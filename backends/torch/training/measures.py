@@ -1,0 +1,66 @@
+"""How far each parameter's received gradient is from the replay's. These numbers describe a verdict, and make none."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gradconform.backends.torch.training.account import Account
+from gradconform.core.numerics.limits import FLOAT64, REQUIRED_RESOLUTION
+
+
+class Measure(NamedTuple):
+    error: float  # the 2-norm of the difference, over that of the true gradient
+    factor: float  # the received gradient's part along the true one, or NaN if that is zero
+    across: float  # the error that this factor leaves
+    is_zero: bool  # whether the received gradient is
+    is_finite: bool
+    index: tuple[int, ...]  # of the entry that is furthest off
+    observed: float
+    expected: float
+
+
+def measured(received: Mapping[str, Tensor], true: Sequence[Tensor], scale: float) -> dict[str, Measure]:
+    """The true gradients still have the loss scale."""
+    norms = [float(one.norm()) / scale for one in true]
+    largest = max(filter(math.isfinite, norms), default=0.0) or 1.0
+    measures = {}
+    for (name, own), truth, norm in zip(received.items(), true, norms, strict=True):
+        is_there = norm > FLOAT64**0.5 * largest  # Any less is what cancellation leaves of zero.
+        difference = own.to(truth.device, truth.dtype, copy=True).sub_(truth, alpha=1 / scale)
+        error = float(difference.norm()) / (norm if is_there else largest)
+        along = (
+            float(torch.vdot(truth.flatten(), difference.flatten()).real) / scale / norm**2 if is_there else math.nan
+        )
+        sizes = difference.abs() if difference.is_complex() else difference.abs_()
+        index = tuple(map(int, torch.unravel_index(sizes.nan_to_num_(math.inf).argmax(), own.shape)))
+        numbers = float(own[index].real), float(truth[index].real) / scale
+        across = max(error * error - along * along, 0.0) ** 0.5
+        is_finite = math.isfinite(error) or bool(own.isfinite().all())
+        measures[name] = Measure(error, 1 + along, across, not own.any(), is_finite, index, *numbers)
+    return measures
+
+
+def loss_scale(accounts: Sequence[Account], received: Mapping[str, Tensor], true: Sequence[Tensor] | None) -> float:
+    """What the gradients are meant to have been divided by: a scaler's factor, or a constant that the losses have.
+
+    A constant counts only if something has changed the gradients since. It is one that multiplies every loss, or the
+    total weight of the losses, by which a script may divide to get their mean.
+    """
+    losses = [loss for account in accounts for loss in account.losses]
+    scaler = losses[-1].loss_scale
+    if true is None or not accounts[0].holds_detaches or not any(one.change or one.hook for one in accounts[0].parameters.values()):
+        return scaler
+    chains = [loss.weighting.factors for loss in losses]
+    products = [{math.prod(chain[:length]) for length in range(len(chain) + 1)} for chain in chains]
+    terms = [1 if loss.weighting.is_mean else loss.weighting.tokens or 1 for loss in losses]
+    totals = (sum(map(math.prod, chains)), sum(math.prod(chain) * n for chain, n in zip(chains, terms, strict=True)))
+    scales = {*set.intersection(*products), *(total / len(accounts) for total in totals)}
+    pairs = zip(received.values(), true, strict=True)
+    ratios = [ratio for own, truth in pairs if 0 < (ratio := float(truth.norm() / own.double().norm())) < math.inf]
+    seen = statistics.median_low(ratios or [scaler])
+    others = (scale for scale in scales if scale > scaler * (1 + REQUIRED_RESOLUTION))
+    return min([scaler, *others], key=lambda scale: abs(math.log(scale / seen)))

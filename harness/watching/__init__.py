@@ -1,0 +1,1 @@
+"""Watching unchanged training code: a block of it, or a whole script."""

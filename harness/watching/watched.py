@@ -1,0 +1,114 @@
+"""The steps of a piece of training code that are to be checked, and their results."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from gradconform.core.binding import footprint
+from gradconform.core.contract.errors import UsageError
+from gradconform.core.contract.results import Result
+from gradconform.diagnose import diagnose
+from gradconform.run import memory
+
+DEFAULT_STEPS = (1, 2)  # The second shows what the first leaves behind, and weights that start at zero.
+NO_STEP = (
+    "no optimiser step was seen. Only the steps of a torch.optim.Optimizer count, and only in the watched process: "
+    "start several ranks with torchrun"
+)
+
+_open: list["Watched"] = []
+
+
+def case_id(step: int) -> str:
+    return f"watch/step-{step}"
+
+
+class Watched:
+    """What `gradconform.watch()` gives. It is true only if every named step has passed.
+
+    Attributes:
+        results: A `Result` for each step that has been checked, in order.
+    """
+
+    def __init__(self, steps: int | Iterable[int], seed: int) -> None:
+        named = list(steps) if isinstance(steps, Iterable) else [steps]
+        if not named or not all(_is_count(step) and step > 0 for step in named):
+            raise UsageError(f"steps are counted from 1, as in steps=[1, 2], so they cannot be {steps!r:.60}")
+        if not _is_count(seed):
+            raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
+        if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
+            raise UsageError("watch needs torch, which is not installed")
+        self.steps, self.results = sorted(set(map(int, named))), list[Result]()
+        self.refusal: UsageError | None = None
+        self.on_result: Callable[[], None] = lambda: None
+        self.on_step: Callable[[], None] = lambda: None
+        self._seed, self._stack, self._watcher = int(seed), ExitStack(), None
+
+    def __enter__(self) -> "Watched":
+        self.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        self.stop()
+        if kind is None and (lack := self.lack):
+            raise UsageError(lack)
+
+    def __bool__(self) -> bool:
+        return not self.pending and all(self.results)
+
+    def __str__(self) -> str:
+        parts = [str(result) if result.status != "fail" else f"{result.case}: {result}" for result in self.results]
+        return "\n".join([*parts, *filter(None, [self.lack])])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return "".join(result._repr_html_() for result in self.results)
+
+    @property
+    def pending(self) -> list[int]:
+        """The named steps that have no result."""
+        return self.steps[len(self.results) :]
+
+    @property
+    def lack(self) -> str:
+        """Why some named step has no result, or an empty string."""
+        count = getattr(self._watcher, "count", 0)
+        if self.refusal or not self.pending:
+            return str(self.refusal or "")
+        return f"training ended after step {count}, so step {self.pending[0]} was not checked" if count else NO_STEP
+
+    def start(self) -> None:
+        from gradconform.backends.torch.training.watcher import Watcher
+
+        if _open or self._watcher:
+            raise UsageError("this code is being watched already" if _open else "call watch() anew for each block")
+        footprint.gauges[:] = dict.fromkeys([*footprint.gauges, memory.free_bytes])
+        watcher: Any = Watcher(set(self.steps), self._seed, diagnose, self._add, lambda: self.on_step())
+        self._watcher = watcher
+        self._stack.callback(watcher.reset)
+        self._stack.enter_context(watcher.installed())
+        _open.append(self)
+        self._stack.callback(_open.remove, self)
+
+    def stop(self) -> None:
+        self._stack.close()
+
+    def wait_for_ranks(self) -> None:
+        if self._watcher:
+            self._watcher.team.wait()
+
+    def _add(self, step: int, outcome: Result | UsageError) -> None:
+        if isinstance(outcome, UsageError):
+            self.refusal = self.refusal or outcome
+        elif not self.refusal:
+            self.results.append(replace(outcome, case=case_id(step)))
+        self.on_result()
+
+
+def _is_count(number: Any) -> bool:
+    return isinstance(number, Integral) and not isinstance(number, bool) and int(number) >= 0
