@@ -86,7 +86,7 @@ def behind(root: Node, *, through_detaches: bool = True) -> list[Node]:
 
 def callers() -> Iterator[Any]:
     """The file, line and function of each caller outside torch and gradconform, innermost first."""
-    stack = frames.stack_from(inspect.currentframe())
+    stack = (one for one in frames.stack_from(inspect.currentframe()) if not one[0].startswith("<eval_with_key>"))
     return (one for one in stack if frames.owner(one[0]) in (frames.Owner.USER, frames.Owner.LIBRARY))
 
 

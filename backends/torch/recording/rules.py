@@ -98,7 +98,7 @@ class Rules:
             if was_stopped:
                 stack.enter_context(self._stopped())
             elif is_checkpoint:
-                stack.enter_context(self._counting_no_grad())
+                stack.enter_context(self._counting_no_grad(rule, function))
             with unobserved():
                 tape.notice(given)
                 inputs = [tape.depending_on([tensor]) for tensor in given if rule.is_inspected]
@@ -163,16 +163,20 @@ class Rules:
         finally:
             self._stops -= 1
 
-    def _counting_no_grad(self) -> Any:
+    def _counting_no_grad(self, rule: _Open, function: Any) -> Any:
         """A reentrant checkpoint turns gradients off itself, which would hide the code's own `no_grad` blocks."""
 
         def count(change: int, original: Callable[..., Any], *args: Any) -> Any:
-            self._stops += change * self._tape.keeps_detaches()
+            caller: Any = inspect.currentframe()
+            while caller.f_globals.get("__name__", "").startswith("gradconform.backends."):
+                caller = caller.f_back
+            is_own = caller.f_code is getattr(inspect.unwrap(function.forward), "__code__", None)
+            is_counted = rule is self._open[-1]  # A nested checkpoint counts for itself.
+            self._stops += change * (is_counted and not is_own and self._tape.keeps_detaches())
             return original(*args)
 
-        return patched(
-            [(torch.no_grad, "__enter__", partial(count, 1)), (torch.no_grad, "__exit__", partial(count, -1))]
-        )
+        changes = {"__enter__": 1, "__exit__": -1}
+        return patched((torch.no_grad, name, partial(count, change)) for name, change in changes.items())
 
 
 def _checksum(storage: Any) -> int:

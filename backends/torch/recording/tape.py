@@ -34,7 +34,7 @@ from gradconform.backends.torch.recording.sources import Sources
 from gradconform.backends.torch.widening import tensors_in
 
 ARITHMETIC = ("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor")  # They take a number where they take a tensor.
-UNRECORDED = "a tensor that was computed before the step or out of sight, and is used"
+UNRECORDED = "a value that was not recorded, such as one from an earlier step, which is used"
 
 
 class Read(NamedTuple):
@@ -71,15 +71,17 @@ class Tape:
     def notice(self, tensors: Sequence[Tensor]) -> None:
         """Take those that are parameters, or other leaves that need a gradient, as sources."""
         for tensor in tensors:
-            if isinstance(tensor, torch.nn.Parameter) or id(tensor) in self._trained:
-                if is_inexact(tensor) and not torch.nn.parameter.is_lazy(tensor):
+            # A `DTensor` calls its local part a Parameter too, although that is a plain tensor.
+            is_parameter = type(tensor) is not Tensor and isinstance(tensor, torch.nn.Parameter)
+            if not (is_parameter or id(tensor) in self._trained):
+                if tensor.requires_grad and not self.follows(tensor) and storage_of(tensor) and tensor.is_leaf:
                     self.sources.add(tensor)
-                    self._stops.pop(local(tensor), None)
-                    if (storage := storage_of(local(tensor))) is not None:
-                        self._contents.pop(storage, None)
-            elif tensor.requires_grad and (storage := storage_of(tensor)) is not None:
-                if storage not in self._contents and storage not in self.sources and tensor.is_leaf:
-                    self.sources.add(tensor)
+            elif is_inexact(tensor) and not torch.nn.parameter.is_lazy(tensor):
+                self.sources.add(tensor)
+                self._stops.pop(local(tensor), None)
+                if (storage := storage_of(local(tensor))) is not None:
+                    self._contents.pop(storage, None)
+                    self._unwritten.pop(storage, None)
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Run one operator on plain tensors, and record it."""
@@ -111,7 +113,7 @@ class Tape:
                 collective = self._numbering.collective(func, args, kwargs)
                 replay = collective and (collective, (*operands[0], [tuple(one.shape) for one in results]), {})
             else:
-                replay = replay_of(func, *operands, results)
+                replay = replay_of(func, *operands, results, keeps_branches=self.keeps_detaches())
             if not replay:
                 collectives.wait_for(func, result)
                 self.bind_unseen(results, summary, Site(kind.name, here()))

@@ -81,7 +81,7 @@ class Causes:
             yield Cause(
                 "The optimiser stepped before any backward pass.", "Call backward() before step().", account.step
             )
-        if parameter.has_leftover and not measure.is_zero:
+        if parameter.has_leftover and parameter.unclipped and not parameter.cleared:
             words = "A gradient from an earlier step was still there when this step's backward pass began."
             yield Cause(
                 words, "Call zero_grad() before the first backward pass of each step.", loss.place, "cache-leak"

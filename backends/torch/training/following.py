@@ -25,6 +25,7 @@ from gradconform.backends.torch.recording.layout import NO_DISPATCH, local
 from gradconform.backends.torch.recording.nodes import Site
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.clipping import Clipping
+from gradconform.backends.torch.training.shards import Part, indices_of, weight_of
 from gradconform.backends.torch.widening import tensors_in
 from gradconform.core.binding import frames
 from gradconform.core.protocols.locator import Place
@@ -35,10 +36,14 @@ STEP_WRAPPER = Optimizer.profile_hook_step(lambda: None).__code__  # It runs the
 class Given(NamedTuple):
     """A gradient that an optimiser has been given."""
 
-    gradient: Tensor  # as it is
-    unclipped: Tensor  # this rank's part, without clipping or a scale that the optimiser itself removes
+    gradient: Part  # this rank's part, as it is
+    unclipped: Tensor  # the same without clipping, or a scale that the optimiser itself removes
     clip: Site | None
     change: Site | None  # the last other operation on it since the backward pass
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Given":
+        part = self.gradient._replace(values=change(self.gradient.values))
+        return self._replace(gradient=part, unclipped=change(self.unclipped))
 
 
 class Follower:
@@ -121,7 +126,8 @@ class Follower:
         unclipped = self.clipping.unclipped(gradient).detach().to_dense()
         if (scale := getattr(optimizer, "grad_scale", None)) is not None:  # A fused optimiser does the unscaling.
             unclipped = unclipped / scale.to(unclipped.device)
-        return Given(gradient, unclipped, self.clipping.clip_of(gradient), self.clipping.change_of(gradient))
+        part = Part(local(gradient).detach().to_dense(), indices_of(gradient), weight_of(gradient))
+        return Given(part, unclipped, self.clipping.clip_of(gradient), self.clipping.change_of(gradient))
 
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not (self.is_on and is_real(func, types)):  # It is not on in a data loader's forked worker.
@@ -162,7 +168,8 @@ class Follower:
         cotangents, _, makes_graph, inputs = args[:4]
         call, accumulates = partial(original, outputs, *args, **kwargs), kwargs.get("accumulate_grad", False)
         self._is_updating = self._is_updating and _step_depth() > 0  # The step may have raised.
-        if self._in_backward or self._pauses or self._is_updating or (makes_graph and not accumulates):
+        is_inner = self._in_backward or self._pauses or self._is_updating or is_tracing()
+        if is_inner or (makes_graph and not accumulates):
             return call()
         with self.paused(), self.on_backward(outputs, cotangents, inputs, accumulates=accumulates) as parameters:
             self._in_backward = True
@@ -263,8 +270,13 @@ class _Mode(TorchDispatchMode):
 
 def is_real(func: Any, types: Any) -> bool:
     """Whether it is a plain operator that computes. A `DTensor` first tries each one out on fake tensors."""
-    is_fake = FakeTensor in types or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-    return isinstance(func, torch._ops.OpOverload) and not is_fake
+    return isinstance(func, torch._ops.OpOverload) and not (FakeTensor in types or is_tracing())
+
+
+def is_tracing() -> bool:
+    """Whether a compiler is at work, or anything else that computes with fake tensors."""
+    has_fakes = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return has_fakes or torch._guards.CompileContext.try_get() is not None
 
 
 def held_by(optimizer: Optimizer) -> list[Tensor]:

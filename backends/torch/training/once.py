@@ -13,7 +13,6 @@ from torch.optim import Optimizer
 from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.account import Account
-from gradconform.backends.torch.training.following import Given
 from gradconform.backends.torch.training.judging import judge
 from gradconform.backends.torch.training.passes import Pass
 from gradconform.backends.torch.training.ranks import OneRank
@@ -82,7 +81,7 @@ class _Once(Recorder):
         with self.paused(), unobserved():
             if not evaluation:
                 received, obstacle = self.received(optimizer)
-                own = {key: (one, _kept(given)) for key, (one, given) in received.items() if given}
+                own = {key: (one, given.mapped(Tensor.clone)) for key, (one, given) in received.items() if given}
                 self._received, self._obstacle = own | (self._received or {}), self._obstacle or obstacle
                 self._held |= received.keys()
             elif evaluation < MOST_EVALUATIONS and all(self.later):
@@ -109,7 +108,7 @@ class _Once(Recorder):
         """Without an optimiser, the gradients on trial are those that the step has left."""
         with self.paused(), unobserved():
             if is_step and self._received is None:
-                left = {id(one): (one, _kept(given)) for one in self._trained if (given := self.given(one))}
+                left = {id(one): (one, given.mapped(Tensor.clone)) for one in self._trained if (given := self.given(one))}
                 if not left:
                     raise UsageError(NO_GRADIENT.format("step"))
                 self._received, self._held = dict(left), set(map(id, self._trained))
@@ -127,7 +126,3 @@ class _Once(Recorder):
     @property
     def _trained(self) -> list[Tensor]:
         return [tensor for tensor in self._state.tensors.values() if tensor.requires_grad]
-
-
-def _kept(given: Given) -> Given:
-    return given._replace(gradient=given.gradient.detach().clone(), unclipped=given.unclipped.clone())

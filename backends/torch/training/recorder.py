@@ -19,7 +19,7 @@ from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training import masters
 from gradconform.backends.torch.training.account import Account, CustomRule, Loss, Parameter
 from gradconform.backends.torch.training.census import Census, sharded_owners
-from gradconform.backends.torch.training.following import Follower, Given, held_by
+from gradconform.backends.torch.training.following import Follower, Given, held_by, is_tracing
 from gradconform.backends.torch.training.passes import Pass, holding_gradients, passes_of, weighting
 from gradconform.backends.torch.training.shards import Part, indices_of, weight_of
 from gradconform.backends.torch.training.team import rank, world_size
@@ -55,7 +55,8 @@ class Recorder(Follower):
 
     @property
     def recording_tape(self) -> Tape | None:
-        return self.tape if self.is_on and not self.refusal else None
+        is_seen = self.is_on and torch._C._len_torch_dispatch_stack() and not is_tracing()
+        return self.tape if is_seen and not self.refusal else None
 
     @contextmanager
     def installed(self, optimizers: Sequence[Optimizer] | None = None) -> Iterator[None]:
@@ -143,11 +144,7 @@ class Recorder(Follower):
         for copy in copies:
             if id(copy.master) in own:
                 given = received[id(copy.master)][1]
-                part = given and given._replace(gradient=copy.part_of(local(given.gradient)))
-                received[id(copy.parameter)] = (
-                    copy.parameter,
-                    part and part._replace(unclipped=copy.part_of(part.unclipped)),
-                )
+                received[id(copy.parameter)] = copy.parameter, given and given.mapped(copy.part_of)
         received = {key: one for key, one in received.items() if key not in stand_ins and one[0].requires_grad}
         self._copied = {id(copy.parameter) for copy in copies}
         strangers = holding_gradients(one for key, (one, _) in received.items() if key not in used)[0]
@@ -250,14 +247,9 @@ class Recorder(Follower):
             escape=next((site for site, sources in self.tape.escapes.items() if sources & bits), None),
         )
         if given:
-            spread = given.gradient if hasattr(given.gradient, "placements") else tensor
-            place = indices_of(spread), weight_of(spread)
-            parameter.unclipped, parameter.clip, parameter.change = (
-                Part(given.unclipped, *place),
-                given.clip,
-                given.change,
-            )
-            parameter.given = Part(local(given.gradient).detach().to_dense(), *place) if world_size() > 1 else None
+            parameter.unclipped = given.gradient._replace(values=given.unclipped)
+            parameter.given = given.gradient if world_size() > 1 else None
+            parameter.clip, parameter.change = given.clip, given.change
         return parameter
 
     def _ids(self, bits: int) -> set[int]:
