@@ -76,6 +76,12 @@ def test_a_reference_value_finds_a_function_that_is_consistently_wrong():
     assert kinds(anp.sin, X, reference=np.tanh) == ["wrong-value"]
 
 
+@pytest.mark.parametrize(("share", "expected"), [(1e-6, ["wrong-value"]), (1e-12, "pass")])
+def test_a_small_entry_of_a_float64_value_is_judged_on_its_own_scale(share, expected):
+    x = np.array([0.01, 1.0])
+    assert kinds(anp.sin, x, reference=Reference(value=np.sin(x) * [1 + share, 1])) == expected
+
+
 def test_a_reference_value_is_matched_by_path():
     reference = Reference(value={"b": 2 * X, "a": X})
     assert kinds(lambda x: {"a": x, "b": 2 * x}, X, reference=reference) == "pass"

@@ -98,7 +98,8 @@ def _beyond_noise(
     # In a gradient, other rounding can cross a kink. That changes some entries by much, but at this input alone.
     may_jump = seeds and epsilon > FLOAT64
     fields: dict[str, Any] = {"observe": observe, "expect": expect, "observed": observed, "expected": expected}
-    fields |= {"inputs": like.inputs, "seeds": seeds, "fine": REQUIRED_RESOLUTION / 2 if may_jump else FLOOR_FLOAT64}
+    fine = REQUIRED_RESOLUTION / 2 if may_jump else FLOOR_FLOAT64 * bool(seeds or epsilon > FLOAT64)
+    fields |= {"inputs": like.inputs, "seeds": seeds, "fine": fine}
     pair = Pair(point=point, epsilon=epsilon, accuracy=accuracy, rng=trial.rng("nudges"), **fields)
     limits, arrays = expected.full(np.inf), np.flatnonzero(~(observed.extent < residues(expected, 0.0)))
     for i, one in compare(pair, arrays.tolist()).items():

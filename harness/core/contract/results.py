@@ -154,7 +154,9 @@ def describe(result: Result) -> str:
         lines += _indent(result.reason) + _indent(result.traceback)
         if result.status == "pass" and result.resolution:
             lines.append(f"  Differentiated: {listed(list(result.resolution))}")
-            lines.append(f"  {describe_resolution(result.resolution)}")
+            path = max(result.resolution, key=result.resolution.__getitem__)
+            among = f", the coarsest of {len(result.resolution):,} arrays" if len(result.resolution) > 1 else ""
+            lines.append(f"  Resolution: {result.resolution[path]:.1e} of the gradient of {path}{among}")
         if result.checked and result.status == "pass":
             groups = dict.fromkeys(probe.partition(":")[0] for probe in result.checked)
             lines.append(f"  Checked: {', '.join(groups)}")
@@ -165,13 +167,6 @@ def describe(result: Result) -> str:
     if result.replay and result.status != "pass":
         lines.append(f"  Replay: {result.replay}")
     return "\n".join(lines)
-
-
-def describe_resolution(resolution: Mapping[str, float]) -> str:
-    """One line on the array that was confirmed most coarsely."""
-    path = max(resolution, key=resolution.__getitem__)
-    among = f", the coarsest of {len(resolution):,} arrays" if len(resolution) > 1 else ""
-    return f"Resolution: {resolution[path]:.1e} of the gradient of {path}{among}"
 
 
 def describe_finding(finding: Finding, version: str = "") -> list[str]:
