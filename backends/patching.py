@@ -32,6 +32,11 @@ def _calling(handler: Handler, original: Callable[..., Any]) -> Callable[..., An
     return lambda *args, **kwargs: handler(original, *args, **kwargs)
 
 
+def passed_on(foreign: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Make a call that the watched code has asked for. This frame shows that what it raises is that code's own error."""
+    return foreign(*args, **kwargs)
+
+
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """The value with the change applied to everything in its plain lists, tuples and dicts."""
     if type(value) in (list, tuple):

@@ -1,5 +1,6 @@
 """What changed between two runs, and the commands that find out why."""
 
+import shlex
 from dataclasses import dataclass, replace
 
 from gradconform.core.contract.results import KINDS
@@ -90,6 +91,8 @@ def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
     result = change.new.result
     if not change.old or "inconclusive" in (result.status, change.old.result.status) or result.backend == NO_BACKEND:
         return []  # a search needs a diagnosis at both ends
+    if change.new.script.startswith("-m ") or result.replay.startswith("torchrun "):
+        return []  # it watches only a file, in one process
     start = ["gradconform", "bisect", *_target(change.new), "--backend", result.backend]
     suspects = _suspects(change.old, change.new, comparison)
     searches = [("--package", name, old, new) for name, (old, new) in suspects.items()]
@@ -107,6 +110,14 @@ def _target(record: Record) -> list[str]:
     _, is_upgraded, test = case.partition("::")  # The checks of an upgraded test go by the test's own id.
     if is_upgraded and "--gradconform-upgrade" in record.result.replay:
         return [f"{record.path}::{test}", "--upgrade"]
+    if record.script:
+        step, arguments = case.rpartition("-")[2], shlex.join(shlex.split(record.script)[1:])
+        return [
+            record.path,
+            "--watch",
+            *["--steps", step] * step.isdigit(),
+            *[f"--script-args={arguments}"] * bool(arguments),
+        ]
     if record.test:
         return [f"{record.path}::{record.test}"]
     return [record.path, "-k", one_line(case)] if record.path else [case]

@@ -7,7 +7,7 @@ from importlib import resources
 from gradconform.core.contract.results import DIGITS, Finding, Result, place
 from gradconform.reports.markup import Markup, tag
 from gradconform.reports.outcomes import LOOKS, ROLES
-from gradconform.reports.pictures import numbers, picture
+from gradconform.reports.pictures import errors_by_layer, numbers, picture
 from gradconform.reports.resolution import MEANING, coarsest_first, shown
 from gradconform.reports.run import Record
 from gradconform.reports.unchecked import left_out
@@ -33,6 +33,7 @@ def record_html(record: Record) -> Markup:
         *(tag("p", text, class_="gc-remark") for text in (role, *record.remarks) if text),
         result.reason and tag("p", result.reason),
         *map(_finding, result.findings),
+        (figure := errors_by_layer(result)) and tag("section", figure),
         result.traceback and tag("pre", result.traceback),
         _facts(record),
         class_="gc-result",

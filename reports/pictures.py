@@ -1,4 +1,4 @@
-"""A picture of a finding, as inline SVG: its error over the array or against step size, or else its numbers."""
+"""Pictures as inline SVG: a finding's error over the array or against step size, and a step's errors by layer."""
 
 import math
 from bisect import bisect_right
@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from gradconform.core.contract.results import Finding
+from gradconform.core.contract.results import Finding, Result
+from gradconform.core.numerics.limits import REQUIRED_RESOLUTION
 from gradconform.reports.markup import Markup, tag
 
 WIDTH, HEIGHT = 420, 190
 LEFT, RIGHT, TOP, BOTTOM = 52, 404, 12, 152  # the edges of the plot
 MAX_TICKS = 6
+NAME_LENGTH = 28  # characters: two such names fit under the plot
 BAR_PITCH, BAR_HEIGHT = 38, 12
 SHADES = (3, 10, 30, 100)  # the multiples of the expected rounding at which a block of the map turns darker
 MAP_RIGHT, MAP_TOP, MAP_BOTTOM, MAP_HEIGHT = 330, 20, 212, 220
@@ -53,6 +55,38 @@ def picture(finding: Finding) -> Markup | None:
     if any(0 < abs(value) < math.inf for value in values.values()):
         return _figure(_bars(values), BAR_PITCH * len(values), "The numbers, to one scale.")
     return None
+
+
+def errors_by_layer(result: Result) -> Markup | None:
+    """Each parameter's error in a watched step, from the first layer to the last."""
+    shown = [error for error in result.errors.values() if 0 < error < math.inf]
+    if not shown:
+        return None
+    least, most, names = min(shown), max(*shown, REQUIRED_RESOLUTION), list(result.errors)
+    y, pitch = _LogAxis.over([least, most], BOTTOM, TOP), (RIGHT - LEFT) / len(names)
+    blamed, upright = {finding.argument for finding in result.findings}, f"translate(10 {(TOP + BOTTOM) / 2}) rotate(-90)"
+    shapes = [
+        tag("path", d="".join(f"M{LEFT} {at:.0f}H{RIGHT}" for at, _ in y.ticks()), class_="grid"),
+        tag("g", *(tag("text", label, x=LEFT - 6, y=at + 4) for at, label in y.ticks()), text_anchor="end"),
+        tag("text", "relative error", transform=upright, text_anchor="middle"),
+        tag("text", _short(names[0]), x=LEFT, y=BOTTOM + 15),
+        tag("text", _short(names[-1]) * (len(names) > 1), x=RIGHT, y=BOTTOM + 15, text_anchor="end"),
+        tag("text", "parameters, in the order of the layers", x=(LEFT + RIGHT) / 2, y=HEIGHT - 5, text_anchor="middle"),
+    ]
+    for i, (name, error) in enumerate(result.errors.items()):
+        x, height = LEFT + (i + 0.5) * pitch, y(max(error, least)) if error < math.inf else TOP
+        kind = "blamed" if name in blamed else "confirmed" if name in result.resolution else "other"
+        dot = {"cx": f"{x:.1f}", "cy": f"{height:.1f}", "r": min(max(pitch / 3, 1.5), 3) + (name in blamed)}
+        shapes.append(tag("circle", tag("title", f"{name}: {error:.2g}"), **dot, class_=kind))
+        if name in blamed:
+            side = "end" if x > (LEFT + RIGHT) / 2 else "start"
+            shapes.append(tag("text", _short(name), x=f"{x:.0f}", y=f"{height + 16:.0f}", text_anchor=side))
+    caption = "The error in each parameter's gradient, as a share of the true gradient."
+    return _figure(shapes, HEIGHT, caption + " A finding is red, and a confirmed parameter is green.")
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= NAME_LENGTH else f"…{name[1 - NAME_LENGTH :]}"
 
 
 def numbers(finding: Finding) -> dict[str, float]:

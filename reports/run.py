@@ -24,6 +24,7 @@ class Record:
     note: str = ""  # what a fresh process showed, if that differed
     path: str = ""  # the file of a user's case
     test: str = ""  # the name of the pytest test in that file, if pytest gave the result
+    script: str = ""  # what follows `python` in the command of a watched script, quoted as for a POSIX shell
     printed: str = ""  # the end of what the case printed, unless it passed
 
     @classmethod

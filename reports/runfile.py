@@ -17,7 +17,7 @@ from gradconform.reports.run import Record, Run
 
 SCHEMA = 1
 MAX_BYTES = 256 * MEBIBYTE  # some 200,000 results, and a few gigabytes once loaded
-RECORD_TEXTS = ("expectation", "note", "path", "test", "printed")
+RECORD_TEXTS = ("expectation", "note", "path", "test", "script", "printed")
 RESULTS_START = ' "results": ['
 
 

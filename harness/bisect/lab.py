@@ -27,7 +27,7 @@ SUITE_REQUIREMENTS = {"ops": ("mpmath", "scipy"), "wild": ("mpmath", "scipy")}
 PROBE_ARGUMENTS = ("-I", "-B", "-u", "-Xfaulthandler", "-m", "gradconform.bisect.probe")
 
 PYTEST = "pytest>=8"  # installed last and at its newest, so that it is the same for every version
-FOR_UPGRADE = ("wrapt",)
+PATCHER = "wrapt"  # for the upgrade of a test, and for watching a script
 MISSING = re.compile(r"No module named '(\w+)'|needs (\w+), which is not installed")
 
 # The user or the system stopped the probe, as when memory runs out. That says nothing about the version.
@@ -80,8 +80,9 @@ class Lab:
                 if held and (done := environment.install("--no-deps", *map("==".join, held.items()))).code:
                     raise install_failure(done)
                 others = {n: v for n, v in environment.packages().items() if n not in self._history.own_packages}
-                tools = (PYTEST, *FOR_UPGRADE * self._setup.question.upgrade)
-                if self._setup.question.node and (done := environment.install(*tools)).code:
+                question = self._setup.question
+                tools = [PYTEST] * bool(question.node) + [PATCHER] * (question.upgrade or bool(question.steps))
+                if tools and (done := environment.install(*tools)).code:
                     raise install_failure(done)
                 verdict, inputs = self._probe(environment)
             if missing := self._missing_framework(verdict, [*others, *environment.reserved]):

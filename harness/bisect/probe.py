@@ -21,6 +21,7 @@ from gradconform.run import reads
 from gradconform.run.loading import load_suite
 from gradconform.run.registry import load_backend
 from gradconform.run.runner import run_case
+from gradconform.watching.watched import Watched
 
 SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
 LISTED_CASES = 10  # in a message, before the rest are only counted
@@ -79,6 +80,20 @@ def run_chosen_case(question: Question, reply: Callable[[Verdict], None]) -> Non
     reply(replace(Verdict.of(result).unless_an_import(result.traceback), case=case.id))
 
 
+def watch_script(question: Question, reply: Callable[[Verdict], None]) -> None:
+    """The verdict is that of the first step that fails, or else of the first that does not pass."""
+    from gradconform.watching.script import Script, run_watched  # needs wrapt
+
+    watched = Watched(question.steps, question.seed)
+    reply(Verdict(status="error", reason=CRASHED, case=question.path))
+    error = run_watched(Script(question.path, question.arguments), watched, keeps_going=False)
+    results = [*watched.results, *([] if error is None else [error])]
+    if not any(result.status in ("fail", "error") for result in results) and watched.pending:
+        raise UsageError(watched.lack)
+    first = min(results, key=lambda result: (result.status != "fail", result.status != "error", bool(result)))
+    reply(replace(Verdict.of(first).unless_an_import(""), case=question.path))
+
+
 def main(request_file: Path, reply_file: Path) -> None:
     """Answer the question."""
     request = json.loads(request_file.read_text(encoding="utf-8"))
@@ -98,6 +113,8 @@ def main(request_file: Path, reply_file: Path) -> None:
             from gradconform.bisect.pytest_probe import run_test  # needs pytest
 
             run_test(question, reply)
+        elif question.steps:
+            watch_script(question, reply)
         else:
             run_chosen_case(question, reply)
     except UsageError as error:

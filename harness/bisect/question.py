@@ -1,6 +1,7 @@
 """What is run on each version."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradconform.run.loading import suite_names
@@ -8,7 +9,7 @@ from gradconform.run.loading import suite_names
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """The case or the pytest test to run, and how."""
+    """The case, the pytest test or the training script to run, and how."""
 
     path: str  # a file, a folder, the id of a built-in case or of its suite, or FILE::TEST
     expression: str | None  # as for -k
@@ -16,6 +17,8 @@ class Question:
     backend_target: str  # the import string
     seed: int
     upgrade: bool = False  # whether gradconform judges the test's calls of the frameworks' own checkers
+    steps: Sequence[int] = ()  # If there are any, the path is a training script, and these steps of it are watched.
+    arguments: Sequence[str] = ()  # of that script
 
     @property
     def file(self) -> str:

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -13,12 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gradconform.bisect.question import Question
-from gradconform.cli.options import number
+from gradconform.cli.options import add_steps_option, number
 from gradconform.core.contract.errors import UsageError
 from gradconform.planning.selection import select
 from gradconform.reports.output import Kind, Output
 from gradconform.reports.text import printable
 from gradconform.run.registry import backend_target
+from gradconform.watching.script import Script
+from gradconform.watching.watched import DEFAULT_STEPS, WATCHED_BACKEND
 
 if TYPE_CHECKING:
     from gradconform.bisect.bisection import Answer
@@ -34,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
     """Add the command."""
     parser = subparsers.add_parser(
         "bisect",
-        help="find the release or commit at which a case or a pytest test changes",
+        help="find the release or commit at which a case, a pytest test or a training script changes",
         description="Find the release or commit at which a case or a pytest test broke, or was fixed. "
         "Each version is tested in a temporary environment.",
         epilog="example: gradconform bisect case.py --backend jax --package jax --old 0.4.18 --new 0.10.2",
@@ -43,11 +46,14 @@ def add_parser(subparsers: Any) -> None:
     add(
         "path",
         metavar="PATH",
-        help="a file or folder of cases, a built-in case or suite, or a pytest test as FILE::TEST",
+        help="a file or folder of cases, a built-in case or suite, a pytest test as FILE::TEST, or with --watch a script",
     )
     add("-k", dest="expression", metavar="EXPR", help="choose the case to follow, if PATH has several")
     add("--backend", metavar="NAME", help="run the case on this backend. A pytest test needs none.")
     add("--upgrade", action="store_true", help="run the pytest test with --gradconform-upgrade")
+    add("--watch", action="store_true", help="run PATH as a training script, as `gradconform watch` does")
+    add_steps_option(parser)
+    add("--script-args", type=shlex.split, default=[], metavar="TEXT", help='its arguments, as --script-args="--lr 1"')
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--package", metavar="NAME", help="search this package's releases")
     subject.add_argument("--repo", type=Path, metavar="DIR", help="search this git repository's commits")
@@ -135,13 +141,16 @@ def _search(args: argparse.Namespace) -> "Answer":
 
 
 def _question(args: argparse.Namespace) -> Question:
+    backend = args.backend or WATCHED_BACKEND * args.watch
     return Question(
         path=args.path,
         expression=args.expression,
-        backend=args.backend or "",
-        backend_target=backend_target(args.backend) if args.backend else "",
+        backend=backend,
+        backend_target=backend_target(backend) if backend else "",
         seed=args.seed,
         upgrade=args.upgrade,
+        steps=tuple(args.steps) if args.watch else (),
+        arguments=tuple(args.script_args),
     )
 
 
@@ -151,7 +160,13 @@ def _validate(args: argparse.Namespace) -> None:
         raise UsageError(f"bisect needs packages that are not installed: pip install {' '.join(missing)}")
     _ends(args)
     question = _question(args)
-    if question.node:
+    if args.watch:
+        Script(args.path).require()
+        if question.backend != WATCHED_BACKEND or args.expression:
+            raise UsageError(f"--watch runs a {WATCHED_BACKEND} script, so it takes no -k and no other --backend")
+    elif args.script_args or args.steps is not DEFAULT_STEPS:
+        raise UsageError("--steps and --script-args work only with --watch")
+    elif question.node:
         if not os.path.isfile(question.file) or question.node == "::":
             raise UsageError(f"{args.path} is not FILE::TEST, with a file that exists and the name of a test in it")
     else:
@@ -159,7 +174,9 @@ def _validate(args: argparse.Namespace) -> None:
         if not (os.path.exists(args.path) or question.is_builtin):
             raise UsageError(f"{args.path} is not a file, a folder or the id of a built-in case")
         if not args.backend:
-            raise UsageError("a case needs --backend NAME; for a pytest test, give FILE::TEST")
+            raise UsageError(
+                "a case needs --backend NAME; for a pytest test, give FILE::TEST, and for a training script --watch"
+            )
     if args.build is not None and args.repo is None:
         raise UsageError("--build works only with --repo, since releases are installed from the package index")
     if args.upgrade and not question.node:

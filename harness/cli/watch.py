@@ -3,12 +3,15 @@
 import argparse
 import atexit
 import os
+import re
+import shlex
 import sys
 import threading
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from gradconform.bisect.process import redact
 from gradconform.cli import exit_codes
 from gradconform.cli.options import add_expectation_options, add_steps_option, number, read_expectations, script_of
 from gradconform.cli.outputs import FORMATS, Reports, add_output_options
@@ -23,6 +26,8 @@ from gradconform.reports.shell import command
 from gradconform.reports.terminal import make_console, show_run
 from gradconform.watching.script import Script, run_watched
 from gradconform.watching.watched import Watched
+
+SECRET = re.compile(r"[-\w.]*(token|secret|password|passwd|credentials?|(api|access|wandb)[-_]?key)", re.IGNORECASE)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -72,12 +77,13 @@ class _Watching:
         self.reports = Reports(args, [*[script.name] * (not script.is_module), *filter(None, [args.expect])])
         self.is_first_rank = os.environ.get("RANK", "0") == "0"
         self._ranks = os.environ.get("WORLD_SIZE", "1")
-        self._origin, self._earlier = Origin(path="" if script.is_module else script.name), None
+        self._origin, self._words = Origin(path="" if script.is_module else script.name), _without_secrets(script.words)
+        self._earlier: Run | None = None
         name = args.json.stem if args.json else "run"
         self._start = Run(environment=current_environment(), settings={"seed": args.seed}, name=name)
         self._judge = Judge(read_expectations(args), self._start.environment.packages, strict=bool(args.strict))
 
-    def run(self, earlier: Any) -> Result | None:
+    def run(self, earlier: Run | None) -> Result | None:
         self._earlier = earlier
         self.watched.on_result = lambda: self._save(replace(self._so_far(None), running=True))
         self.watched.on_result()
@@ -103,6 +109,7 @@ class _Watching:
     def _so_far(self, error: Result | None) -> Run:
         results = self.watched.results if error is None else [*self.watched.results, error]
         records = [self._judge.record(replace(one, replay=self._replay(one)), self._origin) for one in results]
+        records = [replace(record, script=shlex.join(self._words)) for record in records]
         lack = self.watched.lack if self.watched.results and error is None else ""
         unfinished = max(len(self.watched.pending) - (error is not None), 0)
         warnings = (f"{lack[0].upper()}{lack[1:]}.",) if lack else ()
@@ -124,7 +131,19 @@ class _Watching:
         launcher = ["torchrun", "--nproc-per-node", self._ranks, "-m"] * (self._ranks != "1")
         step, seed = result.case.rpartition("-")[2], ["--seed", str(result.seed)] * bool(result.seed)
         steps = ["--steps", step] if step.isdigit() else ["--keep-going"]
-        return command([*launcher, "gradconform", "watch", *steps, *seed, *self._script.words])
+        return command([*launcher, "gradconform", "watch", *steps, *seed, *self._words])
+
+
+def _without_secrets(words: list[str]) -> list[str]:
+    """A report is shared more widely than a command line. Scripts take `--hub_token X`, or `hub.token=X`."""
+
+    def shown(before: str, word: str) -> str:
+        name, equals, _ = word.partition("=")
+        if equals and SECRET.fullmatch(name):
+            return f"{name}=****"
+        return "****" if before.startswith("-") and SECRET.fullmatch(before) and word[:1] != "-" else redact(word)
+
+    return list(map(shown, ["", *words], words))
 
 
 def _complain(message: str) -> int:

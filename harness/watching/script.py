@@ -9,15 +9,17 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType, TracebackType
 
 import wrapt
 
+from gradconform.backends.patching import passed_on
 from gradconform.core.binding import frames
 from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.core.contract.results import Result
-from gradconform.watching.watched import Watched, case_id
+from gradconform.watching.watched import WATCHED_BACKEND, Watched, case_id
 
+DISPATCHERS = ("torch._ops", "torch._compile", "torch._dynamo.eval_frame")  # They are in a traceback only under watch.
 AFTERWARDS = "watch/script"  # the case of an error that comes after the last named step
 
 
@@ -50,11 +52,11 @@ class Script:
             del sys.path[0]  # the folder of gradconform's own command
         sys.path.insert(0, os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.name)))
         if self.is_module:
-            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+            passed_on(runpy.run_module, self.name, run_name="__main__", alter_sys=True)
             return
         main = sys.modules["__main__"] = ModuleType("__main__")
         main.__file__ = os.path.abspath(self.name)
-        exec(compile(Path(self.name).read_bytes(), main.__file__, "exec"), vars(main))
+        passed_on(exec, passed_on(compile, Path(self.name).read_bytes(), main.__file__, "exec"), vars(main))
 
 
 def run_watched(script: Script, watched: Watched, *, keeps_going: bool) -> Result | None:
@@ -82,12 +84,10 @@ def run_watched(script: Script, watched: Watched, *, keeps_going: bool) -> Resul
         if stop.code and not isinstance(stop.code, int):
             print(stop.code, file=sys.stderr)
         return _error(watched, f"the script exited with {stop.code!r}", "") if stop.code else None
-    except Exception as error:  # noqa: BLE001  It is the script's.
-        while (
-            error.__traceback__
-            and frames.owner(error.__traceback__.tb_frame.f_code.co_filename) is frames.Owner.MACHINERY
-        ):
-            error.__traceback__ = error.__traceback__.tb_next
+    except Exception as error:
+        if _is_our_own(error):
+            raise
+        error.__traceback__ = _without_our_frames(error.__traceback__)
         sys.excepthook(type(error), error, error.__traceback__)
         return _error(watched, summarise(error), "".join(traceback.format_exception(error)))
     finally:
@@ -96,9 +96,34 @@ def run_watched(script: Script, watched: Watched, *, keeps_going: bool) -> Resul
     return None
 
 
+def _is_our_own(error: Exception) -> bool:
+    """Whether the last code but torch's and Python's to run was gradconform's, and was not just passing a call on."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_ours(frame):
+            return frame.f_code is not passed_on.__code__
+        if frames.owner(frame.f_code.co_filename) is not frames.Owner.MACHINERY:
+            break
+    return False
+
+
+def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while entry:
+        if not (_is_ours(entry.tb_frame) or entry.tb_frame.f_globals.get("__name__") in DISPATCHERS):
+            entries.append(entry)
+        entry = entry.tb_next
+    for one in reversed(entries):
+        entry = TracebackType(entry, one.tb_frame, one.tb_lasti, one.tb_lineno)
+    return entry
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("gradconform.")
+
+
 def _error(watched: Watched, reason: str, stack: str) -> Result:
     case = case_id(watched.pending[0]) if watched.pending else AFTERWARDS
-    return Result(status="error", reason=reason, traceback=stack, case=case, backend="torch")
+    return Result(status="error", reason=reason, traceback=stack, case=case, backend=WATCHED_BACKEND)
 
 
 def _is_here(name: str) -> bool:

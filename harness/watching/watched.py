@@ -15,6 +15,7 @@ from gradconform.diagnose import diagnose
 from gradconform.run import memory
 
 DEFAULT_STEPS = (1, 2)  # The second shows what the first leaves behind, and weights that start at zero.
+WATCHED_BACKEND = "torch"
 NO_STEP = (
     "no optimiser step was seen. Only the steps of a torch.optim.Optimizer count, and only in the watched process: "
     "start several ranks with torchrun"

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradconform.backends.patching import patched
+from gradconform.backends.patching import passed_on, patched
 from gradconform.backends.torch import devices
 from gradconform.backends.torch.recording.layout import is_inexact, local
 from gradconform.backends.torch.recording.nodes import Site, here
@@ -54,19 +54,19 @@ def followed(recorder: Recorder) -> Iterator[None]:
 
 def _compile(original: Callable[..., Any], output: Any, module: Any, *args: Any) -> Any:
     eager = torch.fx.GraphModule(module, copy.deepcopy(module.graph))  # The compiler may rewrite its own.
-    compiled = original(output, module, *args)
+    compiled = passed_on(original, output, module, *args)
     is_inductor = "inductor" in str(getattr(output.compiler_fn, "_compiler_name", "")).lower()
 
     def run(*inputs: Any) -> Any:
         if not recorders or (tape := recorders[-1].recording_tape) is None:
-            return compiled(*inputs)
+            return passed_on(compiled, *inputs)
         tensors = tensors_in(inputs)
         with unobserved(keeps_grad_mode=True):
             sources = tape.depending_on(tensors)
         shadows = answer(guarded, _run_eagerly, eager, inputs, is_inductor) if sources.reach else ([], [])
         versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
         with recorders[-1].paused():
-            result = compiled(*inputs)
+            result = passed_on(compiled, *inputs)
         tracked = [tensor for tensor in tensors if not tensor.is_inference()]
         changed = [tensor for tensor, version in zip(tracked, versions, strict=True) if tensor._version != version]
         with unobserved(keeps_grad_mode=True):

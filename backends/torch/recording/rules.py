@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 
-from gradconform.backends.patching import patched
+from gradconform.backends.patching import passed_on, patched
 from gradconform.backends.torch.recording.layout import flat_layout, is_inexact, local, on_storage, storage_of
 from gradconform.backends.torch.recording.nodes import Site, here
 from gradconform.backends.torch.recording.operators import UNINITIALISED, results_of, traits, written_by
@@ -86,7 +86,7 @@ class Rules:
         return result
 
     def _apply(self, function: Any, args: Any, kwargs: Any) -> Any:
-        tape, call = self._tape, partial(super(_SingleLevelFunction, function).apply, *args, **kwargs)  # type: ignore[misc]
+        tape, call = self._tape, partial(passed_on, super(_SingleLevelFunction, function).apply, *args, **kwargs)  # type: ignore[misc]
         if not self._is_recording():
             return call()
         is_checkpoint, was_stopped = "checkpoint" in function.__name__.lower(), tape.is_stopped()
@@ -143,7 +143,7 @@ class Rules:
         if self._is_recording():
             with unobserved():
                 self._escape(tensor, "a NumPy call" if name == "numpy" else name)
-        return original(tensor, *args, **kwargs)
+        return passed_on(original, tensor, *args, **kwargs)
 
     def _escape(self, tensor: Tensor, how: str) -> None:
         sources = self._tape.escape(tensor, how)
@@ -153,7 +153,7 @@ class Rules:
     def _detach_in_place(self, original: Callable[..., Any], tensor: Tensor) -> Any:
         if self._is_recording() and self._tape.keeps_detaches():
             self._tape.stop(local(tensor), Site("detach_", here()))
-        return original(tensor)
+        return passed_on(original, tensor)
 
     @contextmanager
     def _stopped(self) -> Iterator[None]:
@@ -173,7 +173,7 @@ class Rules:
             is_own = caller.f_code is getattr(inspect.unwrap(function.forward), "__code__", None)
             is_counted = rule is self._open[-1]  # A nested checkpoint counts for itself.
             self._stops += change * (is_counted and not is_own and self._tape.keeps_detaches())
-            return original(*args)
+            return passed_on(original, *args)
 
         changes = {"__enter__": 1, "__exit__": -1}
         return patched((torch.no_grad, name, partial(count, change)) for name, change in changes.items())

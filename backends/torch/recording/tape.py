@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradconform.backends.patching import mapped
+from gradconform.backends.patching import mapped, passed_on
 from gradconform.backends.torch.graph import graph_nodes
 from gradconform.backends.torch.recording import collectives
 from gradconform.backends.torch.recording.layout import (
@@ -88,7 +88,7 @@ class Tape:
         kind, tensors = traits(func), tensors_in([*args, *kwargs.values()])
         self.notice(tensors)
         if kind.is_view:
-            result = func(*args, **kwargs)
+            result = passed_on(func, *args, **kwargs)
             self._pass_stop(tensors[0], list(map(local, results_of([], result))), kind.name)
             return result
         written = written_by(func, args, kwargs)
@@ -106,7 +106,7 @@ class Tape:
         for tensor in written:
             if (storage := storage_of(tensor)) is not None and storage in self.sources:
                 self.sources.before_write(tensor, storage)
-        result = func(*args, **kwargs)
+        result = passed_on(func, *args, **kwargs)
         results, node = results_of(written, result), None
         if summary.reach and any(map(is_inexact, results)):
             if kind.is_collective:

@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gradconform.backends.patching import patched
+from gradconform.backends.patching import passed_on, patched
 from gradconform.backends.torch.recording.layout import NO_DISPATCH, local
 from gradconform.backends.torch.recording.nodes import Site
 from gradconform.backends.torch.snapshots import unobserved
@@ -59,7 +59,7 @@ class Follower:
         self._in_backward = self._is_stepping = self._has_stepped = False
 
     def on_operation(self, func: Any, args: Any, kwargs: Any) -> Any:
-        return func(*args, **kwargs)
+        return passed_on(func, *args, **kwargs)
 
     def on_wrappers(self, tensors: list[Tensor]) -> None:
         """An operation on subclasses, whose operations on plain tensors follow."""
@@ -131,7 +131,7 @@ class Follower:
 
     def dispatch(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not (self.is_on and is_real(func, types)):  # It is not on in a data loader's forked worker.
-            return func(*args, **kwargs)
+            return passed_on(func, *args, **kwargs)
         tensors = tensors_in([*args, *kwargs.values()])
         if any(kind.__torch_dispatch__ is not NO_DISPATCH for kind in types):
             self.on_wrappers(tensors)
@@ -146,11 +146,11 @@ class Follower:
             self.trained.update(map(id, held_by(optimizer)))
 
     def _add_group(self, original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
-        original(optimizer, *args, **kwargs)
+        passed_on(original, optimizer, *args, **kwargs)
         self._register(optimizer, frames.call_site(None).place)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        scaled = original(scaler, *args, **kwargs)
+        scaled = passed_on(original, scaler, *args, **kwargs)
         if self.is_wanted:
             with self.paused():
                 self.loss_scale = scaler.get_scale()
@@ -158,7 +158,7 @@ class Follower:
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
         self._has_stepped = False
-        result = original(scaler, *args, **kwargs)
+        result = passed_on(original, scaler, *args, **kwargs)
         if scaler.is_enabled() and not self._has_stepped:
             self.on_skipped()
         return result
@@ -166,7 +166,7 @@ class Follower:
     def _backward(self, original: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The pass itself runs unseen, since some of torch's rules take another path under a dispatch mode."""
         cotangents, _, makes_graph, inputs = args[:4]
-        call, accumulates = partial(original, outputs, *args, **kwargs), kwargs.get("accumulate_grad", False)
+        call, accumulates = partial(passed_on, original, outputs, *args, **kwargs), kwargs.get("accumulate_grad", False)
         self._is_updating = self._is_updating and _step_depth() > 0  # The step may have raised.
         is_inner = self._in_backward or self._pauses or self._is_updating or is_tracing()
         if is_inner or (makes_graph and not accumulates):
@@ -199,7 +199,7 @@ class Follower:
             (inner := Follower()).is_wanted = True
             inner.clipping.start([gradient])
             with inner._mode:
-                result = hook(gradient)
+                result = passed_on(hook, gradient)
             add(tensor, gradient if result is None else result, inner.clipping)
             return result
 
@@ -230,7 +230,7 @@ class Follower:
             nonlocal evaluations
             self._is_updating = False
             self.sync()
-            loss = closure(*args, **kwargs)
+            loss = passed_on(closure, *args, **kwargs)
             self._is_updating, evaluations = True, evaluations + 1
             self.sync()
             self.on_gradients(optimizer, evaluations - 1)

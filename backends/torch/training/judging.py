@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradconform.backends.torch import devices
 from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.recording.program import NoFloat64
 from gradconform.backends.torch.training.account import Account
@@ -20,6 +21,7 @@ from gradconform.backends.torch.training.measures import loss_scale, measured
 from gradconform.backends.torch.training.remarks import remarks
 from gradconform.backends.torch.training.replayed import ReplayBackend, Replayed
 from gradconform.backends.torch.training.shards import Part, disagreement, whole_of
+from gradconform.backends.torch.vectors import copy_like
 from gradconform.backends.torch.widening import widen
 from gradconform.core.attempt import Diagnose
 from gradconform.core.binding.door import CallCounter, answer, guarded
@@ -123,7 +125,7 @@ class _Step:
             if not (free := {name: gradient for name, gradient in received.items() if name not in gaps}):
                 return verdict([], doubts[::-1])
             try:
-                wide = guarded(losses.gradient, widen({name: losses.origin[name] for name in free}, types), types)
+                wide = guarded(losses.gradient, {name: _in_float64(losses.origin[name], types) for name in free}, types)
             except NoFloat64 as refusal:
                 losses = guarded(losses.without, refusal.op)
                 continue
@@ -193,6 +195,11 @@ def _described(causes: Causes, diagnose: Diagnose, trial: Trial, faults: list[Re
         return causes.finding(name) if is_the_scripts else diagnose(trial, [fault])[0]
 
     return list(map(words, faults))
+
+
+def _in_float64(tensor: Tensor, types: set[str]) -> Tensor:
+    kind = widen(tensor.dtype, types)
+    return copy_like(tensor, kind, devices.holding(kind, tensor.device))
 
 
 def _joined(results: list[Result]) -> Result:

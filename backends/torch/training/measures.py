@@ -5,11 +5,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gradconform.backends import ACCELERATOR_BLOCK
 from gradconform.backends.torch.training.account import Account
 from gradconform.core.numerics.limits import FLOAT64, REQUIRED_RESOLUTION
+from gradconform.core.protocols.vectors import Vectors
 
 
 class Measure(NamedTuple):
@@ -23,25 +26,35 @@ class Measure(NamedTuple):
     expected: float
 
 
+def blocks(tensor: Tensor) -> Sequence[Tensor]:
+    """Its entries in pieces that fit the cache. A temporary of its whole size costs more to allocate than to fill."""
+    return tensor.reshape(-1).split(Vectors.block if tensor.is_cpu else ACCELERATOR_BLOCK)
+
+
 def measured(received: Mapping[str, Tensor], true: Sequence[Tensor], scale: float) -> dict[str, Measure]:
     """The true gradients still have the loss scale."""
     norms = [float(one.norm()) / scale for one in true]
     largest = max(filter(math.isfinite, norms), default=0.0) or 1.0
-    measures = {}
-    for (name, own), truth, norm in zip(received.items(), true, norms, strict=True):
-        is_there = norm > FLOAT64**0.5 * largest  # Any less is what cancellation leaves of zero.
-        difference = own.to(truth.device, truth.dtype, copy=True).sub_(truth, alpha=1 / scale)
-        error = float(difference.norm()) / (norm if is_there else largest)
-        along = (
-            float(torch.vdot(truth.flatten(), difference.flatten()).real) / scale / norm**2 if is_there else math.nan
-        )
-        sizes = difference.abs() if difference.is_complex() else difference.abs_()
-        index = tuple(map(int, torch.unravel_index(sizes.nan_to_num_(math.inf).argmax(), own.shape)))
-        numbers = float(own[index].real), float(truth[index].real) / scale
-        across = max(error * error - along * along, 0.0) ** 0.5
-        is_finite = math.isfinite(error) or bool(own.isfinite().all())
-        measures[name] = Measure(error, 1 + along, across, not own.any(), is_finite, index, *numbers)
-    return measures
+    pairs = zip(received.items(), true, norms, strict=True)
+    return {name: _measure(own, truth, scale, norm, largest) for (name, own), truth, norm in pairs}
+
+
+def _measure(own: Tensor, truth: Tensor, scale: float, norm: float, largest: float) -> Measure:
+    squares = product = 0.0
+    worst, start = (-1.0, 0), 0
+    for a, b in zip(blocks(own), blocks(truth), strict=True):
+        difference = a.to(b.device, b.dtype) - b / scale
+        squares += float(difference.norm()) ** 2
+        product += float(torch.vdot(b, difference).real) / scale
+        size, position = difference.abs().nan_to_num_(math.inf).max(0)
+        worst, start = max(worst, (float(size), start + int(position))), start + len(a)
+    is_there = norm > FLOAT64**0.5 * largest  # Any less is what cancellation leaves of zero.
+    error, along = squares**0.5 / (norm if is_there else largest), product / norm**2 if is_there else math.nan
+    index = tuple(map(int, np.unravel_index(worst[1], own.shape)))
+    numbers = float(own[index].real), float(truth[index].real) / scale
+    across = max(error * error - along * along, 0.0) ** 0.5
+    is_finite = math.isfinite(error) or bool(own.isfinite().all())
+    return Measure(error, 1 + along, across, not own.any(), is_finite, index, *numbers)
 
 
 def loss_scale(accounts: Sequence[Account], received: Mapping[str, Tensor], true: Sequence[Tensor] | None) -> float:
@@ -52,7 +65,11 @@ def loss_scale(accounts: Sequence[Account], received: Mapping[str, Tensor], true
     """
     losses = [loss for account in accounts for loss in account.losses]
     scaler = losses[-1].loss_scale
-    if true is None or not accounts[0].holds_detaches or not any(one.change or one.hook for one in accounts[0].parameters.values()):
+    if (
+        true is None
+        or not accounts[0].holds_detaches
+        or not any(one.change or one.hook for one in accounts[0].parameters.values())
+    ):
         return scaler
     chains = [loss.weighting.factors for loss in losses]
     products = [{math.prod(chain[:length]) for length in range(len(chain) + 1)} for chain in chains]
@@ -60,7 +77,11 @@ def loss_scale(accounts: Sequence[Account], received: Mapping[str, Tensor], true
     totals = (sum(map(math.prod, chains)), sum(math.prod(chain) * n for chain, n in zip(chains, terms, strict=True)))
     scales = {*set.intersection(*products), *(total / len(accounts) for total in totals)}
     pairs = zip(received.values(), true, strict=True)
-    ratios = [ratio for own, truth in pairs if 0 < (ratio := float(truth.norm() / own.double().norm())) < math.inf]
+    ratios = [
+        ratio
+        for own, truth in pairs
+        if 0 < (ratio := float(truth.norm() / own.norm(dtype=torch.promote_types(own.dtype, torch.float32)))) < math.inf
+    ]
     seen = statistics.median_low(ratios or [scaler])
     others = (scale for scale in scales if scale > scaler * (1 + REQUIRED_RESOLUTION))
     return min([scaler, *others], key=lambda scale: abs(math.log(scale / seen)))

@@ -108,7 +108,9 @@ class _Once(Recorder):
         """Without an optimiser, the gradients on trial are those that the step has left."""
         with self.paused(), unobserved():
             if is_step and self._received is None:
-                left = {id(one): (one, given.mapped(Tensor.clone)) for one in self._trained if (given := self.given(one))}
+                left = {
+                    id(one): (one, given.mapped(Tensor.clone)) for one in self._trained if (given := self.given(one))
+                }
                 if not left:
                     raise UsageError(NO_GRADIENT.format("step"))
                 self._received, self._held = dict(left), set(map(id, self._trained))

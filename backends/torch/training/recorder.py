@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from gradconform.backends.patching import passed_on
 from gradconform.backends.torch.recording import compiled
 from gradconform.backends.torch.recording.layout import copy_of, local, storage_of
 from gradconform.backends.torch.recording.nodes import Node, Source
@@ -79,7 +80,7 @@ class Recorder(Follower):
 
     def on_operation(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self.refusal:
-            return func(*args, **kwargs)
+            return passed_on(func, *args, **kwargs)
         for tensor in tensors_in(args) if self._input_gradients else ():
             if one := self._input_gradients.pop(storage_of(tensor), None):
                 one.is_spent = True

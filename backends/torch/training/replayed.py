@@ -14,6 +14,8 @@ from torch import Tensor
 
 from gradconform.backends.torch.training.first_order import FirstOrder
 from gradconform.backends.torch.training.losses import Losses
+from gradconform.backends.torch.training.measures import blocks
+from gradconform.backends.torch.vectors import copy_like
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend, Node, Widening
 
@@ -67,7 +69,7 @@ class Replayed:
     @cached_property
     def _offsets(self) -> list[Tensor]:
         own = self._losses.gradient(self._origin)[1]
-        return [_at_least_float32(a) * self._scale - b for a, b in zip(self._received.values(), own, strict=True)]
+        return [_scaled(a, self._scale).sub_(b) for a, b in zip(self._received.values(), own, strict=True)]
 
     def _apply(self, *, is_twin: bool) -> Tensor:
         loss = _Loss.apply(self, is_twin, *self._values)
@@ -91,7 +93,7 @@ class _Loss(torch.autograd.Function):
         weight = float(cotangent)
         if ctx.factor or ctx.applied != 1 or not weight:
             factor = weight * (ctx.factor or 1 / ctx.applied)
-            return None, None, *(_at_least_float32(one) * factor for one in ctx.gradient)
+            return None, None, *(_scaled(one, factor) for one in ctx.gradient)
         ctx.applied = weight  # A gradient in float64 is the largest thing in memory, so it is not copied.
         return None, None, *(one.mul_(weight) for one in ctx.gradient)
 
@@ -136,8 +138,8 @@ class _Widening:
 
 
 def _equal(value: Tensor, origin: Tensor) -> bool:
-    return torch.equal(value, origin.to(value.device, value.dtype))
+    return all(torch.equal(a, b.to(a.device, a.dtype)) for a, b in zip(blocks(value), blocks(origin), strict=True))
 
 
-def _at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+def _scaled(tensor: Tensor, factor: float) -> Tensor:
+    return copy_like(tensor, torch.promote_types(tensor.dtype, torch.float32), tensor.device).mul_(factor)
