@@ -47,6 +47,7 @@ nav:
   - Overview: index.md
   - install.md
   - Guides:
+      - watch.md
       - custom-rule.md
       - models.md
       - kernels.md

@@ -33,7 +33,7 @@ def _calling(handler: Handler, original: Callable[..., Any]) -> Callable[..., An
 
 
 def passed_on(foreign: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Make a call that the watched code has asked for. This frame shows that what it raises is that code's own error."""
+    """Make a call for the watched code. This frame shows that what it raises is that code's own error."""
     return foreign(*args, **kwargs)
 
 

@@ -21,7 +21,7 @@ from gradconform.diagnose import diagnose
 from gradconform.profiles import PROFILES
 from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
 from gradconform.run.runner import run_case
-from gradconform.watching.watched import DEFAULT_STEPS, Watched
+from gradconform.watching.watched import Watched
 
 
 def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | None = None, **options: Any) -> Result:
@@ -148,7 +148,7 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
     return training.judge(seed, partial(run_case, seed=seed, restores=False), diagnose)
 
 
-def watch(steps: int | Iterable[int] = DEFAULT_STEPS, *, seed: int = 0) -> Watched:
+def watch(steps: int | Iterable[int] | None = None, *, seed: int = 0) -> Watched:
     """Check the optimiser steps of the torch code inside a `with` block, without changing what it computes.
 
     Each step's forward pass is recorded and replayed in float64. The gradient that the optimiser receives is compared
@@ -156,7 +156,7 @@ def watch(steps: int | Iterable[int] = DEFAULT_STEPS, *, seed: int = 0) -> Watch
     `torch.distributed`, enter it on every rank.
 
     Args:
-        steps: The steps to check, counted from 1 over all optimisers.
+        steps: The steps to check, counted from 1 over all optimisers. The default is the first two.
         seed: The seed for every random choice that the check makes.
 
     Returns:
@@ -164,7 +164,8 @@ def watch(steps: int | Iterable[int] = DEFAULT_STEPS, *, seed: int = 0) -> Watch
             named step has passed, and printing it explains them.
 
     Raises:
-        UsageError: An option is invalid. At the end of the block: a named step was not reached, or was too large.
+        UsageError: An option is invalid. At the end of the block: it made no step, did not reach a named one, or
+            was too large for memory.
     """
     return Watched(steps, seed)
 

@@ -64,7 +64,10 @@ def errors_by_layer(result: Result) -> Markup | None:
         return None
     least, most, names = min(shown), max(*shown, REQUIRED_RESOLUTION), list(result.errors)
     y, pitch = _LogAxis.over([least, most], BOTTOM, TOP), (RIGHT - LEFT) / len(names)
-    blamed, upright = {finding.argument for finding in result.findings}, f"translate(10 {(TOP + BOTTOM) / 2}) rotate(-90)"
+    blamed, upright = (
+        {finding.argument for finding in result.findings},
+        f"translate(10 {(TOP + BOTTOM) / 2}) rotate(-90)",
+    )
     shapes = [
         tag("path", d="".join(f"M{LEFT} {at:.0f}H{RIGHT}" for at, _ in y.ticks()), class_="grid"),
         tag("g", *(tag("text", label, x=LEFT - 6, y=at + 4) for at, label in y.ticks()), text_anchor="end"),
@@ -76,7 +79,11 @@ def errors_by_layer(result: Result) -> Markup | None:
     for i, (name, error) in enumerate(result.errors.items()):
         x, height = LEFT + (i + 0.5) * pitch, y(max(error, least)) if error < math.inf else TOP
         kind = "blamed" if name in blamed else "confirmed" if name in result.resolution else "other"
-        dot = {"cx": f"{x:.1f}", "cy": f"{height:.1f}", "r": min(max(pitch / 3, 1.5), 3) + (name in blamed)}
+        dot: dict[str, str | float] = {
+            "cx": f"{x:.1f}",
+            "cy": f"{height:.1f}",
+            "r": min(max(pitch / 3, 1.5), 3) + (name in blamed),
+        }
         shapes.append(tag("circle", tag("title", f"{name}: {error:.2g}"), **dot, class_=kind))
         if name in blamed:
             side = "end" if x > (LEFT + RIGHT) / 2 else "start"

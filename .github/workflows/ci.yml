@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environments: ["ruff,layers,mypy,tests", "slow,solvers"]
+        environments: ["ruff,layers,mypy,tests", "slow,solvers,trainers"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

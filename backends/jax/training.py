@@ -24,7 +24,7 @@ from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
 from gradconform.core.numerics.limits import BFLOAT16, FLOOR_FLOAT32
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
-from gradconform.core.protocols.backend import Backend, Node
+from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.meter import Meter
 
 ONLY_GRADIENTS = "check_step checks only the reverse-mode gradient"
@@ -97,7 +97,9 @@ class Step:
     def _call(self, function: Any, values: Sequence[Array], others: dict[int, Array] | None = None) -> Any:
         """With copies of the state's arrays, since the step may donate them."""
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._places, values, strict=True)) | (others or {})
-        state = self._structure.unflatten([one.copy() if _is_inexact(one) else one for one in leaves.values()])
+        state = jax.tree_util.tree_unflatten(
+            self._structure, [one.copy() if _is_inexact(one) else one for one in leaves.values()]
+        )
         return function(state, *self._args, **(self._options.kwargs or {}))
 
     def _run(self, values: Sequence[Array], others: dict[int, Array] | None = None) -> tuple[Any, Array, list[Update]]:
@@ -152,20 +154,15 @@ class Step:
         ]
 
     def _find_clipping(self) -> str:
-        """Clipping before the update holds the gradient's norm, or its largest entry, at one limit for any parameters."""
+        """Clipping holds the gradient's norm, or its largest entry, at the same limit for any parameters."""
         origin, rng = self._origin, np.random.default_rng(0)
         moved = [one + (BFLOAT16**0.5 * rng.normal(size=one.shape) * jnp.abs(one)).astype(one.dtype) for one in origin]
         here, there = (_flat(self._given(values)[1]) for values in (origin, moved))
         for way, order in (("by value", np.inf), ("by norm", 2)):
-            limit, other = (np.linalg.norm(one, order) for one in (here, there))
-            if (
-                0 < limit < np.inf
-                and abs(other - limit) <= FLOOR_FLOAT32 * limit
-                and not np.allclose(here, there, 0, 0)
-            ):
-                own = answer(guarded, self._own_gradients, origin)
-                if not isinstance(own, Refusal) and np.linalg.norm(_flat(own), order) > limit * (1 + FLOOR_FLOAT32):
-                    return way
+            if _is_same_size(here, there, order):
+                own = answer(guarded, lambda: [_flat(self._own_gradients(values)) for values in (origin, moved)])
+                if not (isinstance(own, Refusal) or _is_same_size(own[0], own[1], order)):
+                    return way if np.linalg.norm(own[0], order) > np.linalg.norm(here, order) else ""
         return ""
 
     def _own_gradients(self, values: Sequence[Array]) -> list[Array]:
@@ -192,6 +189,12 @@ class Step:
 class _StepBackend(Jax):
     def expand(self, value: Any) -> Node | None:
         return value.node() if isinstance(value, Step) else None
+
+    def widenings(self) -> Sequence[Widening]:
+        """The step's own backward pass starts from a constant, which would otherwise keep its narrow type."""
+        from gradconform.backends.jax.widening import JaxWidening  # It uses private API, which old releases may lack.
+
+        return JaxWidening(constants=True), JaxWidening()
 
     def first_order_only(self, fn: Flat, xs: Arrays) -> str:
         return ONLY_GRADIENTS
@@ -242,6 +245,10 @@ def _is_inexact(value: Any) -> bool:
 
 def _is_loss(value: Any) -> bool:
     return _is_inexact(value) and value.size == 1
+
+
+def _is_same_size(a: Any, b: Any, order: float) -> bool:
+    return bool(a.any() and np.isclose(np.linalg.norm(a, order), np.linalg.norm(b, order), FLOOR_FLOAT32, 0))
 
 
 def _flat(arrays: Sequence[Array]) -> Any:

@@ -30,8 +30,11 @@ class Value(NamedTuple):
 
 
 class JaxWidening:
-    def __init__(self) -> None:
+    """Widens each operation that the inputs reach, or with `constants` every operation."""
+
+    def __init__(self, *, constants: bool = False) -> None:
         self.types: set[str] = set()
+        self._constants = constants
 
     def __call__(self, fn: Flat, xs: Arrays) -> Flat:
         closed = jax.make_jaxpr(lambda *arrays: tuple(fn(*arrays)))(*xs)
@@ -75,7 +78,11 @@ class JaxWidening:
             raise Unsupported(f"{name} cannot be widened")
         if name in ON_BITS:
             arrays = [jnp.asarray(array, atom.aval.dtype) for array, atom in zip(arrays, equation.invars, strict=True)]
-        elif moves or not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in equation.outvars):
+        elif (
+            moves
+            or self._constants
+            or not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in equation.outvars)
+        ):
             moves = True  # A new Ref counts too, since it may be written to later.
             arrays, params = list(map(_widen, arrays)), {key: self._widen_param(item) for key, item in params.items()}
         results = equation.primitive.bind(*arrays, **params)

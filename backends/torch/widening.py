@@ -132,7 +132,7 @@ class _UncompiledFloat64Mode(_Float64Mode):
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
-# This and `tensors_in` run for every operation. torch's pytrees take four times as long, which is more than a small one.
+# This and `tensors_in` run for every operation. torch's pytrees take four times as long, longer than a small one.
 def widen(value: Any, replaced: set[str]) -> Any:
     """Tensors and types, also inside a plain container. The names of the types that go are added to `replaced`."""
     if type(value) in (list, tuple):

@@ -46,7 +46,7 @@ def add_parser(subparsers: Any) -> None:
     add(
         "path",
         metavar="PATH",
-        help="a file or folder of cases, a built-in case or suite, a pytest test as FILE::TEST, or with --watch a script",
+        help="a file or folder of cases, a built-in case or suite, a pytest test as FILE::TEST, or a script",
     )
     add("-k", dest="expression", metavar="EXPR", help="choose the case to follow, if PATH has several")
     add("--backend", metavar="NAME", help="run the case on this backend. A pytest test needs none.")

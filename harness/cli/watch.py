@@ -75,8 +75,8 @@ class _Watching:
     def __init__(self, args: argparse.Namespace, script: Script) -> None:
         self.watched, self._args, self._script = Watched(args.steps, args.seed), args, script
         self.reports = Reports(args, [*[script.name] * (not script.is_module), *filter(None, [args.expect])])
-        self.is_first_rank = os.environ.get("RANK", "0") == "0"
         self._ranks = os.environ.get("WORLD_SIZE", "1")
+        self.is_first_rank = self._ranks == "1" or os.environ.get("RANK", "0") == "0"
         self._origin, self._words = Origin(path="" if script.is_module else script.name), _without_secrets(script.words)
         self._earlier: Run | None = None
         name = args.json.stem if args.json else "run"

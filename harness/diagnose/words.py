@@ -28,6 +28,7 @@ MODEST_MOVE = 0.05  # As a share of an entry: a slope still predicts its effect 
 APPROXIMATE_BELOW = 0.05  # A relative error this small may be an approximation that is meant.
 CLEARLY_MORE = 4  # Times the error at the first input: one beside it that rounding cannot have caused.
 INTENDED = "If the gradient is stopped or replaced on purpose, say so with allow_detach=True, ignore= or surrogate=."
+REPLACED = INTENDED.replace("allow_detach=True, ", "")  # where the detaches cannot be found
 APPROXIMATE = (
     "The error is only {:.1e} of the slope. If it comes from a solver's tolerance or an approximate rule, "
     "tighten that, or allow it with accuracy={:.0e}."
@@ -79,6 +80,7 @@ def describe(trial: Trial, refuted: Refuted, whole: Fault) -> Finding:
             kind, message, advice = _reverse_words(trial, fault, whole.look.line.rows.cotangent)
         except Refusal:
             kind, message, advice = "wrong-gradient", finding.message, INTENDED
+        advice = REPLACED if advice == INTENDED and trial.backend.locator() is None else advice
         finding = replace(finding, kind=kind, message=message, advice=advice)
         with suppress(Refusal):
             tangent = Forward(look.mode.function, look.mode.point).slopes(look.rows, look.line.direction)[0][0]

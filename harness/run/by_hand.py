@@ -17,7 +17,7 @@ from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.evidence import REVERSE, Claim, Refuted, amended
 from gradconform.core.contract.results import Finding, Result
-from gradconform.diagnose.words import INTENDED
+from gradconform.diagnose.words import REPLACED
 
 Function = Callable[..., Any]
 Judge = Callable[[Case, CallCounter], Result]
@@ -136,7 +136,7 @@ class _Stage:
             .replace("another forward pass has run", "the function has been called at another input"),
             observed_by=labels.get(finding.observed_by, finding.observed_by),
             evidence={labels.get(by, by): number for by, number in finding.evidence.items() if not self._is_second},
-            advice=finding.advice.replace(INTENDED, ""),
+            advice=finding.advice.replace(REPLACED, ""),
         )
         if self._is_second:
             kind = "wrong-second-order" if finding.kind in FIRST_ORDER_KINDS else finding.kind

@@ -8,11 +8,10 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from gradconform.core.binding import footprint
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import Result
 from gradconform.diagnose import diagnose
-from gradconform.run import memory
+from gradconform.run import runner  # noqa: F401  It gives the core its gauge of free memory.
 
 DEFAULT_STEPS = (1, 2)  # The second shows what the first leaves behind, and weights that start at zero.
 WATCHED_BACKEND = "torch"
@@ -35,8 +34,10 @@ class Watched:
         results: A `Result` for each step that has been checked, in order.
     """
 
-    def __init__(self, steps: int | Iterable[int], seed: int) -> None:
-        named = list(steps) if isinstance(steps, Iterable) else [steps]
+    def __init__(self, steps: int | Iterable[int] | None, seed: int) -> None:
+        """Where no steps are named, one step is enough."""
+        named = list(DEFAULT_STEPS if steps is None else steps if isinstance(steps, Iterable) else [steps])
+        self._is_one_enough = steps is None
         if not named or not all(_is_count(step) and step > 0 for step in named):
             raise UsageError(f"steps are counted from 1, as in steps=[1, 2], so they cannot be {steps!r:.60}")
         if not _is_count(seed):
@@ -47,7 +48,8 @@ class Watched:
         self.refusal: UsageError | None = None
         self.on_result: Callable[[], None] = lambda: None
         self.on_step: Callable[[], None] = lambda: None
-        self._seed, self._stack, self._watcher = int(seed), ExitStack(), None
+        self._seed, self._stack = int(seed), ExitStack()
+        self._watcher: Any = None
 
     def __enter__(self) -> "Watched":
         self.start()
@@ -73,7 +75,7 @@ class Watched:
     @property
     def pending(self) -> list[int]:
         """The named steps that have no result."""
-        return self.steps[len(self.results) :]
+        return [] if self._is_one_enough and self.results and not self.refusal else self.steps[len(self.results) :]
 
     @property
     def lack(self) -> str:
@@ -88,7 +90,6 @@ class Watched:
 
         if _open or self._watcher:
             raise UsageError("this code is being watched already" if _open else "call watch() anew for each block")
-        footprint.gauges[:] = dict.fromkeys([*footprint.gauges, memory.free_bytes])
         watcher: Any = Watcher(set(self.steps), self._seed, diagnose, self._add, lambda: self.on_step())
         self._watcher = watcher
         self._stack.callback(watcher.reset)

@@ -17,7 +17,7 @@ KINDS = {
     **dict.fromkeys(("reduce_scatter_tensor", "_reduce_scatter_base_"), "scatter"),
     **dict.fromkeys(("broadcast", "broadcast_"), "broadcast"),
 }
-REDUCTIONS = {"sum": torch.sum, "avg": torch.mean, "max": torch.amax, "min": torch.amin}
+REDUCTIONS: dict[str, Any] = {"sum": torch.sum, "avg": torch.mean, "max": torch.amax, "min": torch.amin}
 
 
 class Collective(NamedTuple):
@@ -45,7 +45,7 @@ def group_of(func: Any, args: Any, kwargs: Any) -> Any:
     if (group := named.get("process_group", named.get("group_name"))) is None:
         return None
     if isinstance(group, str):
-        return dist.distributed_c10d._resolve_process_group(group)
+        return torch._C._distributed_c10d._resolve_process_group(group)  # type: ignore[arg-type]
     return dist.ProcessGroup.unbox(group) if isinstance(group, torch.ScriptObject) else group
 
 

@@ -63,7 +63,7 @@ def _compile(original: Callable[..., Any], output: Any, module: Any, *args: Any)
         tensors = tensors_in(inputs)
         with unobserved(keeps_grad_mode=True):
             sources = tape.depending_on(tensors)
-        shadows = answer(guarded, _run_eagerly, eager, inputs, is_inductor) if sources.reach else ([], [])
+        shadows: Any = answer(guarded, _run_eagerly, eager, inputs, is_inductor) if sources.reach else ([], [])
         versions = [tensor._version for tensor in tensors if not tensor.is_inference()]
         with recorders[-1].paused():
             result = passed_on(compiled, *inputs)

@@ -115,7 +115,7 @@ def _branch_of(name: str, func: Any, args: Any, kwargs: Any, results: list[Tenso
     if name in ("relu", "leaky_relu") and (slope := named_arguments(func, args, kwargs).get("negative_slope", 0)) >= 0:
         return _rectified, (args[0], results[0] > 0, slope)
     if name == "hardtanh":
-        low, high = map(named_arguments(func, args, kwargs).get, ("min_val", "max_val"))
+        low, high = map(named_arguments(func, args, kwargs).__getitem__, ("min_val", "max_val"))
         return _saturated, (args[0], results[0] <= low, results[0] >= high, low, high)
     if name in POOLS:
         return _pooled, (args[0], copy_of(results[1]), POOLS[name])
@@ -196,9 +196,7 @@ def _float64_form(name: str) -> Callable[..., Any] | None:
     short = name.partition(".")[2]
     if short.startswith("_scaled_dot_product_") and short.endswith("_attention.default"):
         return _attention(name)
-    forms: dict[str, Callable[..., Any]] = {
-        "mkldnn_rnn_layer.default": _lstm_layer,
-        "_softmax.default": lambda x, axis, _: x.softmax(axis),
-        "_log_softmax.default": lambda x, axis, _: x.log_softmax(axis),
-    }
-    return (FLOAT64_FORMS | forms).get(short)
+    forms: dict[str, Callable[..., Any]] = {"mkldnn_rnn_layer.default": _lstm_layer, **FLOAT64_FORMS}
+    if short in ("_softmax.default", "_log_softmax.default"):  # Under autocast they are asked to convert from float16.
+        return lambda x, axis, _: _operator(name)(x, axis, False)
+    return forms.get(short)

@@ -76,7 +76,8 @@ class Program:
 
         def instruction(node: Node) -> Instruction:
             op = variables.get(node.source, given) if isinstance(node, Leaf) and node.reach else node.op
-            return Instruction(op, *mapped(portable, (node.args, node.kwargs)), node.live, node.reach, node.site)
+            args, kwargs = mapped(portable, (node.args, node.kwargs))
+            return Instruction(op, args, kwargs, node.live, node.reach, node.site)
 
         bits: dict[str, int] = {}
         for source, variable in variables.items():

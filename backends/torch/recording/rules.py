@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import _SingleLevelFunction
 
-from gradconform.backends.patching import passed_on, patched
+from gradconform.backends.patching import Patch, passed_on, patched
 from gradconform.backends.torch.recording.layout import flat_layout, is_inexact, local, on_storage, storage_of
 from gradconform.backends.torch.recording.nodes import Site, here
 from gradconform.backends.torch.recording.operators import UNINITIALISED, results_of, traits, written_by
@@ -62,9 +62,9 @@ class Rules:
         # On the class that `Function.apply` hands over to, since the code may have bound that method already.
         apply = classmethod(lambda cls, *args, **kwargs: self._apply(cls, args, kwargs))
         exits = [(Tensor, name, partial(self._leave, name)) for name in EXITS]
-        with mock.patch.object(_SingleLevelFunction, "apply", apply, create=True):
-            with patched([*exits, (Tensor, "detach_", self._detach_in_place)]):
-                yield
+        patches: list[Patch] = [*exits, (Tensor, "detach_", self._detach_in_place)]
+        with mock.patch.object(_SingleLevelFunction, "apply", apply, create=True), patched(patches):
+            yield
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A kernel that the dispatcher does not see shows as a change of memory between two operators."""

@@ -34,7 +34,7 @@ from gradconform.backends.torch.recording.sources import Sources
 from gradconform.backends.torch.widening import tensors_in
 
 ARITHMETIC = ("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor")  # They take a number where they take a tensor.
-UNRECORDED = "a value that was not recorded, such as one from an earlier step, which is used"
+UNRECORDED = "a value that was not recorded, such as one from an earlier step, and is used"
 
 
 class Read(NamedTuple):
@@ -109,12 +109,7 @@ class Tape:
         result = passed_on(func, *args, **kwargs)
         results, node = results_of(written, result), None
         if summary.reach and any(map(is_inexact, results)):
-            if kind.is_collective:
-                collective = self._numbering.collective(func, args, kwargs)
-                replay = collective and (collective, (*operands[0], [tuple(one.shape) for one in results]), {})
-            else:
-                replay = replay_of(func, *operands, results, keeps_branches=self.keeps_detaches())
-            if not replay:
+            if not (replay := self._replay(func, (args, kwargs), operands, results)):
                 collectives.wait_for(func, result)
                 self.bind_unseen(results, summary, Site(kind.name, here()))
                 return result
@@ -205,6 +200,13 @@ class Tape:
         operands = [one.node for one in numbers], [torch.tensor(weight)] * len(numbers)
         return Node(weighted, operands, reach=self._summary(numbers).reach)
 
+    def _replay(self, func: Any, given: Any, operands: Any, results: list[Tensor]) -> tuple[Any, Any, Any] | None:
+        """`operands` are the arguments and keywords that were `given`, with nodes and copies for their tensors."""
+        if not traits(func).is_collective:
+            return replay_of(func, operands[0], operands[1], results, keeps_branches=self.keeps_detaches())
+        collective = self._numbering.collective(func, *given)
+        return (collective, (*operands[0], [tuple(one.shape) for one in results]), {}) if collective else None
+
     def _escape(self, sources: int, how: str) -> int:
         if sources:
             site = Site(how, here())
@@ -216,7 +218,7 @@ class Tape:
             return None
         if self._unwritten.pop(storage, False):  # A kernel has filled it, and may have read any parameter in use.
             self._escape(
-                sum(one.bit for one in self.sources.by_id.values() if one.place), "a kernel whose result is used"
+                sum(one.bit for one in self.sources.by_id.values() if one.place), "a kernel, whose result is used"
             )
         if not (found := self._contents.get(storage) or self.sources.find(tensor, storage)):
             return None
@@ -239,7 +241,7 @@ class Tape:
         summary = Node(unseen, ())
         for read in (read for read in reads if read.node):
             summary.live, summary.reach = summary.live | read.live, summary.reach | read.reach
-            summary.site = summary.site or read.stop or (read.node and read.node.site)
+            summary.site = summary.site or read.stop or (read.node.site if read.node else None)
         summary.site = None if summary.live else summary.site
         return summary
 

@@ -44,7 +44,7 @@ class Causes:
             kind=cause.kind or kind,
             message=f"{_symptom(measure)}{start}\n{cause.words}" + f"\nAlso wrong: {listed(others)}." * bool(others),
             argument=name,
-            index=measure.index,
+            index=measure.entry,
             observed=measure.observed,
             expected=measure.expected,
             observed_by="given to the optimiser",
@@ -73,7 +73,7 @@ class Causes:
         account = next(account for account in self.accounts if name in account.parameters)
         parameter, measure, loss = account.parameters[name], self.measures[name], account.losses[0]
         if not parameter.is_held:
-            cure = "Give it to the optimiser, after any wrapping that replaces it, or freeze it with requires_grad_(False)."
+            cure = "Give it to the optimiser, after any sharding or copying, or freeze it with requires_grad_(False)."
             yield Cause(
                 "No optimiser holds this parameter, so it is never trained.", cure, account.optimizer or account.step
             )
@@ -145,7 +145,7 @@ def ranks_differ(name: str, found: Disagreement, place: Place | None = None, oth
         message="The ranks are left with different gradients, so their copies of the model will drift apart."
         + f"\nAlso different: {listed(list(others))}." * bool(others),
         argument=name,
-        index=found.index,
+        index=found.entry,
         observed=found.high,
         expected=found.low,
         observed_by="on one rank",

@@ -27,7 +27,7 @@ def sharded_owners() -> dict[int, Tensor]:
 
 class Census:
     def __init__(self, tensors: Collection[Tensor], owners: dict[int, Tensor], root: Any = None) -> None:
-        """Names these tensors, which are unique. With several models, a name starts with that of the model's variable."""
+        """Each tensor gets a name of its own. With several models, it starts with that of the model's variable."""
         self.names: dict[int, str] = {}  # by the id of a tensor
         self.modules: dict[int, str] = {}
         left, variables, groups = {id(one): one for one in tensors}, dict(_variables()), []

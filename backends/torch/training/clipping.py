@@ -23,6 +23,7 @@ from gradconform.backends.torch.recording.operators import results_of, traits, w
 from gradconform.backends.torch.widening import tensors_in
 
 REDUCTIONS = re.compile(r"norm|sum|mean|dot|^a?(max|min)$|^(var|std|mm)$")
+ENTRYWISE = re.compile(r"_foreach_|(_to_copy|copy_|clone|cat|stack|_unsafe_view)$")  # beside those that torch tags so
 # A count of tokens or batches is below this. A clipping factor is such a fraction by chance once in 10,000 times.
 LARGEST_COUNT = 10**6
 
@@ -76,38 +77,43 @@ class Clipping:
         if kind.is_view:
             return call()
         used = tensors[kind.ignores_first :]
-        roles = {self._roles.get(storage) for storage in self._storages(used)}
-        is_gradient = Role.GRADIENT in roles and not REDUCTIONS.search(kind.name.rstrip("_"))
-        role = Role.GRADIENT if is_gradient else Role.STATISTIC if roles - {None} else None
-        clipped = self._clipped(kind.name, args, kwargs) if is_gradient else []
-        clip = Site("by norm" if re.search("mul|div", kind.name) else "by value", here())
-        acts = bool(clipped) and _has_effect(kind.name, args, kwargs, clipped)
-        inherited = next(filter(None, map(self.clip_of, used)), None) if is_gradient else None
-        shadows: list[Tensor] = []
-        if (acts or inherited) and not (kind.is_collective or kind.is_random):
-            for tensor in written:
-                self._shade(tensor, clip if acts else inherited)
-            if clipped:
-                shadows = [] if written else [self.unclipped(tensor) for tensor in clipped]
-            else:
-                mirrored = mapped(
-                    lambda item: self.unclipped(item) if isinstance(item, Tensor) else item, (args, kwargs)
-                )
-                shadows = results_of(written_by(func, *mirrored), func(*mirrored[0], **mirrored[1]))[len(written) :]
-        elif not clipped:
-            self._unshade(written)
+        roles, is_reduction = set(map(self._role, used)) - {None}, REDUCTIONS.search(kind.name.rstrip("_"))
+        if Role.GRADIENT in roles and not is_reduction:
+            return self._on_gradients(func, args, kwargs, call, used, written)
+        self._unshade(written)
         result = call()
-        results = results_of(written, result)
-        for tensor, shadow in zip(results[len(written) :], shadows, strict=False):
-            self._shade(tensor, clip if acts else inherited)
-            self.unclipped(tensor).copy_(shadow)
-        earlier = next(filter(None, map(self.change_of, used)), None)
-        change = earlier if clipped else Site(kind.name, here()) if is_gradient else None
-        for storage in self._storages(results):
-            self._roles.update({storage: role} if role else {})
-            self._changes.update({storage: change} if change else {})
+        self._roles.update(dict.fromkeys(self._storages(results_of(written, result)) if roles else (), Role.STATISTIC))
         self._has_read_statistic |= type(result) is float
         return result
+
+    def _on_gradients(
+        self, func: Any, args: Any, kwargs: Any, call: Any, used: list[Tensor], written: list[Tensor]
+    ) -> Any:
+        name = traits(func).name
+        clipped, clip = self._clipped(name, args, kwargs), next(filter(None, map(self.clip_of, used)), None)
+        if clipped and _has_effect(name, args, kwargs, clipped):
+            clip = Site("by norm" if re.search("mul|div", name) else "by value", here())
+        is_entrywise = torch.Tag.pointwise in func.tags or ENTRYWISE.match(name)  # Only these are safe to run twice.
+        shadows: list[Tensor] = []
+        if clip and is_entrywise:
+            for tensor in written:
+                self._shade(tensor, clip)
+            shadows = list(map(self.unclipped, clipped)) if clipped else self._mirrored(func, args, kwargs)
+        else:
+            self._unshade(written)
+        change = next(filter(None, map(self.change_of, used)), None) if clipped else Site(name, here())
+        results = results_of(written, result := call())
+        for tensor, shadow in zip(results, () if written else shadows, strict=False):
+            self._shade(tensor, clip)
+            self.unclipped(tensor).copy_(shadow)
+        storages = self._storages(results)
+        self._roles.update(dict.fromkeys(storages if is_entrywise or traits(func).is_collective else (), Role.GRADIENT))
+        self._changes.update(dict.fromkeys(storages, change) if change else {})
+        return result
+
+    def _mirrored(self, func: Any, args: Any, kwargs: Any) -> list[Tensor]:
+        args, kwargs = mapped(lambda item: self.unclipped(item) if isinstance(item, Tensor) else item, (args, kwargs))
+        return results_of([], func(*args, **kwargs))
 
     def _clipped(self, name: str, args: Any, kwargs: Any) -> list[Tensor]:
         """The gradients that the operation clips, if it is one of clipping."""

@@ -52,7 +52,7 @@ class Follower:
     def __init__(self) -> None:
         self.clipping = Clipping()
         self.optimizers: WeakKeyDictionary[Optimizer, Place | None] = WeakKeyDictionary()  # with where each was made
-        self.trained: set[int] = set()  # the ids of the tensors that they hold
+        self.trained: dict[int, Tensor] = {}  # every tensor that one of them has held, by its id
         self.loss_scale = 1.0  # what a `GradScaler` has last multiplied a loss by
         self.is_wanted = False  # whether operations are to be seen; call `sync` after changing it
         self._mode, self._pauses, self._is_updating, self._process = _Mode(self), 0, False, os.getpid()
@@ -80,11 +80,17 @@ class Follower:
 
     @property
     def is_on(self) -> bool:
-        return self.is_wanted and not (self._pauses or self._is_updating) and os.getpid() == self._process
+        return self.is_wanted and not (self._pauses or self._is_updating) and not self._is_forked
+
+    @property
+    def _is_forked(self) -> bool:
+        return os.getpid() != self._process
 
     @contextmanager
     def installed(self, optimizers: Sequence[Optimizer] | None = None) -> Iterator[None]:
         """Any optimiser that is made later is added to these, which by default are all that there are."""
+        if optimizers is None:
+            gc.collect()  # One that a notebook has replaced must not count as holding a parameter.
         for optimizer in existing(Optimizer) if optimizers is None else optimizers:
             self._register(optimizer, None)
         patches = [
@@ -92,6 +98,7 @@ class Follower:
             (Optimizer, "add_param_group", self._add_group),
             (torch.amp.GradScaler, "scale", self._scale),
             (torch.amp.GradScaler, "step", self._scaler_step),
+            (torch.amp.GradScaler, "update", self._scaler_update),
         ]
         with ExitStack() as stack:
             stack.enter_context(patched((*target, _uncompiled(handler)) for *target, handler in patches))  # type: ignore[misc]
@@ -140,10 +147,10 @@ class Follower:
             return self.clipping.run(func, args, kwargs, partial(self.on_operation, func, args, kwargs))
         return self.on_operation(func, args, kwargs)
 
-    def _register(self, optimizer: Optimizer, place: Place | None) -> None:
-        if "param_groups" in vars(optimizer):  # A wrapper only forwards to another.
+    def _register(self, optimizer: Optimizer, place: Place | None, *, is_stepping: bool = False) -> None:
+        if "param_groups" in vars(optimizer) or is_stepping:  # A wrapper only forwards to another.
             self.optimizers.setdefault(optimizer, place)
-            self.trained.update(map(id, held_by(optimizer)))
+            self.trained.update({id(one): one for one in held_by(optimizer)})
 
     def _add_group(self, original: Callable[..., Any], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         passed_on(original, optimizer, *args, **kwargs)
@@ -163,12 +170,16 @@ class Follower:
             self.on_skipped()
         return result
 
+    def _scaler_update(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self.loss_scale = 1.0
+        passed_on(original, *args, **kwargs)
+
     def _backward(self, original: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The pass itself runs unseen, since some of torch's rules take another path under a dispatch mode."""
         cotangents, _, makes_graph, inputs = args[:4]
         call, accumulates = partial(passed_on, original, outputs, *args, **kwargs), kwargs.get("accumulate_grad", False)
         self._is_updating = self._is_updating and _step_depth() > 0  # The step may have raised.
-        is_inner = self._in_backward or self._pauses or self._is_updating or is_tracing()
+        is_inner = self._in_backward or self._pauses or self._is_updating or self._is_forked or is_tracing()
         if is_inner or (makes_graph and not accumulates):
             return call()
         with self.paused(), self.on_backward(outputs, cotangents, inputs, accumulates=accumulates) as parameters:
@@ -216,9 +227,9 @@ class Follower:
             yield removed
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-        if _step_depth() > 1:  # A subclass or a wrapper has passed the step on.
+        if _step_depth() > 1 or self._is_forked:  # A subclass or a wrapper passes its step on to another.
             return None
-        self._register(optimizer, None)
+        self._register(optimizer, None, is_stepping=True)
         self._is_updating = True
         self.sync()
         self._is_stepping = self._has_stepped = not getattr(
@@ -245,7 +256,7 @@ class Follower:
         return None
 
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
-        if _step_depth() <= 1:
+        if _step_depth() <= 1 and not self._is_forked:
             self._is_updating = False
             if self._is_stepping:
                 self.on_stepped(optimizer)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gradconform.backends.torch import devices
 from gradconform.backends.torch.eager import Torch
+from gradconform.backends.torch.recording.nodes import Site
 from gradconform.backends.torch.recording.program import NoFloat64
 from gradconform.backends.torch.training.account import Account
 from gradconform.backends.torch.training.causes import Causes, ranks_differ
@@ -44,10 +45,13 @@ NOT_REPRODUCED = (
     "call or a C extension, has written to a tensor."
 )
 GAP = (
-    "The gradient passes through {}, which cannot be replayed. Check that part by itself, against a plain version: "
+    "The replay cannot follow {}. Check that part by itself, against a plain version: "
     "gradconform.check(fn, *args, twin=plain)."
 )
-ESCAPED = "A parameter gets no gradient, and may move the loss through {}, where its value leaves torch."
+ESCAPED = (
+    "A parameter gets no gradient, and may move the loss through {}, which the replay cannot follow. If that part is "
+    "meant to have a gradient, give it a backward rule and check it with gradconform.check(fn, *args, twin=plain)."
+)
 
 
 def judge(accounts: Sequence[Account], seed: int, diagnose: Diagnose, options: Options | None = None) -> Result:
@@ -115,7 +119,13 @@ class _Step:
         return replace(result, notes=tuple(notes), **figures)  # type: ignore[arg-type]
 
     def _judged(
-        self, losses: Losses, received: dict[str, Tensor], stops: Any, twin: Losses | None, *, holds_detaches: bool
+        self,
+        losses: Losses,
+        received: dict[str, Tensor],
+        stops: Mapping[Site, list[str]],
+        twin: Losses | None,
+        *,
+        holds_detaches: bool,
     ) -> Result:
         """The result for these parameters, which are in the order in which a backward pass reaches them."""
         types: set[str] = set()
@@ -142,12 +152,11 @@ class _Step:
         del wide
         causes = Causes(self._accounts, measures, stops, Tolerance.of(epsilon, 0.0).required_resolution)
         fields: dict[str, Any] = {"checks": ("value",) * bool(twin), "symmetric": (), "opens_wrappers": False}
-        options = replace(self._options, twin=twin and replayed.twin, kwargs=None, **fields)
+        options = replace(self._options, twin=replayed.twin if twin else None, kwargs=None, **fields)
         case = Case(id="", build=lambda: (replayed.loss, ()), options=options, rebuilds=False)
         counter = CallCounter(budget=options.budget)
-        result = settle(
-            case, ReplayBackend(replayed), self._seed, counter, partial(_described, causes, self._diagnose)
-        )[1]
+        diagnose = partial(_described, causes, self._diagnose)
+        _, result = settle(case, ReplayBackend(replayed), self._seed, counter, diagnose)
         checked = tuple(name for name in result.checked if name in APPLICABLE)
         errors = {name: measure.error for name, measure in measures.items()}
         return amended(replace(result, checked=checked, not_checked={}, errors=errors), doubts[::-1])
@@ -187,7 +196,7 @@ class _Step:
 
 
 def _described(causes: Causes, diagnose: Diagnose, trial: Trial, faults: list[Refuted]) -> list[Finding]:
-    """Where the replay's own gradient has the fault too, it is in an operator, and the usual diagnosis finds its entry."""
+    """A fault that the replay's own gradient shares is in an operator, and gets the usual diagnosis."""
 
     def words(fault: Refuted) -> Finding:
         measure = causes.measures.get(name := fault.finding.argument or "")

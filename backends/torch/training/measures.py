@@ -21,7 +21,7 @@ class Measure(NamedTuple):
     across: float  # the error that this factor leaves
     is_zero: bool  # whether the received gradient is
     is_finite: bool
-    index: tuple[int, ...]  # of the entry that is furthest off
+    entry: tuple[int, ...]  # of the entry that is furthest off
     observed: float
     expected: float
 

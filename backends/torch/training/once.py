@@ -2,9 +2,8 @@
 
 import math
 import traceback
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,10 +12,12 @@ from torch.optim import Optimizer
 from gradconform.backends.torch.eager import Torch
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.account import Account
+from gradconform.backends.torch.training.accounting import Accountant
+from gradconform.backends.torch.training.following import Given
 from gradconform.backends.torch.training.judging import judge
 from gradconform.backends.torch.training.passes import Pass
 from gradconform.backends.torch.training.ranks import OneRank
-from gradconform.backends.torch.training.recorder import Received, Recorder
+from gradconform.backends.torch.training.recorder import Recorder
 from gradconform.backends.torch.training.state import NO_GRADIENT, OVERFLOW, Calls, TrainingState
 from gradconform.backends.torch.training.team import decided
 from gradconform.backends.torch.training.watcher import MOST_EVALUATIONS, merged
@@ -42,7 +43,8 @@ def check_once(
         with ranks.in_step(syncs=True), state.at(state.values), recorder.installed(state.optimizers):
             recorder.start()
             losses[name] = recorder.returned(calls.make(name))
-            recorder.finish(is_step=name == "step")
+            if name == "step":
+                recorder.finish()
 
     try:
         with preserved(backend):
@@ -56,23 +58,22 @@ def check_once(
         account = recorder.final_account(losses.get("surrogate", losses["step"]), losses.get("twin"))
         account.obstacle = account.obstacle or UNTRACED * (None in losses.values())
         first = decided(ranks.group, account, partial(judge, seed=seed, diagnose=diagnose, options=options))
-    outcome = merged([first, *recorder.later] if first else [first], recorder.evaluations)
-    assert isinstance(outcome, Result)
-    return outcome
+    return merged([first, *recorder.later] if first else [first], recorder.evaluations)
 
 
 class _Once(Recorder):
-    def __init__(self, state: TrainingState, model: torch.nn.Module, decide: Any) -> None:
+    def __init__(self, state: TrainingState, model: torch.nn.Module, decide: Callable[[Account], Result]) -> None:
         super().__init__()
-        self.later: list[Result | UsageError] = []  # for a closure's later calls, whose losses are not returned
+        self.later: list[Result] = []  # for a closure's later calls, whose losses are not returned
         self.evaluations = 1
         self._state, self._model, self._decide, self._obstacle = state, model, decide, ""
-        self._received: Received | None = None  # until an optimiser has stepped
-        self._held: set[int] = set()
+        self._parameters = {id(one): one for one in state.tensors.values() if one.requires_grad}
+        self._received: dict[int, Given | None] | None = None  # until an optimiser has stepped
 
     def start(self) -> None:
-        self.is_wanted, self.passes = True, []
-        self.tape.notice(self._trained)  # The mode that keeps the ranks in step hides operations on a `DTensor`.
+        self.is_wanted, self.ledger.passes = True, []
+        # The mode that keeps the ranks in step hides the operations on a `DTensor` itself.
+        self.tape.notice(list(self._parameters.values()))
         self.sync()
 
     def on_gradients(self, optimizer: Optimizer, evaluation: int) -> None:
@@ -80,13 +81,11 @@ class _Once(Recorder):
         self.evaluations = max(self.evaluations, evaluation + 1)
         with self.paused(), unobserved():
             if not evaluation:
-                received, obstacle = self.received(optimizer)
-                own = {key: (one, given.mapped(Tensor.clone)) for key, (one, given) in received.items() if given}
-                self._received, self._obstacle = own | (self._received or {}), self._obstacle or obstacle
-                self._held |= received.keys()
+                receipt = self.receipt(optimizer, self.ledger.passes)
+                self._keep(receipt.gradients)
+                self._obstacle = self._obstacle or receipt.obstacle
             elif evaluation < MOST_EVALUATIONS and all(self.later):
                 self.later.append(self._decide(self.step_account(optimizer, self._model)))
-            self.serve(optimizer)
             self.before_update(optimizer, forgets=False)
 
     def on_skipped(self) -> None:
@@ -94,37 +93,34 @@ class _Once(Recorder):
 
     def returned(self, loss: Tensor | float) -> Pass | None:
         """A float must be one that `item()` has given, or the sum or the mean of all of those."""
-        with self.paused(), unobserved(), torch.enable_grad():
+        with self.paused(), unobserved():
             if isinstance(loss, Tensor):
-                return replace(self.pass_for([loss], [torch.ones(())]), loss_scale=1.0)
+                return self.ledger.pass_for([loss], [torch.ones(())])
             reads = self.tape.numbers()
             choices = [([one], 1.0) for one in reads] + [(reads, 1.0), (reads, 1 / max(len(reads), 1))]
             for chosen, weight in choices:
-                if math.isclose(weight * sum(one.value for one in chosen), loss, rel_tol=FLOOR_FLOAT32) and chosen:
-                    return self.pass_from(self.tape.weighted_numbers(chosen, weight), loss, loss_scale=1.0)
+                if chosen and math.isclose(weight * sum(one.value for one in chosen), loss, rel_tol=FLOOR_FLOAT32):
+                    return self.ledger.pass_from(self.tape.weighted_numbers(chosen, weight), loss)
         return None
 
-    def finish(self, *, is_step: bool) -> None:
+    def finish(self) -> None:
         """Without an optimiser, the gradients on trial are those that the step has left."""
-        with self.paused(), unobserved():
-            if is_step and self._received is None:
-                left = {
-                    id(one): (one, given.mapped(Tensor.clone)) for one in self._trained if (given := self.given(one))
-                }
-                if not left:
-                    raise UsageError(NO_GRADIENT.format("step"))
-                self._received, self._held = dict(left), set(map(id, self._trained))
+        if self._received is None:
+            with self.paused(), unobserved():
+                self._keep(left := {key: self.given(one) for key, one in self._parameters.items()})
+            if not any(left.values()):
+                raise UsageError(NO_GRADIENT.format("step"))
 
     def final_account(self, loss: Pass | None, twin: Pass | None) -> Account:
         if self.refusal or loss is None:
             return Account(refusal=self.refusal)
-        received = {id(one): (self._received or {}).get(id(one), (one, None)) for one in self._trained}
-        loose = {key: received.pop(key)[0] for key in received.keys() - self._held}
-        account = self.account(received, loose, [loss], self._model)
-        account.twin = [self.loss_of(twin, self.variables)] if twin else []
-        account.holds_detaches, account.obstacle, account.step = False, self._obstacle, None
+        accountant = Accountant(self.ledger, self._parameters, (), self._model)
+        account = accountant.account(self._received or {}, [loss], self.rules.used, self.copied)
+        account.twin = [accountant.loss(twin)] if twin else []
+        account.holds_detaches, account.obstacle = False, self._obstacle
         return account
 
-    @property
-    def _trained(self) -> list[Tensor]:
-        return [tensor for tensor in self._state.tensors.values() if tensor.requires_grad]
+    def _keep(self, gradients: dict[int, Given | None]) -> None:
+        """The first that each parameter gets counts, and it may be cleared afterwards."""
+        kept = self._received = self._received or {}
+        kept |= {key: given and given.mapped(Tensor.clone) for key, given in gradients.items() if not kept.get(key)}

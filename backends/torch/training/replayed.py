@@ -47,7 +47,7 @@ class Replayed:
         return Node([f".{name}" for name in self._origin], list(self._origin.values()), rebuild, restore=lambda: None)
 
     def evaluate(self, values: Sequence[Tensor], *, is_twin: bool, has_gradient: bool) -> tuple[float, Any, float]:
-        """The value, and the gradient as tensors and a factor. A factor of 0 says that the tensors may be overwritten."""
+        """The value, and the gradient as tensors and a factor, which is 0 if the tensors may be overwritten."""
         point, types = dict(zip(self._origin, values, strict=True)), self.types if self.is_wide else None
         losses = self._twin if is_twin and self._twin else self._losses
         is_recorded = not is_twin and all(map(_equal, values, self._origin.values()))

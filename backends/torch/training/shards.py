@@ -19,7 +19,7 @@ class Part(NamedTuple):
 class Disagreement(NamedTuple):
     """The entry in which the ranks' copies differ most."""
 
-    index: tuple[int, ...]
+    entry: tuple[int, ...]
     high: float
     low: float
 

@@ -72,7 +72,8 @@ class TrainingState:
         groups = [group for _, saved in self._helpers for group in saved.get("param_groups", ())]
         self._others = [snapshot(p) for group in groups for p in group["params"] if id(p) not in self._own]
         held = {id(p) for group in groups for p in group["params"]}
-        self._kept = Kept([model, *roots], backend, leave={*self._own, *held, *map(id, helpers)}, whole_models=True)
+        leave = {*self._own, *held, *map(id, helpers), *map(id, filter(_is_distributed_state, reached))}
+        self._kept = Kept([model, *roots], backend, leave=leave, whole_models=True)
         # With values of their own, since a `.grad` may be a view of a bucket that the step fills.
         leaves = [tensor for tensor in self.tensors.values() if tensor.is_leaf]
         self._grads = [(t, t.grad, None if t.grad is None else t.grad.clone()) for t in leaves]
@@ -112,6 +113,8 @@ class TrainingState:
                 tensor.grad = grad if grad is None or values is None else grad.copy_(values)
 
     def _reset(self, *, is_wide: bool) -> None:
+        for part in (part for part, _ in self._modes if hasattr(type(part), "reshard")):
+            part.reshard()  # FSDP2 keeps gathered parameters after a step that has not ended as usual.
         self._kept.restore()
         for part, is_training in self._modes:
             part.training = is_training
@@ -155,6 +158,12 @@ def _holding(tensor: Tensor, value: Tensor) -> Iterator[None]:
         yield
     finally:
         torch._C._swap_tensor_impl(tensor, other)
+
+
+def _is_distributed_state(value: Any) -> bool:
+    """FSDP2 sets its own up in the first call, and cannot go on from only a part of that."""
+    is_plain = issubclass(type(value), torch.nn.Module | Tensor)
+    return not is_plain and type(value).__module__.startswith("torch.distributed.")
 
 
 def _helpers_of(reached: list[Any]) -> tuple[list[Any], list[Any]]:

@@ -5,7 +5,6 @@ cannot be done for shards, master copies or a closure's later calls. Such a step
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +17,10 @@ from gradconform.backends.torch.training.rerun import Rerun, RerunBackend
 from gradconform.backends.torch.training.state import Calls, TrainingState
 from gradconform.backends.torch.training.team import world_size
 from gradconform.core.attempt import Diagnose
-from gradconform.core.binding.door import guarded
+from gradconform.core.binding.door import answer, guarded
 from gradconform.core.binding.state import preserved
 from gradconform.core.contract.case import Case
-from gradconform.core.contract.errors import Refusal, UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.evidence import Claim, Refuted, amended
 from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
@@ -76,11 +75,10 @@ class Step:
         return has_masters or any(isinstance(optimizer, torch.optim.LBFGS) for optimizer in optimizers)
 
     def _is_sharded(self) -> bool:
-        """A plain model's step that talks to no other rank is this rank's own affair, and may be checked on it alone."""
+        """A plain model's step that talks to no other rank may be checked on this rank alone."""
         if any(hasattr(one, "placements") for one in self._calls.model.parameters()):
             return True
         sizes: list[int] = []
         with preserved(self._backend), self._state.at(self._state.values), BeforeCollectives(sizes.append):
-            with suppress(Refusal):
-                guarded(self._calls.make, "step")
+            answer(guarded, self._calls.make, "step")
         return any(size > 1 for size in sizes)

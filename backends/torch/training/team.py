@@ -1,4 +1,4 @@
-"""The ranks of `torch.distributed` deciding on a step together: one judges the accounts of all, and all get its result."""
+"""The ranks of `torch.distributed` deciding on a step: one judges the accounts of all, and all get its result."""
 
 import io
 import pickle
@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from gradconform.core.contract.errors import UsageError, summarise
 
-# Ranks reach a step together, since they have just averaged its gradients. Only one that is not watched takes this long.
+# Ranks reach a step together, since they have just averaged its gradients. Only an unwatched one takes this long.
 ARRIVAL = timedelta(minutes=2)
 PATIENCE = timedelta(days=1)  # for the rank that judges. If it dies, the others are told at once.
 POLL_SECONDS = 0.05

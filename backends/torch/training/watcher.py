@@ -29,12 +29,13 @@ class Watcher(Recorder):
         report: Callable[[int, Result | UsageError], None],
         go_on: Callable[[], None],
     ) -> None:
-        """`report` gets each step's outcome before any rank goes on. `go_on` is called after each step, and may raise."""
+        """`report` gets a step's outcome before any rank goes on. `go_on` is called after each step, and may raise."""
         super().__init__()
         self.team, self.count = Team(), 0  # the steps that have ended
         self._steps, self._judge = steps, partial(judge, seed=seed, diagnose=diagnose)
         self._report, self._go_on = report, go_on
-        self._results: list[Result | UsageError] = []  # one for each evaluation of this step
+        self._results: list[Result] = []  # one for each evaluation of this step
+        self._error: UsageError | None = None
         self._evaluations = 0
         self.is_wanted = self._is_near()
 
@@ -42,7 +43,7 @@ class Watcher(Recorder):
         if not self.is_wanted:
             return
         self._evaluations = evaluation + 1
-        is_open = evaluation < MOST_EVALUATIONS and all(isinstance(one, Result) and one for one in self._results)
+        is_open = evaluation < MOST_EVALUATIONS and all(self._results) and not self._error
         with self.paused(), unobserved():
             if self.count + 1 in self._steps and is_open:
                 account = self.step_account(optimizer)
@@ -50,16 +51,14 @@ class Watcher(Recorder):
                     with self.team.meeting() as group:
                         self._results.append(decided(group, account, self._judge))
                 except UsageError as error:
-                    self._results.append(error)
+                    self._error = error
                 del account
-            else:
-                self.serve(optimizer)
             self.before_update(optimizer, forgets=True)
 
     def on_stepped(self, optimizer: Optimizer) -> None:
         self.count += 1
         if self.count in self._steps:
-            outcome, self._results = merged(self._results, self._evaluations), []
+            outcome, self._results = self._error or merged(self._results, self._evaluations), []
             with self.paused(), unobserved():
                 self._report(self.count, outcome)
                 self.team.wait()
@@ -73,15 +72,15 @@ class Watcher(Recorder):
     def _is_near(self) -> bool:
         """With several optimisers, a step's forward pass may come before the steps of all the others."""
         ahead = max(len(self.optimizers), 1)
-        return not self.refusal and any(self.count + distance + 1 in self._steps for distance in range(ahead))
+        return not self._error and any(self.count + distance + 1 in self._steps for distance in range(ahead))
 
 
-def merged(results: list[Result | UsageError], evaluations: int) -> Result | UsageError:
+def merged(results: list[Result], evaluations: int) -> Result:
     """The outcome of a step, from those of its closure's evaluations. Only the last can be other than a pass."""
     if not results:
         return verdict([], [Blocking(STEP, NO_EVALUATION)])
-    if isinstance(last := results[-1], UsageError) or evaluations == 1:
-        return last
-    calls = f"The optimiser called its closure {evaluations} times"
+    if evaluations == 1:
+        return results[0]
+    last, calls = results[-1], f"The optimiser called its closure {evaluations} times"
     note = f"{calls}, and the first {len(results)} were checked." if last else f"{calls}. This is call {len(results)}."
     return replace(last, notes=(*last.notes, note))
