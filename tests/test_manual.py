@@ -108,7 +108,7 @@ def test_every_public_name_is_in_the_reference():
     assert missing(gradconform.kit.__all__, page("backends.md")) == []
 
 
-@pytest.mark.parametrize("command", ["list", "run", "report", "diff", "bisect"])
+@pytest.mark.parametrize("command", ["list", "run", "watch", "report", "diff", "bisect"])
 def test_every_flag_is_in_the_reference(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
