@@ -144,6 +144,44 @@ def gradient_penalty():
 
 
 @loop("pass")
+def penalty_on_weights_at_zero():
+    nn.init.zeros_((model := network())[2].bias)
+    return train(model, lambda model: loss_of(model) + model[2].bias.abs().sum())
+
+
+@loop("nonfinite-gradient")
+def square_root_behind_a_mask():
+    optimiser = torch.optim.SGD((model := nn.Linear(5, 3)).parameters(), 0.1)
+    y = model(torch.randn(4, 5))
+    torch.where(y > 0, y.sqrt(), 0).sum().backward()
+    optimiser.step()
+    return network()
+
+
+@loop("pass")
+def inner_loop_with_transforms():
+    def loss(model):
+        def inner(parameters, x):
+            return torch.func.functional_call(model, parameters, x).square().mean()
+
+        def adapted(x):
+            slopes = torch.func.grad(inner)(parameters, x)
+            return inner({name: value - 0.1 * slopes[name] for name, value in parameters.items()}, -x)
+
+        parameters = dict(model.named_parameters())
+        return torch.func.vmap(adapted)(torch.randn(3, 4, 5)).mean()
+
+    return train(network(), loss)
+
+
+@loop("pass")
+def gradients_sent_in_sixteen_bits():
+    return train(
+        network(), before_step=lambda model: [one.grad.copy_(one.grad.bfloat16()) for one in model.parameters()]
+    )
+
+
+@loop("pass")
 def in_float64():
     return train(network().double(), lambda model: loss_of(model, torch.float64))
 

@@ -62,12 +62,13 @@ def watch(args: argparse.Namespace) -> int:
     with watching.reports.superseded() if watching.is_first_rank else nullcontext() as earlier:
         error = watching.run(earlier)
     run = watching.publish(error)
-    if not watching.watched.pending:
-        watching.watched.wait_for_ranks()
     if not run.records or watching.watched.refusal:
         code = _complain(watching.watched.lack) if watching.is_first_rank else exit_codes.USAGE
     else:
         code = exit_codes.for_runs([run])
+    # A launcher kills the other ranks as soon as one exits with a failure, so they must have finished too. But a rank
+    # whose script has broken off must exit, since the others are waiting for it inside the script.
+    watching.watched.wait_for_ranks(is_patient=bool(code) and error is None and not watching.watched.pending)
     return _leave(code) if not args.keep_going else code
 
 
@@ -113,9 +114,8 @@ class _Watching:
         lack = self.watched.lack if self.watched.results and error is None else ""
         unfinished = max(len(self.watched.pending) - (error is not None), 0)
         warnings = (f"{lack[0].upper()}{lack[1:]}.",) if lack else ()
-        return replace(self._start, records=tuple(records), unfinished=unfinished, warnings=warnings).replacing(
-            self._earlier
-        )
+        run = replace(self._start, records=tuple(records), unfinished=unfinished, warnings=warnings)
+        return run.replacing(self._earlier)
 
     def _with_updated_expectations(self, run: Run) -> Run:
         path, origins = self._args.expect, {record.result.case: self._origin for record in run.records}

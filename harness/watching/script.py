@@ -20,6 +20,7 @@ from gradconform.core.contract.results import Result
 from gradconform.watching.watched import WATCHED_BACKEND, Watched, case_id
 
 DISPATCHERS = ("torch._ops", "torch._compile", "torch._dynamo.eval_frame")  # They are in a traceback only under watch.
+WORKER_SECONDS = 5  # for one to end when it is asked to, as long as a DataLoader gives it
 AFTERWARDS = "watch/script"  # the case of an error that comes after the last named step
 
 
@@ -61,10 +62,11 @@ class Script:
 
 def run_watched(script: Script, watched: Watched, *, keeps_going: bool) -> Result | None:
     """Returns an error if the script has raised or exited with one, after showing that as Python would."""
-    is_over = False
+    is_over = has_finished = False
 
     def end_if_done() -> None:
-        if not keeps_going and (watched.refusal or not watched.pending):
+        nonlocal has_finished
+        if has_finished := not keeps_going and bool(watched.refusal or not watched.pending):
             raise Finished
 
     def start(_: object) -> None:
@@ -73,30 +75,35 @@ def run_watched(script: Script, watched: Watched, *, keeps_going: bool) -> Resul
 
     watched.on_step = end_if_done
     # The script may set variables that torch reads as it loads, so it is the script that imports torch.
-    wrapt.register_post_import_hook(start, "torch")
+    wrapt.register_post_import_hook(start, WATCHED_BACKEND)
     try:
         script.run()
-    except Finished:
+    except (Exception, Finished, SystemExit) as error:  # noqa: BLE001  It is the script's.
+        if not has_finished:  # Otherwise its clean-up has failed only because it was ended.
+            return _shown(error, watched)
         for worker in multiprocessing.active_children():
             worker.terminate()
-            worker.join()
-    except SystemExit as stop:
-        if stop.code and not isinstance(stop.code, int):
-            print(stop.code, file=sys.stderr)
-        return _error(watched, f"the script exited with {stop.code!r}", "") if stop.code else None
-    except Exception as error:
-        if _is_our_own(error):
-            raise
-        error.__traceback__ = _without_our_frames(error.__traceback__)
-        sys.excepthook(type(error), error, error.__traceback__)
-        return _error(watched, summarise(error), "".join(traceback.format_exception(error)))
+            worker.join(WORKER_SECONDS)
+            worker.kill()
     finally:
         is_over = True
         watched.stop()
     return None
 
 
-def _is_our_own(error: Exception) -> bool:
+def _shown(error: BaseException, watched: Watched) -> Result | None:
+    if isinstance(error, SystemExit):
+        if error.code and not isinstance(error.code, int):
+            print(error.code, file=sys.stderr)
+        return _error(watched, f"the script exited with {error.code!r}", "") if error.code else None
+    if _is_our_own(error):
+        raise error
+    error.__traceback__ = _without_our_frames(error.__traceback__)
+    sys.excepthook(type(error), error, error.__traceback__)
+    return _error(watched, summarise(error), "".join(traceback.format_exception(error)))
+
+
+def _is_our_own(error: BaseException) -> bool:
     """Whether the last code but torch's and Python's to run was gradconform's, and was not just passing a call on."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         if _is_ours(frame):

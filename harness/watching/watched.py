@@ -12,6 +12,7 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import Result
 from gradconform.diagnose import diagnose
 from gradconform.run import runner  # noqa: F401  It gives the core its gauge of free memory.
+from gradconform.run.progress import is_interactive
 
 DEFAULT_STEPS = (1, 2)  # The second shows what the first leaves behind, and weights that start at zero.
 WATCHED_BACKEND = "torch"
@@ -86,11 +87,12 @@ class Watched:
         return f"training ended after step {count}, so step {self.pending[0]} was not checked" if count else NO_STEP
 
     def start(self) -> None:
-        from gradconform.backends.torch.training.watcher import Watcher
+        from gradconform.backends.torch.training.watcher import Listener, Watcher
 
         if _open or self._watcher:
             raise UsageError("this code is being watched already" if _open else "call watch() anew for each block")
-        watcher: Any = Watcher(set(self.steps), self._seed, diagnose, self._add, lambda: self.on_step())
+        listener = Listener(self._announce, self._add, lambda: self.on_step())
+        watcher = Watcher(set(self.steps), self._seed, diagnose, listener)
         self._watcher = watcher
         self._stack.callback(watcher.reset)
         self._stack.enter_context(watcher.installed())
@@ -100,9 +102,14 @@ class Watched:
     def stop(self) -> None:
         self._stack.close()
 
-    def wait_for_ranks(self) -> None:
+    def wait_for_ranks(self, *, is_patient: bool = True) -> None:
         if self._watcher:
-            self._watcher.team.wait()
+            self._watcher.team.wait(is_patient=is_patient)
+
+    def _announce(self, step: int) -> None:
+        """The script stands still meanwhile, which can take minutes."""
+        if is_interactive():
+            print(f"gradconform: checking step {step}", file=sys.stderr, flush=True)
 
     def _add(self, step: int, outcome: Result | UsageError) -> None:
         if isinstance(outcome, UsageError):

@@ -20,7 +20,6 @@ SAMPLERS = (
     *("poisson", "rand", "uniform"),
 )
 REJECTION_SAMPLERS = ("_standard_gamma", "_sample_dirichlet")  # No replay has their gradient, that of a quantile.
-POOLS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3}  # with the axes that they pool over
 UNINITIALISED = ("empty", "new_empty")
 
 
@@ -82,16 +81,12 @@ class Call(NamedTuple):
         return results[0] if self.has_one_result else results
 
 
-def replay_of(
-    func: Any, args: Any, kwargs: Any, results: list[Tensor], *, keeps_branches: bool
-) -> tuple[Any, Any, Any] | None:
+def replay_of(func: Any, args: Any, kwargs: Any, results: list[Tensor]) -> tuple[Any, Any, Any] | None:
     """The operation and the arguments that give these results again, or None if there are none.
 
     Random numbers are kept as they were drawn, and a gradient that torch documents to leave out is left out.
     """
     name, is_random = traits(func).name, traits(func).is_random
-    if keeps_branches and (branch := _branch_of(name.removesuffix("_"), func, args, kwargs, results)):
-        return *branch, {}
     if name in OVERWRITERS:
         return _copied, (args[1], tuple(results[0].shape), results[0].dtype, results[0].device.type), {}
     if name == "embedding" and any(map(operator.ne, args[2:4], (-1, False))):
@@ -108,30 +103,6 @@ def replay_of(
     if name in REJECTION_SAMPLERS or named.get("dropout_p") or (named.get("dropout") and named.get("train")):
         return None
     return Call(str(func), len(results) == 1), args, kwargs
-
-
-def _branch_of(name: str, func: Any, args: Any, kwargs: Any, results: list[Tensor]) -> tuple[Any, Any] | None:
-    """The linear piece that a rectifier or a pool was on. In a large network, rounding alone would cross its kinks."""
-    if name in ("relu", "leaky_relu") and (slope := named_arguments(func, args, kwargs).get("negative_slope", 0)) >= 0:
-        return _rectified, (args[0], results[0] > 0, slope)
-    if name == "hardtanh":
-        low, high = map(named_arguments(func, args, kwargs).__getitem__, ("min_val", "max_val"))
-        return _saturated, (args[0], results[0] <= low, results[0] >= high, low, high)
-    if name in POOLS:
-        return _pooled, (args[0], copy_of(results[1]), POOLS[name])
-    return None
-
-
-def _rectified(x: Tensor, is_positive: Tensor, slope: float) -> Tensor:
-    return torch.where(is_positive, x, x * slope if slope else 0.0)
-
-
-def _saturated(x: Tensor, is_low: Tensor, is_high: Tensor, low: float, high: float) -> Tensor:
-    return x.masked_fill(is_low, low).masked_fill(is_high, high)
-
-
-def _pooled(x: Tensor, indices: Tensor, axes: int) -> list[Tensor]:
-    return [x.flatten(-axes).gather(-1, indices.flatten(-axes)).view(indices.shape), indices]
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Following a tape through the forward pass of each `autograd.Function`, and noticing what it cannot see there."""
+"""Following a tape through the forward pass of each `autograd.Function`, and noticing what it cannot see there.
+
+Private API: `_SingleLevelFunction`.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator

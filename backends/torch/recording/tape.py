@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradconform.backends.patching import mapped, passed_on
 from gradconform.backends.torch.graph import graph_nodes
 from gradconform.backends.torch.recording import collectives
+from gradconform.backends.torch.recording.branches import branch_of
 from gradconform.backends.torch.recording.layout import (
     Layout,
     copy_of,
@@ -203,7 +204,8 @@ class Tape:
     def _replay(self, func: Any, given: Any, operands: Any, results: list[Tensor]) -> tuple[Any, Any, Any] | None:
         """`operands` are the arguments and keywords that were `given`, with nodes and copies for their tensors."""
         if not traits(func).is_collective:
-            return replay_of(func, operands[0], operands[1], results, keeps_branches=self.keeps_detaches())
+            branch = branch_of(func, given, operands[0][0], results) if self.keeps_detaches() and operands[0] else None
+            return (*branch, {}) if branch else replay_of(func, operands[0], operands[1], results)
         collective = self._numbering.collective(func, *given)
         return (collective, (*operands[0], [tuple(one.shape) for one in results]), {}) if collective else None
 
@@ -234,7 +236,8 @@ class Tape:
     def _unrecorded(self, tensor: Tensor) -> Node | None:
         """For a tensor that has a gradient by autograd's account, and none by the tape's."""
         leaves = [node.variable for node in graph_nodes([tensor]) if hasattr(node, "variable")]
-        sources = sum({self.sources.add(leaf).bit for leaf in leaves if isinstance(leaf, torch.nn.Parameter)})
+        trained = (leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter) or id(leaf) in self._trained)
+        sources = sum({self.sources.add(leaf).bit for leaf in trained})
         return Node(unseen, (copy_of(tensor),), {}, sources, sources, Site(UNRECORDED, here())) if sources else None
 
     def _summary(self, reads: Sequence[Read]) -> Node:

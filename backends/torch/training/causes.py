@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradconform.backends.torch.recording.nodes import Site
 from gradconform.backends.torch.training.account import Account, CustomRule
@@ -38,7 +38,7 @@ class Causes:
             "zeroed-gradient" if measure.is_zero else "wrong-gradient" if measure.is_finite else "nonfinite-gradient"
         )
         module = name.rpartition(".")[0] if cause.module is None else cause.module
-        start = f" The gradient first goes wrong at the module {module}." * bool(module and not self._is_everywhere)
+        start = f"\nThe gradient first goes wrong at the module {module}." * bool(module and not self._is_everywhere)
         others = [other for other in self._wrong if other != name]
         return Finding(
             kind=cause.kind or kind,
@@ -49,8 +49,7 @@ class Causes:
             expected=measure.expected,
             observed_by="given to the optimiser",
             expected_by="forward pass in float64",
-            location=cause.place and frames.label(cause.place),
-            code=(cause.place and frames.text(cause.place)) or None,
+            **_line(cause.place),
             operation=cause.operation,
             advice=cause.cure,
         )
@@ -61,7 +60,7 @@ class Causes:
 
     @property
     def _is_everywhere(self) -> bool:
-        moving = {name for name, measure in self.measures.items() if measure.factor == measure.factor}
+        moving = {name for name, measure in self.measures.items() if measure.has_slope}
         return (
             len(self._wrong) > 1
             and moving <= set(self._wrong)
@@ -117,13 +116,13 @@ class Causes:
 
     def _explains(self, rule: CustomRule, name: str) -> bool:
         """Whether all that is behind one of the rule's inputs is wrong, as far as it has a gradient."""
-        right = {other for other, one in self.measures.items() if one.factor == one.factor} - set(self._wrong)
+        right = {other for other, one in self.measures.items() if one.has_slope} - set(self._wrong)
         return any(name in names and not names & right for names in rule.inputs)
 
     def _common_factor(self, account: Account, name: str) -> Iterator[Cause]:
         factor, change = self.measures[name].factor, account.parameters[name].change
         wrong, room = [self.measures[one] for one in self._wrong], COARSEST_RESOLUTION * abs(factor - 1)
-        wrong = [one for one in wrong if one.factor == one.factor]
+        wrong = [one for one in wrong if one.has_slope]
         if not (factor and self._is_everywhere and all(abs(one.factor - factor) + one.across < room for one in wrong)):
             return
         loss, ranks = account.losses[0], len(self.accounts)
@@ -150,11 +149,14 @@ def ranks_differ(name: str, found: Disagreement, place: Place | None = None, oth
         expected=found.low,
         observed_by="on one rank",
         expected_by="on another",
-        location=place and frames.label(place),
-        code=(place and frames.text(place)) or None,
+        **_line(place),
         advice="Look for a last backward pass under no_sync(), a call of model.module in place of the model, "
         "or a replicated weight whose gradient needs an all-reduce.",
     )
+
+
+def _line(place: Place | None) -> dict[str, Any]:
+    return {"location": frames.label(place), "code": frames.text(place) or None} if place else {}
 
 
 def _symptom(measure: Measure) -> str:

@@ -1,4 +1,4 @@
-"""The names of a script's parameters and modules, found from the objects that exist."""
+"""The names of a script's parameters and modules, found from the objects that exist. Private API: `FSDPParam`."""
 
 import inspect
 import re

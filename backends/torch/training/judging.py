@@ -18,7 +18,7 @@ from gradconform.backends.torch.recording.program import NoFloat64
 from gradconform.backends.torch.training.account import Account
 from gradconform.backends.torch.training.causes import Causes, ranks_differ
 from gradconform.backends.torch.training.losses import Losses
-from gradconform.backends.torch.training.measures import loss_scale, measured
+from gradconform.backends.torch.training.measures import loss_scale, measured, rounded_to
 from gradconform.backends.torch.training.remarks import remarks
 from gradconform.backends.torch.training.replayed import ReplayBackend, Replayed
 from gradconform.backends.torch.training.shards import Part, disagreement, whole_of
@@ -146,7 +146,7 @@ class _Step:
         value = self._reproduced(losses, epsilon)
         self._scale = scale = loss_scale(self._accounts, free, wide and wide[1])
         replayed = Replayed(losses, free, scale, twin)
-        replayed.types |= types
+        replayed.types |= types | rounded_to(free.values())
         replayed.known, replayed.wide_gradient = {False: value, **({True: wide[0]} if wide else {})}, wide and wide[1]
         measures = measured(free, wide[1], scale) if wide and not twin else {}
         del wide

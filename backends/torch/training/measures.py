@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gradconform.backends import ACCELERATOR_BLOCK
 from gradconform.backends.torch.training.account import Account
-from gradconform.core.numerics.limits import FLOAT64, REQUIRED_RESOLUTION
+from gradconform.core.numerics.limits import FLOAT64, HANDFUL, REQUIRED_RESOLUTION
 from gradconform.core.protocols.vectors import Vectors
 
 
@@ -24,6 +24,10 @@ class Measure(NamedTuple):
     entry: tuple[int, ...]  # of the entry that is furthest off
     observed: float
     expected: float
+
+    @property
+    def has_slope(self) -> bool:
+        return not math.isnan(self.factor)
 
 
 def blocks(tensor: Tensor) -> Sequence[Tensor]:
@@ -55,6 +59,16 @@ def _measure(own: Tensor, truth: Tensor, scale: float, norm: float, largest: flo
     across = max(error * error - along * along, 0.0) ** 0.5
     is_finite = math.isfinite(error) or bool(own.isfinite().all())
     return Measure(error, 1 + along, across, not own.any(), is_finite, index, *numbers)
+
+
+def rounded_to(gradients: Collection[Tensor]) -> set[str]:
+    """The 16-bit type that holds all of them exactly, if one does. Ranks may send their gradients in such a type."""
+    parts = [part for one in gradients if not one.is_complex() for part in blocks(one)]
+    for kind in (torch.bfloat16, torch.float16):
+        is_exact = all(torch.equal(part.to(kind).to(part.dtype), part) for part in parts)
+        if is_exact and any(len(part.unique()) > HANDFUL for part in parts):  # A few numbers may be round by design.
+            return {str(kind).removeprefix("torch.")}
+    return set()
 
 
 def loss_scale(accounts: Sequence[Account], received: Mapping[str, Tensor], true: Sequence[Tensor] | None) -> float:

@@ -56,18 +56,18 @@ class Team:
         finally:
             dist.destroy_process_group(group)
 
-    def wait(self) -> None:
-        """Until every rank has got this far. A launcher kills the others as soon as one exits with a failure."""
+    def wait(self, *, is_patient: bool = True) -> None:
+        """Until every rank has got this far. A rank that is not patient only tells the others that it has."""
         with suppress(RuntimeError):  # The rank that hosts the store has seen them all, and gone.
             if self._store is not None:
-                self._all_reach(PATIENCE)
+                self._all_reach(PATIENCE if is_patient else timedelta(0))
 
     def _all_reach(self, limit: timedelta) -> bool:
         """Each rank counts its arrivals in the store, so that this also works for a later team."""
         mine = self._store.add(f"gradconform/arrivals/{self._rank}", 1)
         deadline = time.monotonic() + limit.total_seconds()
         while any(self._store.add(f"gradconform/arrivals/{other}", 0) < mine for other in range(self._size)):
-            if time.monotonic() > deadline:
+            if time.monotonic() >= deadline:
                 return False
             time.sleep(POLL_SECONDS)
         return True

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from torch.optim import Optimizer
 
 from gradconform.backends.torch.snapshots import unobserved
 from gradconform.backends.torch.training.judging import STEP, judge
 from gradconform.backends.torch.training.recorder import Recorder
-from gradconform.backends.torch.training.team import Team, decided
+from gradconform.backends.torch.training.team import Team, decided, rank
 from gradconform.core.attempt import Diagnose
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.evidence import Blocking, verdict
@@ -20,20 +21,18 @@ MOST_EVALUATIONS = 4
 NO_EVALUATION = "The optimiser was given a closure, and never called it."
 
 
+class Listener(NamedTuple):
+    announce: Callable[[int], None]  # a step that is about to be judged
+    report: Callable[[int, Result | UsageError], None]  # its outcome, before any rank goes on
+    go_on: Callable[[], None]  # after every step; it may raise
+
+
 class Watcher(Recorder):
-    def __init__(
-        self,
-        steps: Collection[int],
-        seed: int,
-        diagnose: Diagnose,
-        report: Callable[[int, Result | UsageError], None],
-        go_on: Callable[[], None],
-    ) -> None:
-        """`report` gets a step's outcome before any rank goes on. `go_on` is called after each step, and may raise."""
+    def __init__(self, steps: Collection[int], seed: int, diagnose: Diagnose, listener: Listener) -> None:
         super().__init__()
         self.team, self.count = Team(), 0  # the steps that have ended
         self._steps, self._judge = steps, partial(judge, seed=seed, diagnose=diagnose)
-        self._report, self._go_on = report, go_on
+        self._listener = listener
         self._results: list[Result] = []  # one for each evaluation of this step
         self._error: UsageError | None = None
         self._evaluations = 0
@@ -46,6 +45,8 @@ class Watcher(Recorder):
         is_open = evaluation < MOST_EVALUATIONS and all(self._results) and not self._error
         with self.paused(), unobserved():
             if self.count + 1 in self._steps and is_open:
+                if not (evaluation or rank()):
+                    self._listener.announce(self.count + 1)
                 account = self.step_account(optimizer)
                 try:
                     with self.team.meeting() as group:
@@ -60,14 +61,14 @@ class Watcher(Recorder):
         if self.count in self._steps:
             outcome, self._results = self._error or merged(self._results, self._evaluations), []
             with self.paused(), unobserved():
-                self._report(self.count, outcome)
+                self._listener.report(self.count, outcome)
                 self.team.wait()
         is_wanted = self._is_near()
         if self.is_wanted and not is_wanted:
             self.reset()
         self.is_wanted = is_wanted
         self.sync()
-        self._go_on()
+        self._listener.go_on()
 
     def _is_near(self) -> bool:
         """With several optimisers, a step's forward pass may come before the steps of all the others."""
