@@ -15,14 +15,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
-from statistics import median
 from typing import Any, NamedTuple
 
 from targets import Row, report, use_one_core
 
 import gradconform
 
-STEPS = 7
+STEPS = 10
 
 
 class Cost(NamedTuple):
@@ -75,13 +74,13 @@ def rows(size: str) -> Iterator[Row]:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             costs.append(pool.apply(train, (*map(int, size.split("x")), is_watched)))
     plain, watched = costs
-    step = median(plain.seconds[2:])
+    step = min(plain.seconds[2:])  # The others have paid for memory that the process had not touched before.
     yield Row(
         f"{size}: wrong verdicts or changed weights", (not watched.is_right) + (watched.weights != plain.weights), 0
     )
     yield Row(f"{size}: the slower watched step, in plain steps of {step:.2f} s", max(watched.seconds[:2]) / step, 20)
     yield Row(f"{size}: peak memory, over the plain run's", watched.peak_memory / plain.peak_memory, 3)
-    yield Row(f"{size}: a step that is not watched, in plain steps", median(watched.seconds[2:]) / step, 1.05)
+    yield Row(f"{size}: a step that is not watched, in plain steps", min(watched.seconds[2:]) / step, 1.05)
 
 
 if __name__ == "__main__":

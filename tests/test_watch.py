@@ -139,5 +139,7 @@ def test_a_custom_operator_is_judged_if_it_runs_in_float64_and_named_if_not(take
 def test_the_float64_form_of_an_accelerators_attention_is_attention(is_causal):
     q, k, v = (torch.randn(2, heads, 5, 3, dtype=torch.float64) for heads in (4, 2, 2))
     (replayed,) = Call("aten._scaled_dot_product_flash_attention.default", False)(q, k, v, 0.0, is_causal)
-    expected = functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
+    expected = functional.scaled_dot_product_attention(
+        q, *(x.repeat_interleave(2, 1) for x in (k, v)), is_causal=is_causal
+    )
     torch.testing.assert_close(replayed, expected)

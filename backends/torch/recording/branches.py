@@ -23,6 +23,8 @@ def branch_of(func: Any, given: Any, x: Any, results: list[Tensor]) -> tuple[Any
     if name in ("hardtanh", "hardtanh_"):
         low, high = map(named_arguments(func, *given).__getitem__, ("min_val", "max_val"))
         return _saturated, (x, results[0] <= low, results[0] >= high, low, high)
+    if name == "rrelu_with_noise" and named_arguments(func, *given)["training"]:
+        return _sloped, (x, copy_of(given[0][1]), len(results) > 1)  # Later releases count the slopes as a result.
     if func.__name__ == "abs.default" and not given[0][0].is_complex():
         return _signed, (x, given[0][0].sign().to(torch.int8))
     return (_pooled, (x, copy_of(results[1]), POOLS[name])) if name in POOLS else None
@@ -30,6 +32,10 @@ def branch_of(func: Any, given: Any, x: Any, results: list[Tensor]) -> tuple[Any
 
 def _rectified(x: Tensor, is_positive: Tensor, slope: float) -> Tensor:
     return torch.where(is_positive, x, x * slope if slope else 0.0)
+
+
+def _sloped(x: Tensor, slopes: Tensor, gives_slopes: bool) -> Any:
+    return [slopes, x * slopes] if gives_slopes else x * slopes
 
 
 def _saturated(x: Tensor, is_low: Tensor, is_high: Tensor, low: float, high: float) -> Tensor:

@@ -95,12 +95,15 @@ def replay_of(func: Any, args: Any, kwargs: Any, results: list[Tensor]) -> tuple
         return Call(str(func), True), args[:2], {}
     if name == "native_dropout":
         return _dropped, (args[0], copy_of(results[1]), 1.0 if args[2] is False else 1 / ((1 - args[1]) or 1)), {}
-    if name == "rrelu_with_noise" and named_arguments(func, args, kwargs)["training"]:
-        return _sloped, (args[0], copy_of(results[0])), {}
     if is_random and name.startswith(SAMPLERS):
         return given, (copy_of(results[0]),), {}
     named = named_arguments(func, args, kwargs) if is_random else {}
-    if name in REJECTION_SAMPLERS or named.get("dropout_p") or (named.get("dropout") and named.get("train")):
+    if (
+        name in REJECTION_SAMPLERS
+        or named.get("training")
+        or named.get("dropout_p")
+        or (named.get("dropout") and named.get("train"))
+    ):
         return None
     return Call(str(func), len(results) == 1), args, kwargs
 
@@ -131,10 +134,6 @@ def _embedded(weight: Tensor, indices: Tensor, recorded: Tensor, counts: Tensor)
 
 def _dropped(x: Tensor, mask: Tensor, scale: float) -> list[Tensor]:
     return [x * mask * scale, mask]
-
-
-def _sloped(x: Tensor, slopes: Tensor) -> list[Tensor]:
-    return [slopes, x * slopes]
 
 
 def _lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
