@@ -215,6 +215,12 @@ def head_left_out():
     return train(model, optimiser=optimiser)
 
 
+@loop(ZEROED, "zeroed-gradient  heads[0].bias[", "No optimiser holds")
+def layers_in_a_plain_list():
+    (model := network()).heads = [nn.Linear(3, 3)]
+    return train(model, lambda model: loss_of(lambda x: model.heads[0](model(x))))
+
+
 @loop("pass")
 def sound_rule():
     return through(Sine.apply)
@@ -380,6 +386,28 @@ def scaler_that_overflows_at_first():
 @loop("pass")
 def scaler_with_a_fused_optimiser():
     return with_scaler(2.0**22, lambda scaler, optimiser: (scaler.step(optimiser), scaler.update()), fused=True)
+
+
+@loop("pass")
+def overflow_in_the_last_batch_of_a_step():
+    optimiser, scaler = torch.optim.SGD((model := network()).parameters(), 0.1), torch.amp.GradScaler("cpu", 64.0)
+    for weights in ([1, 1e38], [1, 1], [1, 1]):
+        for weight in weights:
+            scaler.scale(weight * loss_of(model)).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        optimiser.zero_grad()
+    return model
+
+
+@loop("pass")
+def overflow_skipped_by_hand():
+    def loss(model):
+        accumulated([1, torch.inf])(model).backward()
+        model.zero_grad()
+        return loss_of(model)
+
+    return train(network(), loss)
 
 
 @loop(WRONG, "scaler.step(optimizer)")

@@ -32,12 +32,14 @@ class Census:
         self.modules: dict[int, str] = {}
         left, variables, groups = {id(one): one for one in tensors}, dict(_variables()), []
         for model in _roots() if root is None else [root]:
-            named = ((id(owners.get(id(one), one)), name) for name, one in model.named_parameters())
+            named = (
+                (id(owners.get(id(one), one)), name) for name, one in _named(model, set()) if isinstance(one, Tensor)
+            )
             if own := {key: name for key, name in named if left.pop(key, None) is not None}:
                 groups.append((model, own))
         for model, own in groups:
             prefix = f"{variables.get(id(model), type(model).__name__)}." * (len(groups) > 1)
-            self.modules |= {id(part): _plain(prefix + name) for name, part in model.named_modules()}
+            self.modules |= {id(part): _plain(prefix + name) for name, part in _named(model, set())}
             for key, name in own.items():
                 self._add(key, _plain(prefix + name))
         for key, tensor in left.items():
@@ -58,7 +60,23 @@ def _roots() -> list[torch.nn.Module]:
     ]
     parts = {id(part) for one in modules for part in vars(one)["_modules"].values()}
     roots = [one for one in modules if id(one) not in parts]
-    return sorted(roots, key=lambda root: (-len(list(root.parameters())), len(list(root.modules()))))
+    kinds = {id(root): [isinstance(item, Tensor) for _, item in _named(root, set())] for root in roots}
+    return sorted(roots, key=lambda root: (-sum(kinds[id(root)]), len(kinds[id(root)])))
+
+
+def _named(item: Any, seen: set[int], name: str = "") -> Iterator[tuple[str, Any]]:
+    """A module's submodules and parameters. Those in its plain lists and dicts count too, though torch misses them."""
+    if id(item) in seen or not issubclass(type(item), torch.nn.Module | Tensor):
+        return
+    seen.add(id(item))
+    yield name, item
+    attributes, dot = vars(item) if isinstance(item, torch.nn.Module) else {}, "." * bool(name)
+    for key, child in (*attributes.get("_parameters", {}).items(), *attributes.get("_modules", {}).items()):
+        yield from _named(child, seen, f"{name}{dot}{key}")
+    for attribute, holder in attributes.items():
+        items = holder.items() if type(holder) is dict else enumerate(holder) if type(holder) in (list, tuple) else ()
+        for key, child in () if attribute.startswith("_") else items:
+            yield from _named(child, seen, f"{name}{dot}{attribute}[{key!r}]")
 
 
 def _variables() -> Iterator[tuple[int, str]]:

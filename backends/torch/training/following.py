@@ -75,7 +75,7 @@ class Follower:
     def on_stepped(self, optimizer: Optimizer) -> None:
         return
 
-    def on_skipped(self) -> None:
+    def on_skipped(self, optimizer: Optimizer) -> None:
         """A `GradScaler` has found an overflow, and dropped the step."""
 
     @property
@@ -163,11 +163,11 @@ class Follower:
                 self.loss_scale = scaler.get_scale()
         return scaled
 
-    def _scaler_step(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
+    def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         self._has_stepped = False
-        result = passed_on(original, scaler, *args, **kwargs)
+        result = passed_on(original, scaler, optimizer, *args, **kwargs)
         if scaler.is_enabled() and not self._has_stepped:
-            self.on_skipped()
+            self.on_skipped(optimizer)
         return result
 
     def _scaler_update(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
@@ -214,6 +214,10 @@ class Follower:
             add(tensor, gradient if result is None else result, inner.clipping)
             return result
 
+        def put_back(hooks: Any, key: int, hook: Any) -> None:
+            if key in hooks:  # It may have removed itself.
+                hooks[key] = hook
+
         with ExitStack() as stack:
             for tensor in (tensor for tensor in parameters if tensor._backward_hooks):
                 hooks: Any = tensor._backward_hooks
@@ -221,9 +225,7 @@ class Follower:
                     add(tensor, tensor.grad, self.clipping)
                 for key, hook in list(hooks.items()):
                     hooks[key] = partial(follow, hook, tensor)
-                    stack.callback(
-                        lambda hooks, key, hook: key in hooks and hooks.update({key: hook}), hooks, key, hook
-                    )
+                    stack.callback(put_back, hooks, key, hook)
             yield removed
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
@@ -232,9 +234,8 @@ class Follower:
         self._register(optimizer, None, is_stepping=True)
         self._is_updating = True
         self.sync()
-        self._is_stepping = self._has_stepped = not getattr(
-            optimizer, "found_inf", False
-        )  # A fused one is called anyway.
+        has_overflowed = getattr(optimizer, "found_inf", False)  # A scaler calls a fused optimiser even so.
+        self._is_stepping = self._has_stepped = not has_overflowed
         closure, evaluations = args[1] if len(args) > 1 else kwargs.get("closure"), 0
 
         def evaluate(*args: Any, **kwargs: Any) -> Any:
@@ -247,10 +248,10 @@ class Follower:
             self.on_gradients(optimizer, evaluations - 1)
             return loss
 
+        if self._is_stepping and callable(closure) and len(args) > 1:
+            return (optimizer, evaluate, *args[2:]), kwargs
         if self._is_stepping and callable(closure):
-            return (
-                ((optimizer, evaluate, *args[2:]), kwargs) if len(args) > 1 else (args, kwargs | {"closure": evaluate})
-            )
+            return args, kwargs | {"closure": evaluate}
         if self._is_stepping:
             self.on_gradients(optimizer, 0)
         return None

@@ -57,7 +57,8 @@ class Ledger:
         """`held` has the tensors that optimisers hold."""
         tensors = self.tensors(one.moved)
         one.filled, is_finite = holding_gradients(tensors.values())
-        one.is_spent = not is_finite
+        for other in (other for other in self.passes if not is_finite and other.moved & one.moved):
+            other.is_spent = True  # Their sum is lost.
         for key, tensor in tensors.items():
             if key in held or (gradient := tensor.grad) is None:
                 continue

@@ -88,7 +88,7 @@ class _Once(Recorder):
                 self.later.append(self._decide(self.step_account(optimizer, self._model)))
             self.before_update(optimizer, forgets=False)
 
-    def on_skipped(self) -> None:
+    def on_skipped(self, optimizer: Optimizer) -> None:
         self._obstacle = OVERFLOW
 
     def returned(self, loss: Tensor | float) -> Pass | None:

@@ -104,8 +104,11 @@ class Recorder(Follower):
             ledger.end(one, self.trained)
         self._unused_loss, self.tape.entries = None, 0
 
-    def on_skipped(self) -> None:
-        self.ledger.passes = [one for one in self.ledger.passes if not one.is_spent]
+    def on_skipped(self, optimizer: Optimizer) -> None:
+        """Its passes count as used. A wrapper that no hook has seen stands for every optimiser."""
+        with self.paused(), unobserved():
+            for one in [optimizer] if optimizer in self.optimizers else list(self.optimizers):
+                self.before_update(one, forgets=True)
 
     def receipt(self, optimizer: Optimizer, passes: Sequence[Pass]) -> Receipt:
         used, moved = {key for one in passes for key in one.reached}, {key for one in passes for key in one.moved}

@@ -83,7 +83,7 @@ class _Receiver(Follower):
         self._state.require_known(optimizer)
         self._kept = self._copies(held_by(optimizer), optimizer) | (self._kept or {})
 
-    def on_skipped(self) -> None:
+    def on_skipped(self, optimizer: Optimizer) -> None:
         self._has_overflowed = True
 
     def gradients(self, name: str) -> list[Tensor | None]:
