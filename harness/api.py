@@ -136,8 +136,8 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
     able = {name: profile.training for name, profile in PROFILES.items() if profile.training and name in sys.modules}
     classes = {name: pkgutil.resolve_name(target) for name, target in able.items()}
     if not (name := next((name for name, one in classes.items() if one.accepts(model)), None)):
-        kinds = "a torch module or a state of jax arrays"
-        raise UsageError(f"the second argument must be the model, {kinds}, not {type(model).__name__}")
+        kinds = " or ".join(name for name, profile in PROFILES.items() if profile.training)
+        raise UsageError(f"the second argument must be the model, or its state, of {kinds}, not {type(model).__name__}")
     if options.pop("backend", None) not in (None, name):
         raise UsageError(f'a training step of this model runs on the backend "{name}" only')
     if options.get("allow_detach"):

@@ -46,6 +46,15 @@ class NumpyHint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Watching:
+    """What `watch` needs of the framework whose scripts it runs."""
+
+    module: str  # the one that defines `Watcher` and `Listener`
+    launcher: str  # the command that starts several ranks
+    dispatchers: tuple[str, ...]  # the modules that are in a traceback only because the script is watched
+
+
+@dataclass(frozen=True, kw_only=True)
 class Profile:
     """One framework. It covers the backend of the same name and that backend's modes."""
 
@@ -55,6 +64,7 @@ class Profile:
     scripts: Scripts | None = None
     numpy_hint: NumpyHint | None = None  # given by the framework that differentiates plain NumPy arrays
     training: str = ""  # the import string of the class that runs a training step for `check_step`
+    watching: Watching | None = None
     companions: tuple[str, ...] = ()  # packages that are released with it, and whose code counts as its own
 
     is_default: bool = True  # if not, it runs when it is named or inferred, or when no default one is installed

@@ -91,7 +91,7 @@ def bisect_commands(change: Change, comparison: Comparison) -> list[str]:
     result = change.new.result
     if not change.old or "inconclusive" in (result.status, change.old.result.status) or result.backend == NO_BACKEND:
         return []  # a search needs a diagnosis at both ends
-    if change.new.script.startswith("-m ") or result.replay.startswith("torchrun "):
+    if change.new.script.startswith("-m ") or (change.new.script and not result.replay.startswith("gradconform ")):
         return []  # it watches only a file, in one process
     start = ["gradconform", "bisect", *_target(change.new), "--backend", result.backend]
     suspects = _suspects(change.old, change.new, comparison)

@@ -212,7 +212,8 @@ def test_an_optimiser_that_cannot_be_found_is_refused_before_it_updates(monkeypa
     with pytest.raises(UsageError, match="Pass that optimiser"):
         check_step(step, nn.Linear(2, 2), X)
     assert hidden.tolist() == [1, 1]
-    assert check_step(lambda model, x, _: step(model, x), nn.Linear(2, 2), X, random.optimiser)
+    result = check_step(lambda model, x, _: step(model, x), nn.Linear(2, 2), X, random.optimiser)
+    assert result.findings[0].kind == "zeroed-gradient"  # The optimiser that is now known never gets the model's.
     assert hidden.tolist() == [1, 1]
 
 

@@ -1,6 +1,6 @@
 """What gradconform knows about torch without importing it."""
 
-from gradconform.profiles import Profile, Scripts, Spelling
+from gradconform.profiles import Profile, Scripts, Spelling, Watching
 
 SPELLING = Spelling(
     array_module="torch",
@@ -74,6 +74,11 @@ SCRIPTS = Scripts(
 PROFILE = Profile(
     name="torch",
     training="gradconform.backends.torch.training.step:Step",
+    watching=Watching(
+        module="gradconform.backends.torch.training.watcher",
+        launcher="torchrun",
+        dispatchers=("torch._ops", "torch._compile", "torch._dynamo.eval_frame"),
+    ),
     rank=1,
     spelling=SPELLING,
     scripts=SCRIPTS,

@@ -25,7 +25,7 @@ from gradconform.reports.run import Run, plural
 from gradconform.reports.shell import command
 from gradconform.reports.terminal import make_console, show_run
 from gradconform.watching.script import Script, run_watched
-from gradconform.watching.watched import Watched
+from gradconform.watching.watched import WATCHED_BACKEND, WATCHING, Watched
 
 SECRET = re.compile(r"[-\w.]*(token|secret|password|passwd|credentials?|(api|access|wandb)[-_]?key)", re.IGNORECASE)
 
@@ -34,10 +34,10 @@ def add_parser(subparsers: Any) -> None:
     """Register the command."""
     parser = subparsers.add_parser(
         "watch",
-        help="check the optimiser steps of an unchanged torch script",
+        help=f"check the optimiser steps of an unchanged {WATCHED_BACKEND} script",
         usage="gradconform watch [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
-        description="Run a torch training script, and check that each optimiser gets the gradient of its loss. "
-        "For several ranks, use: torchrun --nproc-per-node N -m gradconform watch SCRIPT",
+        description=f"Run a {WATCHED_BACKEND} script, and check that each optimiser gets the gradient of its loss. "
+        f"For several ranks, use: {WATCHING.launcher} --nproc-per-node N -m gradconform watch SCRIPT",
         epilog="The exit code is 0 if every step is as expected, 1 if one is not or was not reached, "
         "and 2 if the usage is wrong or nothing was checked.",
     )
@@ -128,7 +128,7 @@ class _Watching:
         return self._so_far(None)
 
     def _replay(self, result: Result) -> str:
-        launcher = ["torchrun", "--nproc-per-node", self._ranks, "-m"] * (self._ranks != "1")
+        launcher = [WATCHING.launcher, "--nproc-per-node", self._ranks, "-m"] * (self._ranks != "1")
         step, seed = result.case.rpartition("-")[2], ["--seed", str(result.seed)] * bool(result.seed)
         steps = ["--steps", step] if step.isdigit() else ["--keep-going"]
         return command([*launcher, "gradconform", "watch", *steps, *seed, *self._words])

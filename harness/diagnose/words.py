@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradconform.core.binding.door import answer, guarded
 from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.reverse import NEARBY
 from gradconform.core.checks.sources import reference_at
@@ -80,7 +81,7 @@ def describe(trial: Trial, refuted: Refuted, whole: Fault) -> Finding:
             kind, message, advice = _reverse_words(trial, fault, whole.look.line.rows.cotangent)
         except Refusal:
             kind, message, advice = "wrong-gradient", finding.message, INTENDED
-        advice = REPLACED if advice == INTENDED and trial.backend.locator() is None else advice
+        advice = REPLACED if advice == INTENDED and answer(guarded, trial.backend.locator) is None else advice
         finding = replace(finding, kind=kind, message=message, advice=advice)
         with suppress(Refusal):
             tangent = Forward(look.mode.function, look.mode.point).slopes(look.rows, look.line.direction)[0][0]

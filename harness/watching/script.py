@@ -17,9 +17,8 @@ from gradconform.backends.patching import passed_on
 from gradconform.core.binding import frames
 from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.core.contract.results import Result
-from gradconform.watching.watched import WATCHED_BACKEND, Watched, case_id
+from gradconform.watching.watched import WATCHED_BACKEND, WATCHING, Watched, case_id
 
-DISPATCHERS = ("torch._ops", "torch._compile", "torch._dynamo.eval_frame")  # They are in a traceback only under watch.
 WORKER_SECONDS = 5  # for one to end when it is asked to, as long as a DataLoader gives it
 AFTERWARDS = "watch/script"  # the case of an error that comes after the last named step
 
@@ -116,7 +115,7 @@ def _is_our_own(error: BaseException) -> bool:
 def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
     entries = []
     while entry:
-        if not (_is_ours(entry.tb_frame) or entry.tb_frame.f_globals.get("__name__") in DISPATCHERS):
+        if not (_is_ours(entry.tb_frame) or entry.tb_frame.f_globals.get("__name__") in WATCHING.dispatchers):
             entries.append(entry)
         entry = entry.tb_next
     for one in reversed(entries):

@@ -11,14 +11,15 @@ from typing import Any
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import Result
 from gradconform.diagnose import diagnose
+from gradconform.profiles import PROFILES
 from gradconform.run import runner  # noqa: F401  It gives the core its gauge of free memory.
 from gradconform.run.progress import is_interactive
 
 DEFAULT_STEPS = (1, 2)  # The second shows what the first leaves behind, and weights that start at zero.
-WATCHED_BACKEND = "torch"
+WATCHED_BACKEND, WATCHING = next((name, profile.watching) for name, profile in PROFILES.items() if profile.watching)
 NO_STEP = (
-    "no optimiser step was seen. Only the steps of a torch.optim.Optimizer count, and only in the watched process: "
-    "start several ranks with torchrun"
+    f"no optimiser step was seen. Only the steps of a {WATCHED_BACKEND} Optimizer count, and only in the watched "
+    f"process: start several ranks with {WATCHING.launcher}"
 )
 
 _open: list["Watched"] = []
@@ -43,8 +44,8 @@ class Watched:
             raise UsageError(f"steps are counted from 1, as in steps=[1, 2], so they cannot be {steps!r:.60}")
         if not _is_count(seed):
             raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
-        if "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
-            raise UsageError("watch needs torch, which is not installed")
+        if WATCHED_BACKEND not in sys.modules and importlib.util.find_spec(WATCHED_BACKEND) is None:
+            raise UsageError(f"watch needs {WATCHED_BACKEND}, which is not installed")
         self.steps, self.results = sorted(set(map(int, named))), list[Result]()
         self.refusal: UsageError | None = None
         self.on_result: Callable[[], None] = lambda: None
@@ -87,12 +88,11 @@ class Watched:
         return f"training ended after step {count}, so step {self.pending[0]} was not checked" if count else NO_STEP
 
     def start(self) -> None:
-        from gradconform.backends.torch.training.watcher import Listener, Watcher
-
+        module = importlib.import_module(WATCHING.module)
         if _open or self._watcher:
             raise UsageError("this code is being watched already" if _open else "call watch() anew for each block")
-        listener = Listener(self._announce, self._add, lambda: self.on_step())
-        watcher = Watcher(set(self.steps), self._seed, diagnose, listener)
+        listener = module.Listener(self._announce, self._add, lambda: self.on_step())
+        watcher = module.Watcher(set(self.steps), self._seed, diagnose, listener)
         self._watcher = watcher
         self._stack.callback(watcher.reset)
         self._stack.enter_context(watcher.installed())
