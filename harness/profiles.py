@@ -65,6 +65,7 @@ class Profile:
     numpy_hint: NumpyHint | None = None  # given by the framework that differentiates plain NumPy arrays
     training: str = ""  # the import string of the class that runs a training step for `check_step`
     watching: Watching | None = None
+    calls: str = ""  # the import string of the class that records and repeats calls for a sweep
     companions: tuple[str, ...] = ()  # packages that are released with it, and whose code counts as its own
 
     is_default: bool = True  # if not, it runs when it is named or inferred, or when no default one is installed

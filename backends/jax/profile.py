@@ -46,6 +46,7 @@ PROFILE = Profile(
     spelling=SPELLING,
     scripts=SCRIPTS,
     training="gradconform.backends.jax.training:Step",
+    calls="gradconform.backends.jax.calls:JaxCalls",
     companions=("jaxlib",),
     recording_modes=("jax-jit",),
     compiles_each_call=True,  # for each operator, keyword and shape, at fifty times the cost of an eager call

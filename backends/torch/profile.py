@@ -79,6 +79,7 @@ PROFILE = Profile(
         launcher="torchrun",
         dispatchers=("torch._ops", "torch._compile", "torch._dynamo.eval_frame"),
     ),
+    calls="gradconform.backends.torch.calls:TorchCalls",
     rank=1,
     spelling=SPELLING,
     scripts=SCRIPTS,

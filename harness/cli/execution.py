@@ -7,7 +7,6 @@ from pathlib import Path
 
 from gradconform.cli.options import chosen_cases
 from gradconform.cli.outputs import Reports
-from gradconform.cli.progress import with_progress
 from gradconform.core.contract.errors import UsageError
 from gradconform.planning.earlier import Work, divide
 from gradconform.planning.environment import current_environment
@@ -17,6 +16,7 @@ from gradconform.planning.expectations.update import Update
 from gradconform.planning.plan import Task, idle_warnings, mark_warnings, plan, plan_digest
 from gradconform.planning.selection import select
 from gradconform.reports.journal import Journal
+from gradconform.reports.progress import with_progress
 from gradconform.reports.run import NO_BACKEND, Environment, Record, Run, plural, unloaded
 from gradconform.reports.terminal import make_console
 from gradconform.reports.text import one_line
@@ -135,7 +135,7 @@ class Execution:
         journal, environment, sources = Journal(self._reports.run_file, start), start.environment, pool.sources
         self._reports.announce(replace(start, running=True))
         records = pool.run(work.tasks, self._judge, args.jobs or usable_cores(), exit_first=args.exitfirst)
-        for record in with_progress(records, len(work.tasks)):
+        for record in with_progress(records, len(work.tasks), lambda record: record.unexpected):
             self._finished[record.key] = record
             if pool.sources is not sources:
                 sources = pool.sources

@@ -29,6 +29,7 @@ from gradconform.run.runner import run_case
 
 NO_RESULT = "the test ended without a result: its process died, or pytest cut it short"
 BACKEND_PARAMETER = "gradconform_backend"
+SWEEP_OPTIONS = ("jobs", "timeout", "reproducers", "update-expect")
 
 
 class Context:
@@ -38,10 +39,13 @@ class Context:
         start, root, option = config.invocation_params.dir, config.rootpath, config.option
         project = read_project(start if start.is_relative_to(root) else root, root)
         self.backends = tuple(option.gradconform_backend or project.backends)
-        numbers = {"seed": option.gradconform_seed, "examples": option.gradconform_examples}
+        numbers = {name: getattr(option, f"gradconform_{name}") for name in ("seed", "examples", "jobs", "timeout")}
         given = {name: value for name, value in numbers.items() if value is not None}
         if wrong := [name for name, value in given.items() if not RANGES[name].holds(value)]:
             raise UsageError(f"--gradconform-{wrong[0]} must be {RANGES[wrong[0]].description}")
+        if not option.gradconform_sweep and (stray := [one for one in SWEEP_OPTIONS if _is_given(option, one)]):
+            raise UsageError(f"--gradconform-{stray[0]} applies only to --gradconform-sweep")
+        self.project_timeout = project.timeout
         self.settings = Settings.from_options({"seed": project.seed} | given)
         self.timeout = project.timeout or default_timeout(self.settings.examples)  # for `after_import` only
         for name in self.backends:
@@ -49,9 +53,12 @@ class Context:
         for name in option.gradconform_suite or ():
             suite_module(name)
         self.expect = expect = option.gradconform_expect or project.expect
+        if option.gradconform_update_expect and not expect:
+            raise UsageError("--gradconform-update-expect needs a file: name it with --gradconform-expect")
+        is_new = option.gradconform_update_expect and not Path(str(expect)).exists()
         self.environment = current_environment()
         self.judge = Judge(
-            read_entries(Path(expect)) if expect else [],
+            read_entries(Path(expect)) if expect and not is_new else [],
             self.environment.packages,
             strict=bool(option.gradconform_strict or project.strict),
         )
@@ -84,6 +91,10 @@ class Context:
             report.gradconform = carried(record) if record else ""
             report.gradconform_total = self.total
         return report
+
+
+def _is_given(options: Any, name: str) -> bool:
+    return bool(getattr(options, f"gradconform_{name.replace('-', '_')}"))
 
 
 def carried(record: Record) -> str:

@@ -60,6 +60,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="report gradconform's verdict on those calls, but let the original checkers decide",
     )
+    option(
+        "--gradconform-sweep",
+        action="append",
+        metavar="PACKAGE",
+        help="record the tests' calls to this package, and then check its functions' derivatives. Can be repeated.",
+    )
+    option("--gradconform-jobs", type=int, metavar="N", help="check a sweep in N processes (default: one per core)")
+    option(
+        "--gradconform-timeout", type=float, metavar="SECONDS", help="the time for one input of a sweep (default: 60)"
+    )
+    option(
+        "--gradconform-reproducers",
+        metavar="DIR",
+        help="write a script for each failure of a sweep here (default: gradconform-reproducers)",
+    )
+    option(
+        "--gradconform-update-expect",
+        action="store_true",
+        help="bring the file of known failures into line with a sweep",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -83,10 +103,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Refuse a wrong option before any test runs."""
-    if any(value for name, value in vars(session.config.option).items() if name.startswith("gradconform_")):
-        _context(session.config)
-    if _upgrades(session.config.option):
-        _watch_checkers(session.config)
+    config = session.config
+    options = (value for name, value in vars(config.option).items() if name.startswith("gradconform_"))
+    if any(value is not None and value is not False for value in options):
+        _context(config)
+    if _upgrades(config.option):
+        _watch_checkers(config)
+    if config.option.gradconform_sweep:
+        from gradconform.pytest_plugin import sweep
+
+        with _as_pytests_error():
+            sweep.start(config, _context(config), config.stash.get(RECORDER, None))
 
 
 @pytest.hookimpl(wrapper=True)

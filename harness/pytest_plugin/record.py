@@ -36,7 +36,8 @@ class Recorder:
         self.records: dict[str, Record] = {}
         self.finished: set[str] = set()
         self.total = 0  # as xdist's workers counted the tests of cases
-        self.skips: list[str] = []
+        self.is_waiting = False  # for the results of a sweep, whose number is not known
+        self.warnings: list[str] = []  # for the run file only
         self.lines: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
@@ -70,7 +71,7 @@ class Recorder:
             self.keep(report.nodeid, runfile.decode_record(json.loads(carried)))
         elif report.skipped:
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else getattr(report, "wasxfail", "")
-            self.skips.append(f"Skipped: {report.nodeid}: {reason.removeprefix('Skipped: ')}")
+            self.warnings.append(f"Skipped: {report.nodeid}: {reason.removeprefix('Skipped: ')}")
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         """Write the run file, and keep pytest from ending green where that file is not."""
@@ -80,7 +81,7 @@ class Recorder:
         is_narrowed = _is_narrowed(session.config)
         is_stopped = exitstatus in CUT_SHORT or bool(session.shouldfail or session.shouldstop)
         warnings = [] if is_narrowed or is_stopped else self._unmatched(records)
-        is_uncounted = is_stopped and not self._total  # so it is unknown how much is missing
+        is_uncounted = self.is_waiting or (is_stopped and not self._total)  # so it is unknown how much is missing
         run = replace(self.start, running=is_uncounted, unfinished=self._unfinished, records=records)
         self.lines = [*unchecked.summary(records, verbose=session.config.option.verbose > 0), *warnings]
         if exitstatus == pytest.ExitCode.OK and self._is_red(run, session.config):
@@ -88,7 +89,7 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self.output is None:
             return
-        run = replace(run, warnings=(*self.skips, *warnings)).replacing(self.older)
+        run = replace(run, warnings=(*self.warnings, *warnings)).replacing(self.older)
         # Choosing fewer tests does not turn a red file green.
         owed = sum(record.unexpected for record in run.earlier) if is_narrowed else 0
         try:

@@ -35,7 +35,7 @@ def write_reproducers(results: Iterable[Result], folder: Path) -> tuple[list[Pat
             if isinstance(witness, str):
                 left_out.append(f"{result.case} on {result.backend}: {witness}")
                 continue
-            written.append(_free_path(folder, result, written))
+            written.append(free_path(folder, result, written))
             Output(written[-1], KIND).write(script(result, witness))
     except OSError as error:
         raise UsageError(f"{error.filename or folder} cannot be written: {error.strerror}") from error
@@ -68,7 +68,7 @@ def script(result: Result, witness: Witness) -> str:
     return comments + standalone(f"{setup}{witness.code}\n\n{prints}", witness.framework)
 
 
-def _free_path(folder: Path, result: Result, taken: list[Path]) -> Path:
+def free_path(folder: Path, result: Result, taken: list[Path]) -> Path:
     """A name that no other script of this run has, even where letter case does not count, nor a file of the user's."""
     stem = re.sub(r"[^a-z0-9=.-]+", "_", f"{result.case}_{result.backend}".lower())
     path, count = folder / f"{stem}.py", 1

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -49,15 +49,27 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def workplace(*, quick: bool) -> Iterator[Path]:
+    """The environment that workers are started in, and a folder for their files."""
+    environment = dict(WORKER_ENVIRONMENT)
+    for profile in PROFILES.values():
+        environment |= {**profile.worker_environment, **(profile.quick_environment() if quick else {})}
+    # Libraries read these as they load, which is before any code of ours runs in a spawned process.
+    with (
+        tempfile.TemporaryDirectory(prefix="gradconform-") as scratch,
+        mock.patch.dict(os.environ, environment | dict(os.environ)),
+    ):
+        yield Path(scratch)
+
+
 class Pool:
     """Workers that are started when first needed, reused, and all ended when the `with` block is left."""
 
     def __init__(self, settings: Settings, timeout: float, *, quick: bool = False) -> None:
         """With `quick`, the frameworks are set up for many tiny programs, and not as their users would run them."""
         self.settings = settings
-        self._environment = dict(WORKER_ENVIRONMENT)
-        for profile in PROFILES.values():
-            self._environment |= {**profile.worker_environment, **(profile.quick_environment() if quick else {})}
+        self._quick = quick
         self.timeout = timeout
         self.misuses: dict[str, str] = {}  # by case id, the UsageError that a case itself gave
         self.sources: Mapping[str, str] = {}  # a digest of each of the user's files that a worker has read
@@ -70,9 +82,7 @@ class Pool:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Pool":
-        self._scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gradconform-")))
-        # Libraries read these as they load, which is before any code of ours runs in a spawned process.
-        self._cleanup.enter_context(mock.patch.dict(os.environ, self._environment | dict(os.environ)))
+        self._scratch = self._cleanup.enter_context(workplace(quick=self._quick))
         self._first = self._cleanup.enter_context(self._worker())
         return self
 
@@ -129,7 +139,8 @@ class Pool:
                     deliver(record := self._confirmed(worker, task, judge))
                     if self._exit_first and record.unexpected:
                         self._has_failed = True
-                _retire_if_bloated(worker)
+                if worker.history:
+                    retire_if_bloated(worker)
         except BaseException:
             self.stop()
             raise
@@ -233,10 +244,10 @@ class Pool:
             raise UsageError(f"{task} cannot be loaded: {death}\n{death.stack or worker.printed()}") from death
 
 
-def _retire_if_bloated(worker: Worker) -> None:
+def retire_if_bloated(worker: Worker) -> None:
     """A framework may keep all that it has compiled, which over thousands of cases is gigabytes."""
     with suppress(Died):
-        if worker.history and worker.call(IMPORT_SECONDS, inside.memory_growth) > MOST_GROWTH:
+        if worker.call(IMPORT_SECONDS, inside.memory_growth) > MOST_GROWTH:
             worker.end()
 
 
