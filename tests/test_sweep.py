@@ -128,7 +128,7 @@ def test_a_torch_library(tmp_path):
     assert all(name in done.section("Inherit a fault") for name in ("volume", "shifted", "Scaled.forward"))
     assert records["shapes.faulty.volume/recorded"].result.status == "inconclusive"
 
-    ranked = ["faulty.cube/", "faulty.overflows_in_float32/", "faulty.rotate/", "faulty.sine/"]
+    ranked = ["faulty.cube/", "faulty.overflows_in_float32/", "faulty.rotate/", "faulty.sine/", "faulty.late_option/"]
     assert sorted(ranked, key=done.text.index) == ranked
 
     assert all(records[f"shapes.sound.{name}/recorded"].result for name in SOUND.split())

@@ -1,6 +1,7 @@
 """From the verdicts at all inputs to one result for each case, with each fault reported once."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from gradconform.sweep.running import Checked
 from gradconform.sweep.verdict import CALLED, NEARBY, RECORDED, Order, Verdict
 
 SUITE = "sweep"
+STOPS = re.compile("detach|stop_gradient|no_grad")
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,15 @@ class Swept:
         return self.verdict.result.status in ("fail", "error")
 
     @property
-    def rank(self) -> tuple[bool, bool, bool, bool, str]:
-        """First order before second, a recorded input before a made one, and a silent fault before a loud one."""
+    def rank(self) -> tuple[bool | str, ...]:
+        """First order before second, a recorded input before a made one, and a silent fault before a loud one.
+
+        Last of all come those where the code itself stops the gradient, which is often meant.
+        """
         findings = self.verdict.result.findings
         is_loud = not (findings and math.isfinite(findings[0].observed or 0.0))
-        return self.verdict.order is Order.SECOND, self.is_made, is_loud, not findings, self.function
+        is_stopped = bool(findings and STOPS.search(findings[0].operation or ""))
+        return is_stopped, self.verdict.order is Order.SECOND, self.is_made, is_loud, not findings, self.function
 
 
 def cases_of(checked: Checked) -> list[Swept]:
