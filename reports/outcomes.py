@@ -52,6 +52,7 @@ ROLES: dict[Role, str] = {
     "conformance": "The case is correct code, so a finding is the backend's fault.",
     "reproduction": "The case plants a fault on purpose. It shows no bug in the framework.",
     "framework-bug": "The case shows a bug in the framework.",
+    "library-bug": "The case shows a bug in a library that is built on the framework.",
     "documented-trap": "The case shows a trap that the framework documents. It is not a bug.",
 }
 

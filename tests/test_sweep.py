@@ -28,7 +28,9 @@ TORCH_FAULTS = {
     "shapes.faulty.squared_distance/equal-a-b": "nonfinite-gradient",
     "shapes.faulty.root/identity-matrix": "nonfinite-gradient",
 }
-SOUND = "softened focal by_largest spectrum on_sphere length masked angle_between doubled_in_place pooled"
+SOUND = """
+    softened focal by_largest spectrum on_sphere length masked angle_between doubled_in_place pooled Powers.forward
+"""
 # Runs each script as its reader would, where importing gradconform raises.
 RUN_SCRIPTS = """
 import runpy, sys
@@ -140,7 +142,8 @@ def test_a_torch_library(tmp_path):
         assert records[f"shapes.sound.{kink}"].result.status == "inconclusive"
     assert "shapes.sound.on_sphere/zero-x" not in records
     assert "through_numpy: x cannot be differentiated" in done.section("Undecided")
-    assert "is_flat" in done.section("Not called on floating arrays")
+    assert "tangent space of its own" in done.section("Undecided")
+    assert "is_flat" in done.section("Took or returned no floating arrays")
     assert "unused" in done.section("Never called")
     assert (done.folder / "gradconform-reproducers" / ".gitignore").read_text() == "*\n"
 

@@ -83,13 +83,15 @@ class TorchCalls(Calls):
             set_tracer(tracer)
 
     def attributes(self, value: Any) -> Mapping[str, Any] | None:
-        """Buffers and frozen parameters are left out."""
+        """Buffers and frozen parameters are left out, and so are the other constants of a module with parameters."""
         if not issubclass(type(value), torch.nn.Module) or not isinstance((own := vars(value)).get("_modules"), dict):
             return None
         plain = {name: one for name, one in own.items() if name not in BLANK_MODULE or name == "training"}
-        trained = {name: one for name, one in own["_parameters"].items() if one is not None and one.requires_grad}
-        tracked = {name: one for name, one in own["_buffers"].items() if one is not None and one.requires_grad}
-        return plain | trained | tracked | dict(own["_modules"])
+        tensors = dict(own["_parameters"]) | dict(own["_buffers"])
+        if own["_parameters"]:
+            tensors |= {name: plain.pop(name) for name in list(plain) if self.owns(plain[name])}
+        tracked = {name: one for name, one in tensors.items() if one is not None and one.requires_grad}
+        return plain | tracked | dict(own["_modules"])
 
     def blank_attributes(self, kind: type) -> tuple[str, Mapping[str, Any]] | None:
         return ("torch.nn.Module.__init__", BLANK_MODULE) if issubclass(kind, torch.nn.Module) else None

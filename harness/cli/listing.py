@@ -54,6 +54,6 @@ def list_cases(args: argparse.Namespace) -> int:
 
 
 def _about(case: Listing) -> str:
-    role = {"reproduction": "planted", "framework-bug": "framework bug", "documented-trap": "documented trap"}
-    label = " ".join(filter(None, [role.get(case.role), case.must_find, "skipped" * bool(case.marked.skip)]))
+    role = {"reproduction": "planted", "user": "", "conformance": ""}.get(case.role, case.role.replace("-", " "))
+    label = " ".join(filter(None, [role, case.must_find, "skipped" * bool(case.marked.skip)]))
     return f"[{label}] {case.summary}" if label else case.summary

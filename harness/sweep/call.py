@@ -50,6 +50,7 @@ class Stored:
     path: str = ""  # empty for one that is hidden or held fixed, such as a buffer
     is_numpy: bool = False
     is_differentiable: bool = False
+    is_subclass: bool = False  # whether it is the data of an array of a special kind
 
     def holding(self, values: NDArray[Any]) -> "Stored":
         values = np.asarray(values, self.values.dtype)
@@ -92,6 +93,7 @@ class Skeleton(cloudpickle.Pickler):
         self.arrays: list[Any] = []
         self.forms: list[Form] = []
         self.positions: dict[int, int] = {}  # by the id of each array, or of the special one that it is the data of
+        self.subclasses: set[int] = set()  # the positions of such data
         self._framework, self._entries = framework, 0
         added = [one for one in by_value if one.__name__ not in cloudpickle.list_registry_pickle_by_value()]
         try:
@@ -120,6 +122,7 @@ class Skeleton(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if reduced := self._reduced(value):
             self.positions[id(value)] = len(self.arrays)  # Its data comes next.
+            self.subclasses.add(len(self.arrays))
             return reduced
         return super().reducer_override(value)
 

@@ -14,7 +14,7 @@ from gradconform.sweep.verdict import NEARBY, RECORDED
 MOST_FAILURES, MOST_REASONS, MOST_NAMES = 20, 20, 150  # that are printed without -v
 MORE = "  And {:,} more; -v lists them."
 FAULTY, INHERITS, CHECKED, UNDECIDED = "have a fault", "inherit one", "checked", "undecided"
-NOT_NUMERIC, NEVER_CALLED = "not called on floating arrays", "never called"
+NOT_NUMERIC, NEVER_CALLED = "without floating arrays", "never called"
 
 
 class Summary:
@@ -49,7 +49,7 @@ class Summary:
             "Undecided": self._cut(
                 [f"  {one}: {self._reasons[one]}" for one in self.functions(UNDECIDED)], MOST_REASONS
             ),
-            "Not called on floating arrays": self._names(self.functions(NOT_NUMERIC)),
+            "Took or returned no floating arrays": self._names(self.functions(NOT_NUMERIC)),
             "Never called": self._names(self.functions(NEVER_CALLED)),
             "Modules that were never imported": self._names(sorted(self._census.never_imported)),
         }

@@ -28,7 +28,7 @@ Kind = Literal[
 
 # Whose fault a finding is. "conformance" is built-in correct code, so the backend's. "reproduction" is a fault
 # planted on purpose, so nobody's. "user" is anything outside the built-in suites.
-Role = Literal["user", "conformance", "reproduction", "framework-bug", "documented-trap"]
+Role = Literal["user", "conformance", "reproduction", "framework-bug", "library-bug", "documented-trap"]
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 KINDS: tuple[Kind, ...] = get_args(Kind)

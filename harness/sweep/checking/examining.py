@@ -25,6 +25,10 @@ UNCONFIRMED = (
     "Its {} derivative may not exist here. The checks suspect {}, but plain differences do not bear that out, as at a "
     "kink, a jump or the edge of a domain."
 )
+OWN_TANGENTS = (
+    "Reverse mode gives {} as {:.6g}, and differences as {:.6g}. But the function works on a subclass of arrays, which "
+    "may define its gradients in a tangent space of its own."
+)
 IF_INTENDED = "If the gradient is stopped or replaced on purpose, list this case among the known failures."
 NOT_DIFFERENTIABLE = (
     "Look for a custom rule that uses values which were saved outside the graph, or a series that is cut too short.\n"
@@ -43,7 +47,7 @@ def examine(point: Point, highest: Order, seed: int, *, is_recorded: bool) -> Ve
             is_edge = is_recorded and any(finding.message.startswith(AT_AN_EDGE[1]) for finding in result.findings)
             search = Search(order, rng, is_unsuspected=not result.findings, at_edge=is_edge)
             if found := _shown(point, search, suspects):
-                return Verdict(name, _failure(result, *found), order, _heading(found[0]) + found[1].text)
+                return _verdict(name, result, *found)
         if order is not None and result.status in ("fail", "error"):
             why = UNCONFIRMED.format(order.name.lower(), result.findings[0].kind) if result.findings else result.reason
             if order is Order.SECOND:
@@ -54,6 +58,14 @@ def examine(point: Point, highest: Order, seed: int, *, is_recorded: bool) -> Ve
             result = replace(result, status="inconclusive", reason=doubt) if doubt else result
             return Verdict(name, amended(result, unchecked) if result else result)
         doubt, point = doubt or result.reason, point.without(suspects)
+
+
+def _verdict(name: str, result: Result, witness: Witness, shown: Shown) -> Verdict:
+    failure = _failure(result, witness, shown)
+    if witness.has_subclass and witness.order is Order.FIRST and math.isfinite(shown.observed or 0.0):
+        reason = OWN_TANGENTS.format(subject(witness), shown.observed, shown.right)
+        return Verdict(name, replace(failure, status="inconclusive", findings=(), reason=reason))
+    return Verdict(name, failure, witness.order, _heading(witness) + shown.text)
 
 
 def _checked(point: Point, highest: Order, seed: int) -> Result:

@@ -89,6 +89,7 @@ class Function:
         given = {point.call.arrays[i].path: arrays[i] for i in point.varied}
         self.options = Options(kwargs=given, symmetric=(), opens_wrappers=False, is_about_arguments=True)
         self.outputs: list[str] = []  # their paths, once it has been called
+        self.has_subclass = any(point.call.arrays[i].is_subclass for i in point.varied)  # or returns one
         held = pickle.dumps({i: one for i, one in arrays.items() if type(one) is np.ndarray})
         self._point, self._arrays = point, {i: one for i, one in arrays.items() if type(one) is not np.ndarray}
         make = _quicker if point.around is nullcontext else _caller
@@ -104,7 +105,9 @@ class Function:
             arrays[i] = (arrays[i] + (mirrored.conj() if i in point.hermitian else mirrored)) / 2
         with point.around():
             outputs = self._call(*arrays.values())
-        self.outputs = self.outputs or list(outputs)
+        if not self.outputs:
+            self.outputs = list(outputs)
+            self.has_subclass |= any(map(point.framework.reduced, outputs.values()))
         results = tuple(one * one if point.is_squared else one for one in outputs.values())
         return results[0] if len(results) == 1 else results
 
@@ -139,6 +142,7 @@ class Probe:
         except UsageError as error:  # It returns no floating array here, or is too large.
             raise Refusal(str(error)) from error
         self.x, self.y, self.is_random = np.asarray(binding.point), np.asarray(value), binding.replay.is_on
+        self.has_subclass = function.has_subclass
         outputs = zip(self.subject.outputs.slots, function.outputs, strict=True)
         self.inputs, self.outputs = self.subject.inputs.slots, tuple(replace(one, path=path) for one, path in outputs)
 

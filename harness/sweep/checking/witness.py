@@ -44,6 +44,7 @@ class Witness:
     is_truth_wide: bool = False  # whether the differences are in float64
     step: float = 0.0
     is_one_sided: bool = False
+    has_subclass: bool = False  # among the arrays that the function takes or returns
     error: float = 0.0  # of the differences
 
 
@@ -195,6 +196,7 @@ class _Mismatch:
             is_truth_wide=truth.is_wide,
             step=(self._side or 1) * float(f"{step * abs(direction[k]):.0e}"),
             is_one_sided=bool(self._side),
+            has_subclass=truth.has_subclass,
             error=numbers.error / abs(weights[i] * direction[k] * (1.0 if is_first else inner[j])),
         )
 

@@ -37,7 +37,7 @@ class Capture:
         def blank(position: int, form: Form) -> Stored:
             path, is_numpy = paths.get(position, ""), type(skeleton.arrays[position]) is np.ndarray
             is_differentiable = bool(path) and is_floating(form) and (framework.takes_numpy or not is_numpy)
-            return Stored(np.empty(0), form, path, is_numpy, is_differentiable)
+            return Stored(np.empty(0), form, path, is_numpy, is_differentiable, position in skeleton.subclasses)
 
         blanks = tuple(blank(*pair) for pair in enumerate(skeleton.forms))
         self.call = Call(target, framework.name, framework.default_type(), skeleton.data, blanks)
