@@ -53,6 +53,7 @@ nav:
       - kernels.md
       - training-steps.md
       - by-hand.md
+      - sweep.md
       - existing-tests.md
       - inconclusive.md
       - input-search.md

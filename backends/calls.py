@@ -33,6 +33,7 @@ class Script:
     moved: str  # the body of `moved(x, index, step)`, which adds the step to one entry
     slope: str  # the derivative at 0 of the function `{}` of one variable
     inner_slope: str  # the same, for a result that is differentiated in turn
+    tracked: str = ""  # what follows an array that requires a gradient
     seed: str = ""  # the statement that seeds the framework's own generator
 
 
@@ -72,6 +73,10 @@ class Calls(ABC):
         """Hand over the values, now or whenever a traced program comes to run."""
         deliver(copies, [False] * len(copies))
 
+    def is_in_backward(self) -> bool:
+        """Whether a backward pass is running. What that calls is part of a rule, and is judged with it."""
+        return False
+
     def unobserved(self) -> AbstractContextManager[Any]:
         """In which no hook or tracer of the test's sees what is done to arrays."""
         return nullcontext()
@@ -107,6 +112,10 @@ class Calls(ABC):
     @abstractmethod
     def make(self, values: NDArray[Any], dtype: str, device: str) -> Array:
         """A new array."""
+
+    def tracking(self, array: Array) -> Array:
+        """The array, marked as requiring a gradient."""
+        return array
 
     def writable(self, array: Array) -> Array:
         """An array with the same value and derivative, that a function may overwrite."""

@@ -53,7 +53,7 @@ def missing(names, text, form="`{}"):
 )
 def test_a_guides_examples_print_what_it_shows(name):
     ran = list(examples(ROOT / "docs" / name))
-    assert len(ran) >= page(name).count("```python")
+    assert len(ran) >= max(1, len(re.findall(r"```python\n(?!# \w+\.py)", page(name))))
     for shown, printed in ran:
         assert_shows(shown, printed)
 

@@ -18,6 +18,7 @@ TORCH_FAULTS = {
     "shapes.faulty.late_option/recorded": "wrong-gradient",
     "shapes.faulty.Scaled.scale/recorded": "wrong-gradient",
     "shapes.faulty.applies/recorded": "wrong-gradient",
+    "shapes.faulty.dropped/recorded": "wrong-gradient",
     "shapes.faulty.conjugates/recorded": "zeroed-gradient",
     "shapes.faulty.overflows_in_float32/recorded": "nonfinite-gradient",
     "shapes.faulty.overwrites/recorded": "error",
@@ -30,6 +31,7 @@ TORCH_FAULTS = {
 }
 SOUND = """
     softened focal by_largest spectrum on_sphere length masked angle_between doubled_in_place pooled Powers.forward
+    Slope.at
 """
 # Runs each script as its reader would, where importing gradconform raises.
 RUN_SCRIPTS = """
@@ -143,6 +145,8 @@ def test_a_torch_library(tmp_path):
     assert "shapes.sound.on_sphere/zero-x" not in records
     assert "through_numpy: x cannot be differentiated" in done.section("Undecided")
     assert "tangent space of its own" in done.section("Undecided")
+    assert "Gamma" in records["shapes.sound.gamma_sample/recorded"].result.reason
+    assert "takes an attribute for a setting" in records["shapes.sound.Slope.plus_scale/recorded"].result.reason
     assert "is_flat" in done.section("Took or returned no floating arrays")
     assert "unused" in done.section("Never called")
     assert (done.folder / "gradconform-reproducers" / ".gitignore").read_text() == "*\n"

@@ -1,5 +1,6 @@
 """The wild suite: every fault is on record, and those that are quick to check still show on the pinned frameworks."""
 
+import sys
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from gradconform.run.runner import run_case
 
 CASES = {case.id: case for case in load_suite("wild")}  # the plugin would collect a list of cases as tests
 SLOW = ("diffrax", "inductor", "rotvec", "eigh", "svd", "betaln", "odeint")  # each takes seconds
-QUICK = [name for name in CASES if not any(word in name for word in SLOW)]
+QUICK = [name for name in CASES if CASES[name].role != "library-bug" and not any(word in name for word in SLOW)]
 LEAST_SHOWN = {"torch": 15, "jax": 5, "autograd": 10}
 
 
@@ -24,7 +25,7 @@ def judge():
 def test_each_case_has_a_role_a_summary_and_an_expectation():
     expected = {name for entry in shipped_entries("wild") for name in entry.cases.texts}
     assert expected == {case.id for case in CASES.values()}
-    assert {case.role for case in CASES.values()} == {"framework-bug", "documented-trap"}
+    assert {case.role for case in CASES.values()} == {"framework-bug", "library-bug", "documented-trap"}
     assert all(case.summary and case.must_find is None for case in CASES.values())
 
 
@@ -42,3 +43,8 @@ def test_fault_still_shows(name, judge):
 def test_each_framework_has_its_share_of_the_faults_that_are_run():
     counts = Counter(CASES[name].backends[0] for name in QUICK)
     assert all(counts[backend] >= least for backend, least in LEAST_SHOWN.items()), counts
+
+
+def test_the_fault_of_a_library_that_is_not_installed_is_unsupported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "roma", None)
+    assert run_case(CASES["wild/roma-rotvec-hessian"], "torch").status == "unsupported"

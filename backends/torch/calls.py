@@ -32,6 +32,7 @@ class TorchCalls(Calls):
         moved="x = x.clone()\n    x[index] += step\n    return x",
         slope="torch.autograd.functional.jacobian({}, torch.tensor(0.0))",
         inner_slope="torch.autograd.functional.jacobian({}, torch.tensor(0.0), create_graph=True)",
+        tracked=".requires_grad_()",
         seed="torch.manual_seed(0)",
     )
     is_compiling = staticmethod(torch.compiler.is_compiling)
@@ -70,6 +71,9 @@ class TorchCalls(Calls):
         for axis in reversed(batch_axes):
             values = values.take([0], axis).squeeze(axis)
         return values.copy()
+
+    def is_in_backward(self) -> bool:
+        return torch._C._current_graph_task_id() != -1
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
@@ -119,6 +123,9 @@ class TorchCalls(Calls):
 
     def make(self, values: NDArray[Any], dtype: str, device: str) -> Array:
         return torch.from_numpy(values.copy()).to(device, getattr(torch, dtype))
+
+    def tracking(self, array: Array) -> Array:
+        return array.requires_grad_()
 
     def writable(self, array: Array) -> Array:
         return array.clone()

@@ -11,8 +11,10 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.evidence import Claim, Refuted, Unresolved, amended
 from gradconform.core.contract.results import KINDS, Finding, Kind, Result
 from gradconform.core.numerics.limits import REQUIRED_RESOLUTION
+from gradconform.core.numerics.second_look import Reason
 from gradconform.diagnose.words import AT_AN_EDGE, NOT_FINITE
 from gradconform.run.runner import run_case
+from gradconform.sweep.checking.excuses import excuse_for
 from gradconform.sweep.checking.point import Function, Point
 from gradconform.sweep.checking.script import Shown, show, subject
 from gradconform.sweep.checking.witness import ACCURACY, Search, Witness
@@ -25,10 +27,6 @@ UNCONFIRMED = (
     "Its {} derivative may not exist here. The checks suspect {}, but plain differences do not bear that out, as at a "
     "kink, a jump or the edge of a domain."
 )
-OWN_TANGENTS = (
-    "Reverse mode gives {} as {:.6g}, and differences as {:.6g}. But the function works on a subclass of arrays, which "
-    "may define its gradients in a tangent space of its own."
-)
 IF_INTENDED = "If the gradient is stopped or replaced on purpose, list this case among the known failures."
 NOT_DIFFERENTIABLE = (
     "Look for a custom rule that uses values which were saved outside the graph, or a series that is cut too short.\n"
@@ -38,34 +36,33 @@ NOT_DIFFERENTIABLE = (
 
 def examine(point: Point, highest: Order, seed: int, *, is_recorded: bool) -> Verdict:
     """An array that cannot be judged is held, so that it hides no fault of the others."""
-    name, rng, doubt = point.call.target.name, np.random.default_rng(seed), ""
+    name, rng, doubt, notes = point.call.target.name, np.random.default_rng(seed), "", list[str]()
     unchecked: list[Unresolved] = []
     while True:
         result = _checked(point, highest, seed)
-        suspects, order = _suspects(point, result), _open_order(result, highest)
-        if order is not None:
-            is_edge = is_recorded and any(finding.message.startswith(AT_AN_EDGE[1]) for finding in result.findings)
-            search = Search(order, rng, is_unsuspected=not result.findings, at_edge=is_edge)
-            if found := _shown(point, search, suspects):
-                return _verdict(name, result, *found)
-        if order is not None and result.status in ("fail", "error"):
-            why = UNCONFIRMED.format(order.name.lower(), result.findings[0].kind) if result.findings else result.reason
+        suspects, order, excuse = _suspects(point, result), _open_order(result), None
+        is_edge = is_recorded and any(finding.message.startswith(AT_AN_EDGE[1]) for finding in result.findings)
+        search = None if order is None else Search(order, rng, is_unsuspected=not result.findings, at_edge=is_edge)
+        if search and (found := _shown(point, search, suspects)):
+            if not (excuse := excuse_for(*found, rng)):
+                return Verdict(name, _failure(result, *found), order, _heading(found[0]) + found[1].text)
+            suspects = list(found[0].point.varied)
+            notes += [excuse.reason] * excuse.is_only_a_note
+        if order is not None and (excuse or result.status in ("fail", "error")):
+            why = excuse.reason if excuse else _unconfirmed(result, order)
             if order is Order.SECOND:
                 highest, unchecked = Order.FIRST, [Unresolved(Claim(PAIR), why)]
                 continue
             result = replace(result, status="inconclusive", findings=(), traceback="", reason=why)
         if result.status == "pass" or not suspects or len(suspects) == len(point.varied):
             result = replace(result, status="inconclusive", reason=doubt) if doubt else result
+            result = replace(result, notes=(*notes, *result.notes))
             return Verdict(name, amended(result, unchecked) if result else result)
-        doubt, point = doubt or result.reason, point.without(suspects)
+        doubt, point = doubt or result.reason * (result.reason not in notes), point.without(suspects)
 
 
-def _verdict(name: str, result: Result, witness: Witness, shown: Shown) -> Verdict:
-    failure = _failure(result, witness, shown)
-    if witness.has_subclass and witness.order is Order.FIRST and math.isfinite(shown.observed or 0.0):
-        reason = OWN_TANGENTS.format(subject(witness), shown.observed, shown.right)
-        return Verdict(name, replace(failure, status="inconclusive", findings=(), reason=reason))
-    return Verdict(name, failure, witness.order, _heading(witness) + shown.text)
+def _unconfirmed(result: Result, order: Order) -> str:
+    return UNCONFIRMED.format(order.name.lower(), result.findings[0].kind) if result.findings else result.reason
 
 
 def _checked(point: Point, highest: Order, seed: int) -> Result:
@@ -78,17 +75,17 @@ def _checked(point: Point, highest: Order, seed: int) -> Result:
         return Result(status="inconclusive", reason=str(error))
 
 
-def _open_order(result: Result, highest: Order) -> Order | None:
-    """The derivative that is refuted, or that could not be confirmed.
+def _open_order(result: Result) -> Order | None:
+    """The derivative that is refuted, or that the checks' differences could not confirm.
 
-    The checks take very short steps too, and so cannot decide where a library guards a special point with a tiny
-    epsilon. The longer steps of a witness can.
+    Those take very short steps too, and so cannot decide where a library guards a special point with a tiny epsilon.
+    The longer steps of a witness can.
     """
-    if result.status == "pass":
-        return Order.SECOND if highest is Order.SECOND and PAIR not in result.checked else None
-    if result.findings and result.findings[0].kind == "wrong-second-order":
-        return Order.SECOND
-    return {"error": Order.RAISES, "unsupported": None}.get(result.status, Order.FIRST)
+    if result.findings:
+        return Order.SECOND if result.findings[0].kind == "wrong-second-order" else Order.FIRST
+    doubts = {Order.FIRST: result.reason, Order.SECOND: result.not_checked.get(PAIR, "")}
+    is_numerical = (order for order, why in doubts.items() if any(reason.value[0] in why for reason in Reason))
+    return Order.RAISES if result.status == "error" else next(is_numerical, None)
 
 
 def _suspects(point: Point, result: Result) -> list[int]:
@@ -136,7 +133,7 @@ def _failure(result: Result, witness: Witness, shown: Shown) -> Result:
         bound=witness.error,
         observed_by=PAIR if witness.order is Order.SECOND else "reverse mode",
         expected_by="one-sided differences" if witness.is_one_sided else "finite differences",
-        location=blamed.location or (where and label(where)),
+        location=blamed.location if blamed.code else where and label(where),
         code=blamed.code or (where and text(where)),
         operation=blamed.operation,
         advice=advice,

@@ -27,6 +27,8 @@ from gradconform.sweep.recording.wrapping import Listener, Wrapping
 from gradconform.sweep.verdict import Order, Verdict
 
 MOST_OF_ONE, MOST_IN_ALL = 4, 40  # inner calls that are examined
+INHERITED = "It inherits a fault of {}, and can be judged once that is mended."
+UNMEANT = "It calls {}, which takes an attribute for a setting. No test differentiates that attribute."
 
 
 def traced(point: Point, verdict: Verdict, wrapping: Wrapping, seed: int) -> Verdict:
@@ -39,15 +41,19 @@ def traced(point: Point, verdict: Verdict, wrapping: Wrapping, seed: int) -> Ver
     if order is Order.FIRST:
         point = point.only(i for i in point.varied if point.call.arrays[i].path in blamed)
     faulty = [inner for inner in _inner_points(point, wrapping) if has_fault(inner)]
-    verdicts = (examine(inner, max(order, Order.FIRST), seed, is_recorded=False) for inner in faulty)
-    if (origin := next((one for one in verdicts if one.order is not None), None)) is None:
+    # An attribute that no test differentiates is no more meant for that inside a call than outside it.
+    is_unmeant = all("." in path for path in point.paths()) and not point.tracked.intersection(point.varied)
+    judged = (replace(inner, tracked=frozenset()) if is_unmeant else inner for inner in faulty)
+    verdicts = (examine(inner, max(order, Order.FIRST), seed, is_recorded=False) for inner in judged)
+    origin = next((one for one in verdicts if one.order is not None), None)
+    if origin is None and not (faulty and is_unmeant):
         return verdict
     stand_ins = _Linear({inner.call.target for inner in faulty}, point)
     if has_fault(replace(point, around=partial(stand_ins.in_place, wrapping))):
         return replace(verdict, origin=origin)
-    reason = f"It inherits a fault of {origin.function}, and can be judged once that is mended."
+    reason = INHERITED.format(origin.function) if origin else UNMEANT.format(faulty[0].call.target.name)
     result = replace(verdict.result, status="inconclusive", reason=reason, findings=(), traceback="")
-    return Verdict(verdict.function, result, order, origin=origin)
+    return Verdict(verdict.function, result, order if origin else None, origin=origin)
 
 
 @contextmanager

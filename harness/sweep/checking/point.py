@@ -57,6 +57,10 @@ class Point:
     def without(self, positions: Iterable[int]) -> "Point":
         return self.only(set(self.varied) - set(positions))
 
+    def is_held_and_tracked(self, position: int) -> bool:
+        """Such an array still requires a gradient, since the function may rely on that."""
+        return position not in self.varied and self.call.arrays[position].form.is_tracked
+
     def default_type(self, *, is_wide: bool) -> str:
         return "float64" if is_wide else self.call.default_type
 
@@ -76,7 +80,8 @@ class Point:
             dtype = self.dtype(position, is_wide=is_wide)
             if stored.is_numpy and position not in self.varied:
                 return stored.values.astype(dtype)
-            return self.framework.make(stored.values, dtype, stored.form.device)
+            array = self.framework.make(stored.values, dtype, stored.form.device)
+            return self.framework.tracking(array) if self.is_held_and_tracked(position) else array
 
         return [made(*pair) for pair in enumerate(self.call.arrays)]
 

@@ -134,8 +134,9 @@ def _definition(witness: Witness, position: int, name: str) -> str:
     point, stored = witness.point, witness.point.call.arrays[position]
     start = f"{name} = {'np.' * (stored.is_numpy and position not in point.varied)}array("
     device = f', "{stored.form.device}"' * (stored.form.device != "cpu")
+    tracked = point.framework.script.tracked * point.is_held_and_tracked(position)
     dtype = point.dtype(position, is_wide=witness.is_wide)
-    return f'{start}{literal(stored.values, len(start))}, "{dtype}"{device})'
+    return f'{start}{literal(stored.values, len(start))}, "{dtype}"{device}){tracked}'
 
 
 def _readout(witness: Witness) -> str:

@@ -62,6 +62,12 @@ def survey(call: Call, traits: Traits, rng: np.random.Generator) -> Survey:
     return Survey(point.without(left_out), tuple(notes), int((~np.isfinite(probe.y)).sum()))
 
 
+def is_setting(point: Point, position: int, rng: np.random.Generator) -> bool:
+    """The same question for an array that is differentiated alone. An object may decide that as it is made."""
+    probe = answer(Probe, point.only([position]))
+    return not isinstance(probe, Refusal) and (position, SETTING) in _not_for_gradients(probe, rng)
+
+
 def _smaller(point: Point, traits: Traits) -> Iterator[Point]:
     """The call with all its long axes cut, and then with only its batch cut. Axes of one length stay alike."""
     call = point.call

@@ -61,6 +61,8 @@ class Recorder:
             self._glances, self._described = {}, set()
         self._called.add(target)
         with self._unobserved() as known:
+            if any(one.is_in_backward() for one in known):
+                return None
             arguments = named_arguments(original, args, kwargs)
             if isinstance(described := answer(guarded, describe, arguments, known), Refusal):
                 self._refusals[target.name] = str(described)
