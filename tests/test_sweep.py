@@ -31,7 +31,7 @@ TORCH_FAULTS = {
 }
 SOUND = """
     softened focal by_largest spectrum on_sphere length masked angle_between doubled_in_place pooled Powers.forward
-    Slope.at
+    Slope.at Centred.forward
 """
 # Runs each script as its reader would, where importing gradconform raises.
 RUN_SCRIPTS = """

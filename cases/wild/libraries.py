@@ -19,6 +19,7 @@ LIBRARIES = {
     "kornia": ("torch", "import kornia"),
     "optax": ("jax", "import optax"),
     "roma": ("torch", "import roma"),
+    "zuko": ("torch", "import zuko"),
 }
 LOGITS = [1.0, 0.5, -2.0]
 ORIGIN = [0.0, 0.0, 0.0]
@@ -193,5 +194,11 @@ CASES = (
         "procrustes_naive has a NaN gradient at the identity.",
         "roma.procrustes_naive(x)",
         np.eye(3),
+    ),
+    _fault(
+        "zuko-start-time",
+        "odeint gives the start time a gradient of the wrong sign.",
+        "zuko.utils.odeint(lambda t, y: -y, array([1.0]), x, 1.0, atol=1e-12, rtol=1e-12)",
+        0.0,
     ),
 )

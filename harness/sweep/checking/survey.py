@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradconform.core.binding.door import answer
+from gradconform.core.binding.door import answer, guarded
 from gradconform.core.checks.trial import NEAR
 from gradconform.core.contract.errors import Refusal, SubjectRaised
 from gradconform.core.contract.results import listed
-from gradconform.sweep.call import Call
+from gradconform.sweep.call import Call, fleshed_out
 from gradconform.sweep.checking.point import Point, Probe
 from gradconform.sweep.checking.slopes import random_weights
 from gradconform.sweep.checking.traits import HERMITIAN, SYMMETRIC, Traits
@@ -24,6 +24,7 @@ ROWS, LENGTH = 2, 8  # that a batch and any other axis are cut to; 8 leaves room
 MOST_ALONE = 8  # arrays that are tried one by one; more are tried by argument
 SETTING = "No test differentiates {}, and no gradient reaches it. It is taken for a setting, and not checked."
 DATA = "No test differentiates {}, and it lies on the edge of its domain. It is taken for data, and not checked."
+STATE = "The call overwrites {}. It is taken for state, and not checked."
 REFUSED = "{} cannot be differentiated: {}"
 
 
@@ -55,6 +56,7 @@ def survey(call: Call, traits: Traits, rng: np.random.Generator) -> Survey:
     probe = Probe(point)
     point = replace(point, is_random=probe.is_random)
     left_out = dict(_not_for_gradients(Probe(point) if point.is_random else probe, rng))
+    left_out |= dict.fromkeys(guarded(_overwritten, point), STATE)
     for words in dict.fromkeys(left_out.values()):
         notes.append(words.format(listed(point.paths(i for i in left_out if left_out[i] is words))))
     if symmetric := point.paths(point.symmetric.intersection(point.without(left_out).varied)):
@@ -110,6 +112,16 @@ def _require_repeatable(point: Point) -> None:
     own = [i for i in point.call.floating if not point.call.arrays[i].is_numpy]
     if own:
         Probe(replace(point, varied=tuple(own)))
+
+
+def _overwritten(point: Point) -> list[int]:
+    """The attributes that the call sets, as a layer does that initialises itself from its first batch."""
+    attributes = [i for i in point.varied if "." in point.call.arrays[i].path and not point.call.arrays[i].is_numpy]
+    if not attributes:
+        return []
+    arrays, framework = point.arrays(), point.framework
+    point.call.target.call(*fleshed_out(point.call.skeleton, arrays))
+    return [i for i in attributes if not np.array_equal(framework.copy(arrays[i]), point.call.arrays[i].values, True)]
 
 
 def _groups(point: Point) -> list[tuple[int, ...]]:
