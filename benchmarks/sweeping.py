@@ -17,7 +17,8 @@ import psutil
 import pytest
 from targets import Row, report, use_one_core
 
-from gradconform.pytest_plugin.sweep import DEFAULT_TIMEOUT, Recording
+from gradconform.pytest_plugin.sweep import DEFAULT_TIMEOUT
+from gradconform.pytest_plugin.sweep_recording import Recording
 from gradconform.sweep.archive import Archive
 from gradconform.sweep.checking.inside import Job
 from gradconform.sweep.running import check_all
@@ -44,7 +45,7 @@ def in_new_process(*arguments: object) -> float:
 
 
 def check_times(package: str, archive: Archive) -> Iterator[float]:
-    jobs, before = [Job((package,), archive, name, 0) for name in archive.names()], 0.0
+    jobs, before = [Job((package,), archive.census().import_path, archive, name, 0) for name in archive.names()], 0.0
     for _ in check_all(jobs, 1, DEFAULT_TIMEOUT):
         everyone = [psutil.Process(), *psutil.Process().children()]
         total = sum(sum(process.cpu_times()[:4]) for process in everyone)

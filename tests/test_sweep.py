@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from gradconform.reports.green import Standing, standing
 from gradconform.reports.runfile import read_run
 
 LIBRARIES = Path(__file__).parent / "fixtures" / "sweep"
@@ -164,8 +165,9 @@ def test_a_jax_library_that_is_tested_only_under_transforms(tmp_path):
 
 
 def test_a_crash_and_a_hang_lose_no_other_result_under_xdist(tmp_path):
-    folder = with_trouble(tmp_path, "crashes", "fine", "hangs_at_zero")
-    done = sweep(folder, "trouble", "-n1", "--gradconform-timeout=5")
+    (tmp_path / "not_on_the_path").mkdir()
+    with_trouble(tmp_path / "not_on_the_path", "crashes", "fine", "hangs_at_zero")
+    done = sweep(tmp_path, "trouble", "-n1", "--gradconform-timeout=5")
     records = done.records
     assert (done.code, done.failures) == (1, {"trouble.crashes/recorded": "error"}), done.text
     assert "SIGABRT" in records["trouble.crashes/recorded"].result.reason
@@ -198,7 +200,14 @@ def test_a_sweep_of_nothing_is_an_error(tmp_path, package, words):
     done = sweep(tmp_path, package)
     assert done.code == pytest.ExitCode.USAGE_ERROR
     assert words in done.text
-    assert not (tmp_path / "run.json").exists() or all(record.unexpected for record in done.records.values())
+    assert not (tmp_path / "run.json").exists() or standing([read_run(tmp_path / "run.json")]) is not Standing.GREEN
+
+
+def test_xdists_workers_report_a_package_that_cannot_be_imported(tmp_path):
+    (tmp_path / "test_other.py").write_text("def test_other(): assert 1 + 1 == 2")
+    done = sweep(tmp_path, "absent", "-n1")
+    assert done.code == pytest.ExitCode.USAGE_ERROR
+    assert "the package absent cannot be imported" in done.text
 
 
 def test_an_option_of_the_sweep_is_refused_without_one(tmp_path):

@@ -148,3 +148,23 @@ def test_an_optax_step_is_judged_at_its_update(change, dtype, blamed):
 def test_a_jax_step_that_cannot_be_judged_is_refused(step, cause):
     with pytest.raises(UsageError, match=cause):
         check_step(step, jnp.ones(2))
+
+
+def test_an_update_of_nothing_before_the_real_one_is_passed_over():
+    optimiser = optax.sgd(0.1)
+
+    def step(params, x):
+        optimiser.update({}, optimiser.init({}))
+        value, gradients = jax.value_and_grad(lambda params: jnp.sin(params["a"] * x).sum())(params)
+        return optax.apply_updates(params, optimiser.update(gradients, optimiser.init(params))[0]), value
+
+    assert check_step(step, {"a": jnp.array([0.5, 0.2])}, jnp.array([0.3, -0.4]))
+
+
+def test_an_update_under_vmap_is_unsupported():
+    optimiser = optax.sgd(0.1)
+
+    def step(params, x):
+        return params - jax.vmap(lambda g: optimiser.update(g, optimiser.init(g))[0])(x), (params * x).sum()
+
+    assert check_step(step, jnp.ones(2), jnp.array([0.3, -0.4])).status == "unsupported"

@@ -21,7 +21,7 @@ from gradconform.core.binding.door import answer, guarded
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import Refusal, Unsupported, UsageError
 from gradconform.core.contract.options import Options
-from gradconform.core.contract.results import Result
+from gradconform.core.contract.results import Result, Status
 from gradconform.core.numerics.limits import BFLOAT16, FLOOR_FLOAT32
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend, Node, Widening
@@ -58,8 +58,11 @@ class Step:
     def judge(self, seed: int, run: Callable[[Case, Backend], Result], diagnose: Diagnose) -> Result:
         backend, options = _StepBackend(), self._options
         with backend.session():
-            if isinstance(refusal := answer(guarded, self._prepare), Refusal):
-                return Result(status="error", reason=str(refusal), backend=backend.name, version=backend.version)
+            try:
+                guarded(self._prepare)
+            except Refusal as refusal:
+                status: Status = "unsupported" if isinstance(refusal, Unsupported) else "error"
+                return Result(status=status, reason=str(refusal), backend=backend.name, version=backend.version)
         bound: dict[str, Any] = {"twin": options.twin and self.twin, "surrogate": options.surrogate and self.surrogate}
         options = replace(options, kwargs=None, opens_wrappers=False, **bound)
         result = run(Case(id="", build=lambda: (self.step, ()), options=options, rebuilds=False), backend)
@@ -107,7 +110,7 @@ class Step:
             returned = self._call(self._step, values, others)
         if not (isinstance(returned, tuple | list) and len(returned) == 2 and _is_loss(returned[1])):
             raise UsageError("on jax, the step must return (new_state, loss), where the loss is one floating number")
-        return returned[0], jnp.reshape(returned[1], ()), updates
+        return returned[0], jnp.reshape(returned[1], ()), [one for one in updates if one.gradients]
 
     def _given(self, values: Sequence[Array]) -> tuple[Array, list[Array]]:
         _, loss, updates = self._run(values)
@@ -117,7 +120,7 @@ class Step:
     def _prepare(self) -> None:
         """Find the parameters among the state's arrays, some of which are only moments or copies of them."""
         new_state, loss, updates = self._run(())
-        if not (updates := [one for one in updates if one.gradients]):
+        if not updates:
             raise UsageError(NO_UPDATE)
         if any(isinstance(one, jax.core.Tracer) for update in updates for one in update.gradients.values()):
             raise Unsupported(

@@ -1,4 +1,4 @@
-"""`--gradconform-sweep`: recording a package's calls while the tests run, and checking them after the last test."""
+"""`--gradconform-sweep`: checking the recorded calls after the last test, and reporting on them."""
 
 import tempfile
 from collections.abc import Generator, Sequence
@@ -13,6 +13,7 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import listed
 from gradconform.pytest_plugin.context import Context
 from gradconform.pytest_plugin.record import Recorder
+from gradconform.pytest_plugin.sweep_recording import Recording
 from gradconform.reports.output import check_folder
 from gradconform.reports.progress import with_progress
 from gradconform.reports.run import Record, plural, unloaded
@@ -22,7 +23,6 @@ from gradconform.sweep.archive import Archive
 from gradconform.sweep.cases import SUITE, all_cases, cases_of
 from gradconform.sweep.checking.inside import Job
 from gradconform.sweep.known import judged, updated
-from gradconform.sweep.recording import recorder
 from gradconform.sweep.reproducers import with_scripts
 from gradconform.sweep.running import Checked, check_all
 from gradconform.workers.pool import usable_cores
@@ -35,6 +35,8 @@ DEFAULT_REPRODUCERS = "gradconform-reproducers"
 def start(config: pytest.Config, context: Context, records: Recorder | None) -> None:
     """Register the plugins of this process. `records` is None in xdist's workers. Raises UsageError."""
     packages = tuple(dict.fromkeys(name.strip() for name in config.option.gradconform_sweep))
+    if wrong := [name for name in packages if not all(part.isidentifier() for part in name.split("."))]:
+        raise UsageError(f"{wrong[0]!r} is not a module's name; write the package to sweep as in an import statement")
     if records is None:
         archive = Archive(Path(config.workerinput[FOLDER]))  # type: ignore[attr-defined]
     else:
@@ -42,36 +44,8 @@ def start(config: pytest.Config, context: Context, records: Recorder | None) -> 
         config.add_cleanup(folder.cleanup)
         archive = Archive(Path(folder.name))
         config.pluginmanager.register(Checking(config, context, records, packages, archive))
-    config.pluginmanager.register(recording := Recording(packages, archive))
+    config.pluginmanager.register(recording := Recording(packages, archive, is_worker=records is None))
     config.add_cleanup(recording.finish)
-
-
-class Recording:
-    """The plugin that follows the calls, in each process."""
-
-    def __init__(self, packages: Sequence[str], archive: Archive) -> None:
-        self._recorder: recorder.Recorder | None = recorder.Recorder(packages, archive)
-
-    def finish(self) -> None:
-        """Put the package back as it was."""
-        if self._recorder:
-            self._recorder.finish()
-        self._recorder = None
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        """Note which test is running."""
-        if self._recorder:
-            self._recorder.start_test(item.nodeid, getattr(item, "module", None))
-        return (yield)
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtestloop(self) -> Generator[None, Any, Any]:
-        """Stop after the last test."""
-        try:
-            return (yield)
-        finally:
-            self.finish()
 
 
 class Checking:
@@ -132,15 +106,15 @@ class Checking:
             terminalreporter.write_line(inert(f"gradconform: {error}"), red=True, bold=True)
 
     def _sweep(self) -> None:
+        if (census := self._archive.census()).error:
+            raise UsageError(census.error)
         names, seed, finished = self._archive.names(), self._context.settings.seed, list[Checked]()
-        jobs = [Job(self._packages, self._archive, name, seed) for name in names]
+        jobs = [Job(self._packages, census.import_path, self._archive, name, seed) for name in names]
         timeout = self._option.gradconform_timeout or self._context.project_timeout or DEFAULT_TIMEOUT
         try:
             with closing(check_all(jobs, self._option.gradconform_jobs or usable_cores(), timeout)) as stream:
                 results = ((checked, judged(self._context.judge, cases_of(checked))) for checked in stream)
-                for checked, records in with_progress(
-                    results, len(jobs), lambda one: any(r.unexpected for r in one[1])
-                ):
+                for checked, records in with_progress(results, len(jobs), _is_unexpected):
                     finished.append(checked)
                     self._keep(records)
         finally:
@@ -178,3 +152,7 @@ class Checking:
     def _keep(self, records: Sequence[Record]) -> None:
         for record in records:
             self._records.keep(record.result.case, record)
+
+
+def _is_unexpected(function: tuple[Checked, list[Record]]) -> bool:
+    return any(record.unexpected for record in function[1])

@@ -4,22 +4,25 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gradconform.sweep.call import Call
 
 CALLS, CENSUS = ".calls", ".census"
 
 
-class Census(NamedTuple):
+@dataclass(frozen=True)
+class Census:
     """What is known of a package's functions, by name, beside their saved calls."""
 
-    public: set[str]
-    called: set[str]
-    refusals: dict[str, str]  # why a call could not be saved
-    never_imported: set[str]  # modules
+    public: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+    refusals: dict[str, str] = field(default_factory=dict)  # why a call could not be saved
+    never_imported: set[str] = field(default_factory=set)  # modules
+    import_path: tuple[str, ...] = ()  # as the tests have left it
+    error: str = ""  # why the package cannot be imported
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Archive:
             {name for part in parts for name in part.called},
             {name: why for part in parts for name, why in part.refusals.items()},
             set.intersection(*[part.never_imported for part in parts] or [set()]),
+            tuple(dict.fromkeys(folder for part in parts for folder in part.import_path)),
+            max((part.error for part in parts), default=""),
         )
 
     def _append(self, name: str, item: Any) -> None:

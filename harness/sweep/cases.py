@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gradconform.core.contract.results import Result, listed
+from gradconform.core.contract.results import Result
 from gradconform.sweep.running import Checked
 from gradconform.sweep.verdict import CALLED, NEARBY, RECORDED, Order, Verdict
 
@@ -30,7 +30,7 @@ class Swept:
     @property
     def result(self) -> Result:
         result = self.verdict.result
-        notes = [f"Inherited by {listed(list(self.callers))}."] * bool(self.callers)
+        notes = [f"Inherited by {', '.join(self.callers)}."] * bool(self.callers)
         return replace(result, case=f"{SUITE}/{self.function}/{self.variant}", notes=(*result.notes, *notes))
 
     @property

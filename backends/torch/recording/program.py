@@ -85,10 +85,6 @@ class Program:
         return cls({node.serial: instruction(node) for node in behind(loss)}, bits, rank)
 
     @property
-    def loss(self) -> Instruction:
-        return next(reversed(self.instructions.values()))
-
-    @property
     def has_collectives(self) -> bool:
         return any(isinstance(one.op, Collective) for one in self.instructions.values())
 

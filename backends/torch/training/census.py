@@ -30,6 +30,7 @@ class Census:
         """Each tensor gets a name of its own. With several models, it starts with that of the model's variable."""
         self.names: dict[int, str] = {}  # by the id of a tensor
         self.modules: dict[int, str] = {}
+        self._taken: set[str] = set()
         left, variables, groups = {id(one): one for one in tensors}, dict(_variables()), []
         for model in _roots() if root is None else [root]:
             named = (
@@ -46,10 +47,11 @@ class Census:
             self._add(key, variables.get(key, f"tensor of shape {tuple(tensor.shape)}"))
 
     def _add(self, key: int, name: str) -> None:
-        taken, unique, count = set(self.names.values()), name, 1
-        while unique in taken:
+        unique, count = name, 1
+        while unique in self._taken:
             unique, count = f"{name} ({count + 1})", count + 1
         self.names[key] = unique
+        self._taken.add(unique)
 
 
 def _roots() -> list[torch.nn.Module]:

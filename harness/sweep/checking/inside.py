@@ -1,5 +1,6 @@
 """What a sweep's worker is asked to do. One request is one input, so that a crash or a hang loses no more than that."""
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class Job:
     """One function of one sweep."""
 
     packages: tuple[str, ...]
+    import_path: tuple[str, ...]
     archive: Archive
     function: str
     seed: int
@@ -68,6 +70,7 @@ def check(job: Job, number: int, highest: Order) -> Verdict | None:
 class _Function:
     def __init__(self, job: Job) -> None:
         calls = job.archive.calls(job.function)
+        sys.path[:] = dict.fromkeys([*job.import_path, *sys.path])
         with np.errstate(all="ignore"):
             self.traits, self.calls = Traits(calls), chosen_calls(calls)
             self.steps = steps_for(self.calls, self.traits)

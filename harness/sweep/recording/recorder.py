@@ -1,5 +1,6 @@
 """Following the calls of one process that runs tests, and saving a few varied ones of each function."""
 
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,7 +47,8 @@ class Recorder:
     def finish(self) -> None:
         """Put the package back as it was, and save what is known of the functions."""
         wrapping, called = self._wrapping, {target.name for target in self._called}
-        self._archive.save_census(Census(wrapping.public, called, self._refusals, set(wrapping.never_imported)))
+        census = Census(wrapping.public, called, self._refusals, set(wrapping.never_imported), tuple(sys.path))
+        self._archive.save_census(census)
         wrapping.undo()
 
     def _before(

@@ -165,8 +165,6 @@ def _is_public_part(module: str, package: str) -> bool:
 
 
 def _import(package: str) -> ModuleType:
-    if not all(part.isidentifier() for part in package.split(".")):
-        raise UsageError(f"{package!r} is not a module's name; write the package to sweep as in an import statement")
     try:
         return importlib.import_module(package)
     except BaseException as error:  # It is the package's own code, which may also exit or skip itself.
