@@ -70,4 +70,4 @@ def rows(package: str, arguments: Sequence[str]) -> Iterator[Row]:
 if __name__ == "__main__":
     use_one_core()
     package, *arguments = sys.argv[1:] or ["entmax", "--pyargs", "entmax"]
-    sys.exit(report(package, rows(package, arguments)))
+    sys.exit(report("sweep", rows(package, arguments)))

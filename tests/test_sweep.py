@@ -58,6 +58,11 @@ def hangs_at_zero(x):
         time.sleep(1)
     return x.sin()
 
+def exits(x):
+    if not x.any():
+        raise SystemExit(3)
+    return x.sin()
+
 def wrong(x):
     return x * x.detach()
 """
@@ -166,12 +171,13 @@ def test_a_jax_library_that_is_tested_only_under_transforms(tmp_path):
 
 def test_a_crash_and_a_hang_lose_no_other_result_under_xdist(tmp_path):
     (tmp_path / "not_on_the_path").mkdir()
-    with_trouble(tmp_path / "not_on_the_path", "crashes", "fine", "hangs_at_zero")
+    with_trouble(tmp_path / "not_on_the_path", "crashes", "exits", "fine", "hangs_at_zero")
     done = sweep(tmp_path, "trouble", "-n1", "--gradconform-timeout=5")
     records = done.records
     assert (done.code, done.failures) == (1, {"trouble.crashes/recorded": "error"}), done.text
     assert "SIGABRT" in records["trouble.crashes/recorded"].result.reason
     assert records["trouble.hangs_at_zero/zero-x"].result.reason.startswith("timed out after 5 s")
+    assert "SystemExit: 3" in records["trouble.exits/zero-x"].result.reason
     assert all(records[f"trouble.{name}"].result for name in ("fine/recorded", "hangs_at_zero/tie-x"))
     assert "1 passed" in done.text
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from jax import export
 
 from gradconform.core.contract.results import Result
 from gradconform.planning.expectations.entries import parse_entries
@@ -23,6 +24,7 @@ from gradconform.sweep.cases import Swept
 from gradconform.sweep.known import judged
 from gradconform.sweep.recording.features import MOST_KINDS
 from gradconform.sweep.recording.recorder import Recorder
+from gradconform.sweep.summary import NOT_NUMERIC, UNDECIDED, Summary
 from gradconform.sweep.verdict import Verdict
 
 LIBRARY = """
@@ -183,7 +185,7 @@ def test_values_are_recorded_under_transforms(recording, call, is_tracked):
 def test_a_jax_program_is_left_alone_where_it_is_shown_or_transposed(recording):
     scaled, x = recording[0].scaled, jnp.ones(2)
     assert "gradconform" not in str(jax.make_jaxpr(scaled)(x))
-    assert jax.export.export(jax.jit(lambda x: scaled(x)))(x).call(x).tolist() == [2.0, 2.0]
+    assert export.export(jax.jit(lambda x: scaled(x)))(x).call(x).tolist() == [2.0, 2.0]
     assert jax.linear_transpose(lambda x: scaled(x), x)(x)[0].tolist() == [2.0, 2.0]
 
 
@@ -196,3 +198,11 @@ def test_a_known_failure_of_any_variant_is_unexpected_only_once_all_pass():
 
     assert outcomes("pass", "error") == ["pass", "expected"]
     assert outcomes("pass", "pass") == ["unexpected-pass"] * 2
+
+
+def test_a_function_that_an_interrupted_sweep_did_not_reach_is_undecided(recording):
+    library, archive, recorder = recording
+    library.scaled(X), library.tripled(1.0)
+    recorder.finish()
+    summary = Summary([], archive, is_verbose=False)
+    assert (summary.functions(UNDECIDED), summary.functions(NOT_NUMERIC)) == (["recorded.scaled"], ["recorded.tripled"])

@@ -133,7 +133,7 @@ class Checking:
             self._remarks.append(f"{context.expect}: {changes}.")
         self._keep(records := judged(self._context.judge, cases))
         pairs, is_verbose = list(zip(cases, records, strict=True)), self._option.verbose > 0
-        self._summary = summary.Summary(pairs, self._archive.census(), is_verbose=is_verbose)
+        self._summary = summary.Summary(pairs, self._archive, is_verbose=is_verbose)
         if never := self._summary.functions(summary.NEVER_CALLED):
             self._records.warnings += [self._summary.totals, f"Never called: {listed(never)}"]
 

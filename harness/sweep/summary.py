@@ -7,22 +7,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from gradconform.core.contract.results import WIDTH
 from gradconform.reports.run import Record, plural
 from gradconform.reports.text import explain, inert, one_line
-from gradconform.sweep.archive import Census
+from gradconform.sweep.archive import Archive
 from gradconform.sweep.cases import Swept
 from gradconform.sweep.verdict import NEARBY, RECORDED
 
 MOST_FAILURES, MOST_REASONS, MOST_NAMES = 20, 20, 150  # that are printed without -v
 MORE = "  And {:,} more; -v lists them."
-FAULTY, INHERITS, CHECKED, UNDECIDED = "have a fault", "inherit one", "checked", "undecided"
+FAULTY, INHERITS, CHECKED, UNDECIDED = "with a fault", "with an inherited fault", "checked", "undecided"
 NOT_NUMERIC, NEVER_CALLED = "without floating arrays", "never called"
 
 
 class Summary:
-    def __init__(self, cases: Sequence[tuple[Swept, Record]], census: Census, *, is_verbose: bool) -> None:
+    def __init__(self, cases: Sequence[tuple[Swept, Record]], archive: Archive, *, is_verbose: bool) -> None:
+        census = archive.census()
         self._cases, self._census, self._is_verbose = cases, census, is_verbose
         self._reasons = {name: f"No call could be recorded: {why}" for name, why in census.refusals.items()}
         self._standings = dict.fromkeys(census.public, NEVER_CALLED) | dict.fromkeys(census.called, NOT_NUMERIC)
-        self._standings |= dict.fromkeys(census.refusals, UNDECIDED)
+        self._reasons |= dict.fromkeys(archive.names(), "The run was cut short before its checks.")
+        self._standings |= dict.fromkeys(self._reasons, UNDECIDED)
         functions: dict[str, list[Swept]] = defaultdict(list)
         for case, _ in cases:
             functions[case.function].append(case)

@@ -3,13 +3,14 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from traceback import format_exc
 from typing import NamedTuple
 
 import numpy as np
 
 from gradconform.core.binding.door import answer
 from gradconform.core.binding.state import preserved
-from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.results import Result
 from gradconform.run.registry import load_backend
 from gradconform.sweep.archive import Archive
@@ -24,6 +25,7 @@ from gradconform.sweep.frameworks import framework
 from gradconform.sweep.recording.wrapping import Wrapping
 from gradconform.sweep.verdict import NEARBY, RECORDED, Order, Verdict
 
+STOPPED = "Its check ended with {}"
 NOT_SMOOTH = "It has a kink or a jump here, or this is the edge of its domain."
 
 
@@ -48,6 +50,11 @@ class Planned(NamedTuple):
 
 def prepare(job: Job) -> list[Planned]:
     """Do the importing that the function needs, which does not count against the time limit, and list its steps."""
+    calls = job.archive.calls(job.function)
+    sys.path[:] = dict.fromkeys([*job.import_path, *sys.path])
+    # A package may make constants as it is imported, in the type that its tests have set.
+    framework(calls[0].backend).use_default_type(calls[0].default_type)
+    _wrapping(job.packages)
     function = _function(job)
     return [Planned(step.variant, step.source, function.calls[step.source].backend) for step in function.steps]
 
@@ -57,8 +64,12 @@ def check(job: Job, number: int, highest: Order) -> Verdict | None:
     function = _function(job)
     step = function.steps[number]
     backend = load_backend(function.calls[step.source].backend)
-    with preserved(backend):
-        verdict = function.verdict(step, highest)
+    try:
+        with preserved(backend):
+            verdict = function.verdict(step, highest)
+    except BaseException as error:  # noqa: BLE001  # a worker outlives any function, even one that exits
+        stopped = Result(status="inconclusive", reason=STOPPED.format(summarise(error)), traceback=format_exc())
+        verdict = Verdict(job.function, stopped)
 
     def stamped(one: Verdict) -> Verdict:
         result = replace(one.result, backend=backend.name, version=backend.version, seed=job.seed)
@@ -70,15 +81,10 @@ def check(job: Job, number: int, highest: Order) -> Verdict | None:
 class _Function:
     def __init__(self, job: Job) -> None:
         calls = job.archive.calls(job.function)
-        sys.path[:] = dict.fromkeys([*job.import_path, *sys.path])
         with np.errstate(all="ignore"):
             self.traits, self.calls = Traits(calls), chosen_calls(calls)
             self.steps = steps_for(self.calls, self.traits)
         self._job, self._surveys = job, dict[tuple[int, bool], Survey | Refusal]()
-        # A package may make constants as it is imported, in the type that its tests have set.
-        framework(calls[0].backend).use_default_type(calls[0].default_type)
-        self._wrapping = _wrapping(job.packages)
-        load_backend(calls[0].backend).widenings()
 
     def verdict(self, step: Step, highest: Order) -> Verdict | None:
         seed, is_recorded, found = self._job.seed, step.variant == RECORDED, self._survey(step)
@@ -94,7 +100,7 @@ class _Function:
         origin = ", with ".join(filter(None, [point.call.test or "outside the tests", step.words]))
         notes = (*found.notes, *verdict.result.notes, f"The input comes from {origin}.")
         verdict = replace(verdict, result=replace(verdict.result, notes=notes))
-        return verdict if verdict.order is None else traced(point, verdict, self._wrapping, seed)
+        return verdict if verdict.order is None else traced(point, verdict, _wrapping(self._job.packages), seed)
 
     def _survey(self, step: Step) -> Survey | Refusal:
         if (key := (step.source, step.variant == NEARBY)) not in self._surveys:

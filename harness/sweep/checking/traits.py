@@ -52,8 +52,7 @@ def _is_homogeneous(values: Values) -> bool:
 SYMMETRIC, HERMITIAN = "symmetric", "Hermitian"
 UNITS = {  # A pose keeps a unit quaternion or complex number beside its translation.
     "unit": slice(None),
-    "starts with a unit quaternion": slice(QUATERNION),
-    "ends with a unit quaternion": slice(-QUATERNION, None),
+    **{f"has a unit quaternion at {start}": slice(start, start + QUATERNION) for start in (0, 3)},
     "starts with a unit complex number": slice(2),
 }
 TRAITS: dict[str, Callable[[Values], bool]] = {
