@@ -87,3 +87,22 @@ def test_an_array_whose_gradient_cancels_costs_no_samples_of_noise():
     result = gradconform.check(lambda x: ((query(x) @ key(x).T).softmax(-1) @ x).square().mean(), x, checks=checks)
     assert "key.bias" in " ".join(result.notes)
     assert result.calls < 60
+
+
+@pytest.mark.parametrize(("is_stopped", "kinds"), [(True, ["wrong-second-order"]), (False, [])])
+def test_a_second_derivative_is_judged_in_the_one_entry_that_is_not_saturated(is_stopped, kinds):
+    class Tanh(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.tanh()
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            (x,) = ctx.saved_tensors
+            return cotangent * (1 - (x.detach() if is_stopped else x).tanh() ** 2)
+
+    x = torch.cat([torch.linspace(500, 1500, 143), torch.tensor([0.4])])
+    result = gradconform.check(lambda x: Tanh.apply(x).mean() + 0.01 * x.square().sum(), x)
+    assert [finding.kind for finding in result.findings] == kinds
+    assert "reverse-over-reverse" in result.checked

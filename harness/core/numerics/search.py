@@ -98,7 +98,9 @@ class Search:
         """Whether the fewest values confirm every array, for a check that is not required."""
         if group := self._movable(arrays):
             look = Look.glance(self._moves.line(self._base, relative_move, group), self._mode)
-            if not look.is_sharp(REQUIRED_RESOLUTION).all() or self._has_tiny_entries or self._left_by(look, group):
+            is_open = not look.is_sharp(REQUIRED_RESOLUTION).all() or self._has_tiny_entries
+            is_open = is_open or bool(self._left_by(look, group))
+            if is_open or ((line := self._small_entries(group)) and Look.glance(line, self._mode).differs.any()):
                 self.outcomes.clear()
                 return False
         return True
@@ -130,7 +132,10 @@ class Search:
         """A move in proportion to the entries is blind to a tiny one, and to a small term beside a large one."""
         counts = self._base.point.counts
         group = tuple(i for i in group if counts[i] > 1 and not isinstance(self.outcomes.get(i), Fault))
-        is_needed = group and not self._constant.get(group) and (self._moves.thorough or self._has_tiny_entries)
+        # Only small entries may escape saturation, and then they have all the curvature that there is.
+        is_second = self._base.function.seeds and isinstance(self._mode, Reverse)
+        is_wanted = self._moves.thorough or is_second or self._has_tiny_entries
+        is_needed = group and not self._constant.get(group) and is_wanted
         return self._moves.line(self._base, level_move, group, is_guided=True) if is_needed else None
 
     @cached_property
