@@ -7,7 +7,9 @@ WRONG_HESSIANS = ("activations.entmax15", "root_finding.entmax_bisect", *(f"loss
 
 
 def test_entmax_has_these_faults_and_no_other(tmp_path):
-    done = sweep(tmp_path, "entmax", "--pyargs", "entmax")
+    # Its tests draw unseeded data, which decides whether a fault shows first at a recorded input or at a made one.
+    (tmp_path / "seeded.py").write_text("import torch; torch.manual_seed(0)")
+    done = sweep(tmp_path, "entmax", "-p", "seeded", "--pyargs", "entmax")
     assert "127 passed" in done.text
     assert done.failures == {
         "entmax.root_finding.normmax_bisect/recorded": "nonfinite-gradient",
