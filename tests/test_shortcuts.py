@@ -89,8 +89,7 @@ def test_an_array_whose_gradient_cancels_costs_no_samples_of_noise():
     assert result.calls < 60
 
 
-@pytest.mark.parametrize(("is_stopped", "kinds"), [(True, ["wrong-second-order"]), (False, [])])
-def test_a_second_derivative_is_judged_in_the_one_entry_that_is_not_saturated(is_stopped, kinds):
+def tanh_rule(is_stopped):
     class Tanh(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -102,7 +101,31 @@ def test_a_second_derivative_is_judged_in_the_one_entry_that_is_not_saturated(is
             (x,) = ctx.saved_tensors
             return cotangent * (1 - (x.detach() if is_stopped else x).tanh() ** 2)
 
-    x = torch.cat([torch.linspace(500, 1500, 143), torch.tensor([0.4])])
-    result = gradconform.check(lambda x: Tanh.apply(x).mean() + 0.01 * x.square().sum(), x)
+    return Tanh.apply
+
+
+@pytest.mark.parametrize(("is_stopped", "kinds"), [(True, ["wrong-second-order"]), (False, [])])
+def test_a_second_derivative_is_judged_in_the_one_entry_that_is_not_saturated(is_stopped, kinds):
+    tanh, x = tanh_rule(is_stopped), torch.cat([torch.linspace(500, 1500, 143), torch.tensor([0.4])])
+    result = gradconform.check(lambda x: tanh(x).mean() + 0.01 * x.square().sum(), x)
     assert [finding.kind for finding in result.findings] == kinds
     assert "reverse-over-reverse" in result.checked
+
+
+@pytest.mark.parametrize(("is_stopped", "kinds"), [(True, ["wrong-second-order"]), (False, [])])
+def test_a_faint_curvature_is_judged_beside_a_gradient_that_is_large_in_its_own_units(is_stopped, kinds):
+    tanh = tanh_rule(is_stopped)
+
+    def gated(weight, gate, x):
+        return (x + gate * tanh(x * weight / 2000)).abs().sum()
+
+    args = (torch.tensor(values, dtype=torch.float64) for values in (760.0, 3e-6, [4.6, -1.3]))
+    result = gradconform.check(gated, *args)
+    assert [finding.kind for finding in result.findings] == kinds
+    assert "reverse-over-reverse" in result.checked
+
+
+def test_a_function_with_nothing_to_widen_costs_no_call_to_find_that_out():
+    dtypes = torch.float32, torch.float64
+    narrow, wide = (gradconform.check(torch.sin, torch.linspace(0.1, 1, 5, dtype=dtype)).calls for dtype in dtypes)
+    assert narrow == wide + 1  # the gradient in float64

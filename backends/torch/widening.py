@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -42,10 +43,23 @@ class TorchWidening:
     def __call__(self, fn: Flat, xs: Arrays) -> Flat:
         drawn_in = next((x.dtype for x in xs if x.dtype in WIDER and not x.dtype.is_complex), torch.float64)
 
+        is_needed = True
+
         def flat(*arrays: Array) -> Arrays:
-            mode = _UncompiledFloat64Mode if "torch._dynamo" in sys.modules else _Float64Mode
-            with uncompiled(), _SameTypesMode(self.types), mode(self.types, self._constants, drawn_in):
-                return fn(*arrays)
+            """Once a whole call has had nothing to widen, the modes would only slow the others."""
+            nonlocal is_needed
+            types: set[str] = set()
+            kind = _UncompiledFloat64Mode if "torch._dynamo" in sys.modules else _Float64Mode
+            mode = kind(types, self._constants, drawn_in)
+            with uncompiled():
+                if not is_needed:
+                    with suppress(RuntimeError):  # Another input may take a branch that mixes types.
+                        return fn(*arrays)
+                with _SameTypesMode(types), mode:
+                    outputs = fn(*arrays)
+            self.types |= types
+            is_needed = bool(types) or mode.has_replaced_an_operation
+            return outputs
 
         return flat
 
@@ -77,6 +91,7 @@ class _Float64Mode(TorchDispatchMode):
         super().__init__()
         self._types, self._constants, self._drawn_in = types, constants, drawn_in
         self._has_accelerator = bool(devices.accelerators())
+        self.has_replaced_an_operation = self._has_accelerator and not devices.has_float64(devices.default_device())
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -88,7 +103,10 @@ class _Float64Mode(TorchDispatchMode):
         # A copy would lose the writes that are made through a view, or by other processes.
         if func.is_view or func.namespace == "c10d":
             return func(*args, **kwargs)
-        if func.__name__.startswith(FUSED_UPDATES):
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        is_left_out = func.__name__.startswith(FUSED_UPDATES)
+        self.has_replaced_an_operation |= is_random or is_left_out or func.__name__ in FLOAT64_FORMS
+        if is_left_out:
             return None
         is_reached = any(tensor.dtype in WIDE for tensor in tensors_in([*args, *kwargs.values()]))
         written = (args[i] if i < len(args) else kwargs.get(name) for i, name in written_arguments(func))
@@ -97,7 +115,6 @@ class _Float64Mode(TorchDispatchMode):
                 raise Unsupported(f"{func} writes to a tensor that was not widened")
             return func(*args, **kwargs)
         # Random numbers are drawn in the type that was asked for, since float64 draws others.
-        is_random = torch.Tag.nondeterministic_seeded in func.tags
         if is_reached and is_random and func.overloadpacket.__name__.endswith(("_", "_like", "native_dropout")):
             return self._draw(func, args, kwargs)
         if func.overloadpacket.__name__ in FILLERS and any(map(_needs_float64, args)):

@@ -73,8 +73,9 @@ def reference_at(trial: Trial, point: Vector, value: Vector | None = None) -> Re
         fields["is_vetted"] = False
     elif trial.facts.stops:
         truth = _truth(trial, point)[0]
-    fields["is_value_rough"] = bool(value) and truth is reference.wide
-    value = value if value and (truth is trial.subject or truth is reference.wide) else truth.value(point)
+    # A large model has too many arrays for a central difference to settle, so it will need the exact value.
+    fields["is_value_rough"] = bool(value) and truth is reference.wide and not truth.inputs.is_large
+    value = value if value and (truth is trial.subject or fields["is_value_rough"]) else truth.value(point)
     cotangent = trial.cotangent
     if not value.is_finite_like(trial.value):
         cotangent = cotangent.map(lambda xp, weight, y: xp.where(xp.isfinite(y), weight, 0.0), value)

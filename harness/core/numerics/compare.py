@@ -62,6 +62,7 @@ class Pair:
     # A function that is held to a twin is allowed the twin's noise. Any other is allowed its own.
     is_strict: bool = False
     twin: Evaluate | None = None  # in the caller's types
+    needs_resolution: bool = True  # If not, the response to rounded inputs is measured only where an error needs it.
     terms: Any = 1.0  # for each array, how many terms the framework's own operators may have added up in its type
 
 
@@ -159,10 +160,14 @@ class _Errors:
 
     def settle(self) -> dict[int, Compared]:
         pair = self._pair
-        if pair.is_strict:
-            self._add_response(pair.point, pair.expected, pair.point.finite)
+        respond = partial(self._add_response, pair.point, pair.expected, pair.point.finite)
+        if pair.is_strict and pair.needs_resolution:
+            respond()
         if (suspects := self._suspects()).any() and pair.twin:
             self._add_twin(pair.point, pair.expected)
+            suspects = self._suspects()
+        if pair.is_strict and suspects.any() and not pair.needs_resolution:
+            respond()
             suspects = self._suspects()
         if pair.is_strict and suspects.any() and self._unit.counts[~suspects].sum() > LONG:  # too long to carry along
             return self._verdicts(is_suspect=False) | self._of_fewer(np.array(self._arrays)[suspects].tolist()).settle()

@@ -49,6 +49,16 @@ def level_move(point: Vector, rng: np.random.Generator, gradient: Vector | None 
     return point.map(move, point.typical, gradient, point.weights(rng), np.where(levels > 0, levels, 1.0))
 
 
+def hessian_direction(point: Vector, gradient: Vector, rng: np.random.Generator) -> Vector:
+    """Weights on a gradient, in the units of the inputs, so that each array's curvature counts as its effect does."""
+
+    def weights(xp: Any, slope: Any, x: Any, weight: Any, typical: float, unit: float) -> Any:
+        sizes = weight / unit * xp.clip(xp.abs(x), typical, None)
+        return sizes if (slope + sizes).sum() * 0 == 0 else xp.where(xp.isfinite(slope + sizes), sizes, 0.0)
+
+    return gradient.map(weights, point, point.weights(rng), point.typical, point.typical.max())
+
+
 def halves(vector: Vector) -> list[Vector]:
     """Two vectors that share out the arrays, or else the entries, from the first to the last that is not zero."""
     arrays = np.flatnonzero(vector.extent).tolist()

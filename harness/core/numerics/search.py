@@ -59,6 +59,7 @@ class Moves:
     seed: int
     thorough: bool  # false for a check that is not required, which spends less on small entries and on zeros
     hints: Sequence[Callable[[], Vector]] = ()  # further directions in which to look for a fault
+    level_rows: Rows | None = None  # other weights on the outputs, for the level move
     changes: dict[tuple[Any, ...], dict[float, Numbers]] = field(default_factory=dict)
 
     def line(self, base: Base, move: Callable[..., Vector], group: Group, *, is_guided: bool = False) -> Line:
@@ -66,7 +67,8 @@ class Moves:
         rng = np.random.default_rng([self.seed, is_guided, move is level_move, *group])
         moved = move(base.point.take(group), rng, self.guide.take(group) if is_guided and self.guide else None)
         direction = base.point.full(0.0).updated(group, moved)
-        return Line(base, self.rows, direction, self.changes.setdefault((move, group, is_guided), {}))
+        rows = self.level_rows if move is level_move and self.level_rows else self.rows
+        return Line(base, rows, direction, self.changes.setdefault((move, group, is_guided), {}))
 
 
 class Search:
@@ -123,18 +125,20 @@ class Search:
             return self.outcomes
         (array,), (look, _, reason) = line.arrays, self._reviewed(look)
         error = look.error[look.differs & look.is_decisive & np.isfinite(look.error)].max(initial=0.0)
-        if reason and isinstance(known := self.outcomes.get(array), Resolved) and (own := self._own.get(array)):
+        own = self._own.get(array) if line.rows is not self._moves.level_rows else None
+        if reason and own and isinstance(known := self.outcomes.get(array), Resolved):
             is_fine = self._confirm(array, max(error, min(known.resolution, REQUIRED_RESOLUTION) * own), own)
             self.outcomes[array] = self.outcomes[array] if is_fine else Doubt(reason, None, float(error / own))
         return self.outcomes
 
     def _small_entries(self, group: Group) -> Line | None:
         """A move in proportion to the entries is blind to a tiny one, and to a small term beside a large one."""
-        counts = self._base.point.counts
-        group = tuple(i for i in group if counts[i] > 1 and not isinstance(self.outcomes.get(i), Fault))
-        # Only small entries may escape saturation, and then they have all the curvature that there is.
-        is_second = self._base.function.seeds and isinstance(self._mode, Reverse)
-        is_wanted = self._moves.thorough or is_second or self._has_tiny_entries
+        counts, seeds = self._base.point.counts, self._base.function.seeds
+        # A derivative is linear in its seeds, and their slopes would drown a faint curvature.
+        group = tuple(i for i in group if (i < len(counts) - seeds if seeds else counts[i] > 1))
+        group = tuple(i for i in group if not isinstance(self.outcomes.get(i), Fault))
+        has_rows = self._moves.level_rows and isinstance(self._mode, Reverse)  # There they cost only a pullback.
+        is_wanted = self._moves.thorough or has_rows or self._has_tiny_entries
         is_needed = group and not self._constant.get(group) and is_wanted
         return self._moves.line(self._base, level_move, group, is_guided=True) if is_needed else None
 

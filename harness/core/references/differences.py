@@ -86,7 +86,8 @@ class Differences(Reference):
         is_cheap = (self.thorough or self.all_modes) and not (self.wide or self.subject.inputs.is_large)
         rows = Rows(self.cotangent, one_by_one=is_cheap and 1 < self.subject.outputs.size <= HANDFUL)
         guide = self.own_gradient if isinstance(self.own_gradient, Vector) else None
-        return Moves(rows, guide, int(self.rng.integers(np.iinfo(np.int64).max)), self.thorough, self.hints)
+        level_rows = self.other_cotangent and Rows(self.other_cotangent)
+        return Moves(rows, guide, int(self.rng.integers(np.iinfo(np.int64).max)), self.thorough, self.hints, level_rows)
 
     def mode(self, mode: Mode, base: Base | None = None) -> Differentiator:
         """The derivative on trial, or that in float64."""
@@ -96,6 +97,8 @@ class Differences(Reference):
         pulls = self.pulls() if self.pulls and len(self.moves.rows.outputs) else None
 
         def pull(row: Vector) -> Vector:
+            if function is self.subject and row in self.pulled:
+                return self.pulled[row]
             if row is not self.cotangent:
                 return pulls(row) if pulls else function.gradient(self.point, row)
             return known(self.own_gradient if function is self.subject else self.wide_gradient)

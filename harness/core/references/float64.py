@@ -63,8 +63,6 @@ class Widened(Subject):
         return self if backend is self.backend else replace(self, source=self.source.on(backend))
 
     def quicker(self, point: Vector) -> Flat:
-        if self.widening and not self.widening.types:  # It has found nothing to widen, and only slows each call.
-            return self.source.flat
         with self.backend.float64():
             return super().quicker(point)
 

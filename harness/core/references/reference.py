@@ -18,7 +18,7 @@ from gradconform.core.numerics.compare import Compared
 from gradconform.core.numerics.difference import exceeding
 from gradconform.core.numerics.limits import FLOAT64, FLOOR_FLOAT64, Tolerance
 from gradconform.core.numerics.line import Base
-from gradconform.core.numerics.moves import balanced_cotangent, level_move
+from gradconform.core.numerics.moves import balanced_cotangent, hessian_direction, level_move
 from gradconform.core.numerics.search import Doubt, Fault, Resolved
 from gradconform.core.protocols.backend import Backend
 from gradconform.core.references.float64 import Widened
@@ -42,6 +42,7 @@ class Reference(ABC):
     gradient: Vector | None = None  # of `subject`, if it is known already
     pulls: Callable[[], Callable[[Vector], Vector]] | None = None  # a cheap way to pull more cotangents back
     hints: Sequence[Callable[[], Vector]] = ()  # directions in which there may be a fault that random ones miss
+    other_cotangent: Vector | None = None  # one that shows outputs which the first leaves faint
     accuracy: float
     rng: np.random.Generator
     all_modes: bool = False  # whether forward mode gets as much care as reverse mode
@@ -49,6 +50,7 @@ class Reference(ABC):
     fields: dict[str, Any] = field(default_factory=dict)  # more of its `Base`
 
     _outcomes: dict[Mode, Outcomes] = field(default_factory=dict, init=False)
+    pulled: dict[Vector, Vector] = field(default_factory=dict, init=False)  # the subject's gradient for that one
 
     def examine(self, mode: Mode, push: Push | None = None) -> Outcomes:
         """The outcome for each array that was reached. Raises a Refusal if the derivative on trial does."""
@@ -95,7 +97,15 @@ class Reference(ABC):
 
     @cached_property
     def own_gradient(self) -> Vector | Refusal:
-        return self.gradient or answer(self.subject.gradient, self.point, self.cotangent)
+        def pull_both() -> Vector:
+            forward = self.subject.forward_at(self.point)
+            gradient = forward.pull(self.cotangent)
+            with suppress(Refusal):  # A pullback need not be fit for a second use.
+                if self.other_cotangent:
+                    self.pulled[self.other_cotangent] = forward.pull(self.other_cotangent)
+            return gradient
+
+        return self.gradient or answer(pull_both)
 
     @cached_property
     def wide_gradient(self) -> Vector | Refusal:
@@ -119,6 +129,8 @@ class Reference(ABC):
             wide = self.wide and self.wide.on(backend).derivative(inner)
         exact = self.at_hand if is_known and wide else None
         numbers: dict[str, Any] = {"point": point, "cotangent": cotangent, "gradient": None}
+        if inner == "reverse":
+            numbers["other_cotangent"] = subject.outputs.rounded(hessian_direction(self.point, value, rng))
         numbers |= {"value": exact} if exact else {"value": value, "is_value_rough": bool(wide)}
         functions: dict[str, Any] = {"subject": subject, "wide": wide, "truth": wide or subject, "fields": fields}
         return replace(self, rng=rng, pulls=None, hints=(), thorough=False, **functions, **numbers)

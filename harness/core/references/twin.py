@@ -114,6 +114,7 @@ class Twin(Reference):
             terms[[i for i in self.summed_by_rules if i < len(terms)]] = 1
         epsilon = max(kernel.epsilon, wide.replaced_epsilon if kernel.epsilon > FLOAT64 else 0.0)
         fields = {"is_strict": True, "twin": narrow and narrow.value_or_nan, "terms": terms, "epsilon": epsilon}
+        fields["needs_resolution"] = self.thorough
         found = compare(pair := pair_of(kernel, wide, point, results, accuracy=self.accuracy, rng=self.rng, **fields))
         is_open = any(one.symptom for one in found.values()) and kernel.epsilon > FLOAT64
         return compare(replace(pair, epsilon=inside)) if is_open and (inside := self.epsilon()) > epsilon else found
