@@ -51,6 +51,8 @@ nav:
       - custom-rule.md
       - models.md
       - kernels.md
+      - ports.md
+      - estimators.md
       - training-steps.md
       - by-hand.md
       - sweep.md

@@ -1,91 +1,57 @@
-"""The backend `numpy`, whose derivatives are functions that the user has written."""
+"""The backend `numpy`, whose derivatives are functions that the user has written, for any framework's arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradconform.backends import numpy_arrays
-from gradconform.core.contract.errors import Refusal, Unsupported, UsageError
+from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import BY_HAND
 from gradconform.core.protocols.arrays import Array, Arrays, Flat, Pullback
-from gradconform.core.protocols.backend import Backend, Memory
+from gradconform.core.protocols.backend import Backend, Memory, Snapshot, Widening, as_numpy
 
-NO_FORWARD_MODE = "only a LinearOperator has a forward product of its own"
-
-
-class WrongForm(Refusal):
-    """A derivative has the wrong shape or type."""
+Product = Callable[[Sequence[NDArray[Any]]], Sequence[NDArray[Any]]]  # with one NumPy array for each nested one
+# What a framework says about its containers, its precision and its random numbers holds beside NumPy's arrays too.
+SHARED = ("expand", "expand_output", "plain_path", "is_model", "float64", "session", "seed", "random_state")
 
 
-class Jacobian:
-    """What a derivative has returned: an array, a sparse matrix, a linear operator, or the function `product`."""
+class Linear(NamedTuple):
+    """The derivative at one input."""
 
-    def __init__(self, given: Any, x: NDArray[Any], y: NDArray[Any], name: str) -> None:
-        self._x, self._y = x, y
-        self._is_operator = hasattr(given, "matvec")
-        self._matrix: Any = given if self._is_operator or hasattr(given, "tocsr") else as_numbers(given, x, name)
-        shapes = [y.shape + x.shape, (y.size, x.size), *[x.shape] * (y.size == 1)]
-        if (shape := tuple(self._matrix.shape)) not in (shapes if name != "gradient" else [x.shape]):
-            wanted = x.shape if name == "gradient" else shapes[0]
-            raise WrongForm(f"The {name} has shape {shape}, but it must have shape {wanted}.")
-        if isinstance(self._matrix, np.ndarray):
-            # A complex gradient is the conjugate of a row of the Jacobian.
-            self._matrix = (self._matrix.conj() if name == "gradient" else self._matrix).reshape(y.size, x.size)
-
-    def pull(self, cotangent: NDArray[Any]) -> NDArray[Any]:
-        row = cotangent.ravel()
-        if not self._is_operator:
-            # Rows without weight are left out, so that a NaN in one does not spoil the others.
-            rows = np.flatnonzero(row)
-            matrix = self._matrix if isinstance(self._matrix, np.ndarray) else self._matrix.tocsr()
-            return self._shaped(matrix[rows].conj().T @ row[rows])
-        try:
-            return self._shaped(self._matrix.rmatvec(row))
-        except NotImplementedError:
-            columns = (self._matrix.matvec(np.eye(1, self._x.size, i)[0]) for i in range(self._x.size))
-            return self._shaped([np.vdot(column, row) for column in columns])
-
-    def push(self, tangent: NDArray[Any]) -> NDArray[Any]:
-        if not self._is_operator:
-            raise Unsupported(NO_FORWARD_MODE)
-        return np.reshape(self._matrix.matvec(self._shaped(tangent).ravel()), self._y.shape)
-
-    def _shaped(self, values: Any) -> NDArray[Any]:
-        array = np.reshape(values, self._x.shape)
-        return array if np.iscomplexobj(self._x) else array.real
-
-
-def as_numbers(given: Any, x: NDArray[Any], name: str) -> NDArray[Any]:
-    """A copy, since the function may write its next answer into the same array."""
-    array = np.array(given.filled(0) if isinstance(given, np.ma.MaskedArray) else given)
-    is_narrower = array.dtype.kind in "fc" and np.finfo(array.dtype).eps > np.finfo(x.dtype).eps
-    if array.dtype.kind not in "biufc":
-        raise WrongForm(f"The {name} is {type(given).__name__}, but it must be an array of numbers.")
-    if is_narrower or (name == "gradient" and np.iscomplexobj(array) and not np.iscomplexobj(x)):
-        raise WrongForm(f"The {name} has type {array.dtype}, but the argument has type {x.dtype}.")
-    return array
+    pull: Product
+    push: Product
 
 
 @dataclass
-class _Pass:
+class Offer:
     """What the function under test leaves behind within a pass of the backend."""
 
-    jacobian: Callable[[], Jacobian] | None = None
-    is_symmetric: bool = False  # It was given the symmetric part of the input.
+    derivative: Callable[[], Linear] | None = None
+    symmetric: list[Array] = field(default_factory=list)  # the inputs of which it was given the symmetric part
 
 
-_current: ContextVar[_Pass | None] = ContextVar("current", default=None)
+_current: ContextVar[Offer | None] = ContextVar("current", default=None)
 
 
-def offer(jacobian: Callable[[], Jacobian]) -> None:
+def offer(derivative: Callable[[], Linear]) -> None:
     """It is called only when a product is needed, as an optimiser may ask for it after other calls."""
     if current := _current.get():
-        current.jacobian = cache(jacobian)
+        current.derivative = cache(derivative)
+
+
+@contextmanager
+def offered() -> Iterator[Offer]:
+    token = _current.set(current := Offer())
+    try:
+        yield current
+    finally:
+        _current.reset(token)
 
 
 class ByHand(Backend):
@@ -106,7 +72,10 @@ class ByHand(Backend):
 
     def symmetrised(self, array: Array) -> Array:
         if current := _current.get():
-            current.is_symmetric = True
+            current.symmetric.append(array)
+        return self.symmetric_part(array)
+
+    def symmetric_part(self, array: Array) -> Array:
         return super().symmetrised(array)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
@@ -116,20 +85,77 @@ class ByHand(Backend):
         np.asarray(array)[...] = values  # A write through a masked array would lift its mask.
 
     def vjp(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Pullback]:
-        outputs, jacobian, part = self._with_jacobian(partial(fn, *xs))
-        return outputs, lambda cotangents: (part(jacobian().pull(cotangents[0])),)
+        outputs, derivative, reaching = self._with_derivative(fn, xs)
+        return outputs, lambda cotangents: tuple(reaching(derivative().pull(self._on_host(cotangents))))
 
     def jvp(self, fn: Flat, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, jacobian, part = self._with_jacobian(partial(fn, *xs))
-        return outputs, (jacobian().push(part(tangents[0])),)
+        outputs, derivative, reaching = self._with_derivative(fn, xs)
+        return outputs, tuple(derivative().push(reaching(self._on_host(tangents))))
 
-    def _with_jacobian(self, call: Callable[[], Arrays]) -> tuple[Arrays, Callable[[], Jacobian], Callable[..., Array]]:
-        """The outputs, their Jacobian, and what takes the part of a move that reaches the function."""
-        token = _current.set(current := _Pass())
-        try:
-            outputs = call()
-        finally:
-            _current.reset(token)
-        if current.jacobian is None:
-            raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
-        return outputs, current.jacobian, self.symmetrised if current.is_symmetric else np.asarray
+    def _on_host(self, arrays: Arrays) -> list[NDArray[Any]]:
+        return [as_numpy(self, array) for array in arrays]
+
+    def _with_derivative(self, fn: Flat, xs: Arrays) -> tuple[Arrays, Callable[[], Linear], Product]:
+        """The outputs, their derivative, and what takes the part of a move that reaches the function."""
+        with offered() as current:
+            outputs = fn(*xs)
+        if current.derivative is None:
+            raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient=, jacobian= or vjp=')
+        is_symmetric = [any(x is array for array in current.symmetric) for x in xs]
+
+        def reaching(moves: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+            return [
+                self.symmetric_part(move) if is_one else move for move, is_one in zip(moves, is_symmetric, strict=True)
+            ]
+
+        return outputs, current.derivative, reaching
+
+
+class OnFramework(ByHand):
+    """For a framework's arrays, with or without NumPy's beside them. The framework differentiates nothing."""
+
+    def __init__(self, framework: Backend) -> None:
+        self._framework, self._numpy = framework, ByHand()
+        vars(self).update({name: getattr(framework, name) for name in SHARED})
+
+    def owns(self, value: Any) -> bool:
+        return self._of(value).owns(value)
+
+    def dtype(self, array: Array) -> str:
+        return self._of(array).dtype(array)
+
+    def from_numpy(self, values: NDArray[Any], dtype: str, like: Array = None) -> Array:
+        return self._of(like).from_numpy(values, dtype, like)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return self._of(array).to_numpy(array)
+
+    def assign(self, array: Array, values: NDArray[Any]) -> None:
+        self._of(array).assign(array, values)
+
+    def dressed(self, array: Array, like: Array) -> Array:
+        """It keeps the mark of a trainable array, since a gradient function may ask the framework for a part."""
+        own = self._of(like)
+        return own.dressed(own.requiring_gradient(array, like) if own.requires_gradient(like) else array, like)
+
+    def symmetric_part(self, array: Array) -> Array:
+        return Backend.symmetrised(self._of(array), array)
+
+    def is_sparse(self, array: Array) -> bool:
+        return self._of(array).is_sparse(array)
+
+    def another_key(self, array: Array) -> Array | None:
+        return self._of(array).another_key(array)
+
+    def expendable(self, array: Array) -> Callable[[], Array] | None:
+        return self._of(array).expendable(array)
+
+    def snapshot(self, value: Any) -> Snapshot | None:
+        return self._framework.snapshot(value)
+
+    def widenings(self) -> Sequence[Widening]:
+        """A hand-written derivative needs values, which it would not get while it is traced."""
+        return () if self._framework.traces else self._framework.widenings()
+
+    def _of(self, value: Any) -> Backend:
+        return self._framework if self._framework.owns(value) else self._numpy

@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gradconform.backends import register_profiles
-from gradconform.core.contract.case import case
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import Reference
 from gradconform.core.contract.results import Finding, Result, renderers
+from gradconform.declaring import case
 
 if TYPE_CHECKING:
     from gradconform.api import assert_gradients, check, check_step, watch

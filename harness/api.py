@@ -8,18 +8,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from gradconform.core.binding.tree import Tree
 from gradconform.core.binding.wrappers import Wrapped
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
-from gradconform.core.contract.options import BY_HAND, Options
+from gradconform.core.contract.options import BY_HAND
 from gradconform.core.contract.results import Result
-from gradconform.core.protocols.backend import Backend, Node
+from gradconform.core.protocols.backend import Backend
+from gradconform.declaring import is_given, parse_options
 from gradconform.diagnose import diagnose
 from gradconform.profiles import PROFILES
-from gradconform.run.registry import NUMPY_BACKEND, NUMPY_HINT, backend_targets, framework_of, load_backend
+from gradconform.run.registry import (
+    NUMPY_BACKEND,
+    NUMPY_HINT,
+    array_owners,
+    has_arrays,
+    imported_backends,
+    load_backend,
+)
 from gradconform.run.runner import run_case
 from gradconform.watching.watched import Watched
 
@@ -53,16 +58,24 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
         accuracy (float): The relative error to accept from a rule that is only approximate. The default is 0.
         twin (Callable): A plain implementation of `fn`, or a plain model with the same parameter names. It is run in
             float64 to get the right answer, and the tolerance for rounding is measured.
+        twin_backend (str): The twin's framework, if it is not that of `fn`. The twin then gets the same values as that
+            framework's arrays, and its outputs are matched in order.
+        twin_weights (Callable): Converts the model's `{name: array}` to the twin's, as a checkpoint converter does. If
+            the twin is no model, it gets the result as its first argument.
+        shapes (int): The number of other shapes to try, which are made from the given ones. The default is 0.
+        in_expectation (bool): Whether `fn` draws random numbers, and only its mean gradient is meant to be right.
         reference (Reference | Callable): Independent answers to compare with, or a NumPy function that gives the
             right value.
         symmetric (str | list): The paths of matrices that may only change symmetrically. By default they are
             detected, and `[]` turns the detection off.
-        gradient (Callable | bool): A NumPy function that takes the same arguments as `fn`, and returns the gradient
-            with respect to the first. Pass True if `fn` itself returns `(value, gradient)`.
+        gradient (Callable | bool): A function that takes the same arguments as `fn`, and returns the gradient with
+            respect to the first, nested as that is. Pass True if `fn` itself returns `(value, gradient)`.
         jacobian (Callable): Like `gradient`, but it returns the Jacobian as an array, a SciPy sparse matrix or a
             `LinearOperator`.
         hessian (Callable): Like `jacobian`, but it returns the Hessian. It needs `gradient` too.
         hessp (Callable): `hessp(x, vector, *rest)` returns a Hessian-vector product. It needs `gradient` too.
+        vjp (Callable): `vjp(x, cotangent, *rest)` returns a vector-Jacobian product, as an adjoint model does.
+        jvp (Callable): `jvp(x, tangent, *rest)` returns a Jacobian-vector product, as a tangent model does.
         checks (str | list): The checks to run besides reverse mode. The default ones are `"value"`, `"history"`,
             `"layouts"`, `"forward"`, `"second-order"` and `"batched"`, and `"default"` stands for all of those.
             The others are `"memory-leak"`, `"cost-blowup"` and `"host-read"`.
@@ -93,16 +106,16 @@ def check(fn: Callable[..., Any], /, *args: Any, seed: int = 0, backend: str | N
         raise UsageError(f"{fn.id} is a case: run it with `gradconform run` or pytest, or pass check() its function")
     if not callable(fn):
         raise UsageError(f"the first argument must be the function to check, not {type(fn).__name__}")
-    parsed = Options.parse(options)
+    parsed = parse_options(options)
     case = Case(id="", build=lambda: (fn, args), options=parsed, rebuilds=False)
     given = (*args, *(parsed.kwargs or {}).values())
     if parsed.is_by_hand and backend not in (None, BY_HAND):
         raise UsageError(f'a hand-written derivative runs on the backend "{BY_HAND}" only')
     if backend == BY_HAND and not parsed.is_by_hand:
-        raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient= or jacobian=')
+        raise UsageError(f'the backend "{BY_HAND}" needs a derivative to check: give gradient=, jacobian= or vjp=')
     chosen = load_backend(BY_HAND) if parsed.is_by_hand else _infer(fn, given) if backend is None else _named(backend)
     # NumPy's float64 must not be narrowed on its way into a framework that has no arrays of its own here.
-    with nullcontext() if _has_arrays(chosen, fn, given) else chosen.float64():
+    with nullcontext() if has_arrays(chosen, fn, given) else chosen.float64():
         result = run_case(case, chosen, seed)
     if result.status == "error" and backend is None and chosen.name == NUMPY_BACKEND and _blames_types(result):
         return replace(result, reason=f"{result.reason} ({NUMPY_HINT.advice})")
@@ -144,7 +157,12 @@ def check_step(step: Callable[..., Any], model: Any, /, *args: Any, seed: int = 
         raise UsageError(
             "check_step cannot tell a step's own detaches from those of its loss; give the loss to check()"
         )
-    training = classes[name](step, model, args, Options.parse(options))
+    parsed = parse_options(options)
+    if unfit := [
+        name for name in ("twin_backend", "twin_weights", "shapes", "in_expectation") if is_given(parsed, name)
+    ]:
+        raise UsageError(f"check_step does not take {unfit[0]}=; give the loss to check()")
+    training = classes[name](step, model, args, parsed)
     return training.judge(seed, partial(run_case, seed=seed, restores=False), diagnose)
 
 
@@ -194,12 +212,7 @@ def _named(backend: Any) -> Backend:
 
 
 def _infer(fn: Any, args: tuple[Any, ...]) -> Backend:
-    """A framework that has not been imported cannot have made any of the arrays."""
-    names = [name for name in backend_targets() if name == framework_of(name) and name in sys.modules]
-    names = [name for name in names if name not in (NUMPY_BACKEND, BY_HAND)]
-    backends = list(map(load_backend, names))
-    owners = [backend for backend in backends if _has_arrays(backend, fn, args)]
-    owners = owners or [backend for backend in backends if _holds_trainables(backend, fn)]
+    owners = array_owners(fn, args) or [backend for backend in imported_backends() if _holds_trainables(backend, fn)]
     if len(owners) > 1:
         raise UsageError(f"the arguments mix arrays of {owners[0].name} and {owners[1].name}; choose with backend=")
     return owners[0] if owners else load_backend(NUMPY_BACKEND)
@@ -208,12 +221,6 @@ def _infer(fn: Any, args: tuple[Any, ...]) -> Backend:
 def _holds_trainables(backend: Backend, fn: Any) -> bool:
     held = Wrapped(fn, backend, backend.owns, opens=True)
     return bool(held.models) or any(backend.requires_gradient(array) for _, array in held.others)
-
-
-def _has_arrays(backend: Backend, fn: Any, args: tuple[Any, ...]) -> bool:
-    parts = [getattr(fn, "__self__", fn), *args]
-    root = Node([""] * len(parts), parts, list)
-    return bool(Tree(root, backend, lambda value: backend.owns(value) and not isinstance(value, np.ndarray)).leaves)
 
 
 def _blames_types(result: Result) -> bool:

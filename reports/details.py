@@ -64,6 +64,7 @@ def _facts(record: Record) -> Markup:
         "Replay": result.replay and _command(result.replay),
         "Source": _link(result.source or ""),
         "Resolution": _resolutions(result),
+        "At the kink": "\n".join(f"{entry}: {slope:.6g}" for entry, slope in result.at_kinks.items()),
         "Checked": _grouped(result.checked),
         "Not checked": "\n".join(left_out(result)),
         "Notes": "\n".join(result.notes),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from gradconform.reports import resolution, unchecked
+from gradconform.reports import kinks, resolution, unchecked
 from gradconform.reports.frames import ABSENT, matrix
 from gradconform.reports.green import verdict
 from gradconform.reports.merge import differing_versions
@@ -36,7 +36,10 @@ def render(runs: Sequence[Run]) -> str:
     if versions := differing_versions(runs):
         rows = ([_text(name), *map(_text, row)] for name, row in versions.items())
         blocks.append(_table(["Version of", *(_text(run.name) for run in runs)], rows))
-    return "\n\n".join([*blocks, *_details(runs), *_unchecked(runs), *_coarsest(runs), *_cases(runs)]) + "\n"
+    return (
+        "\n\n".join([*blocks, *_details(runs), *_kinks(runs), *_unchecked(runs), *_coarsest(runs), *_cases(runs)])
+        + "\n"
+    )
 
 
 def _summary(runs: Sequence[Run]) -> str:
@@ -62,6 +65,19 @@ def _detail(record: Record, run_name: str) -> str:
         text = f"{text[: MAX_DETAIL_LENGTH // 2]}\n[...]\n{text[-MAX_DETAIL_LENGTH // 2 :]}"
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"**{_cell(record)}** {_where(record, run_name)}\n\n{fence}text\n{text}\n{fence}"
+
+
+def _kinks(runs: Sequence[Run]) -> list[str]:
+    found = [(run, one) for run in runs for one in kinks.disagreements(run.records)]
+    tables = [
+        _table(
+            [_text(one.case + f" in {run.name}" * (len(runs) > 1)), *map(_text, one.backends)],
+            (list(map(_text, row)) for row in one.rows),
+        )
+        for run, one in found[: kinks.MOST_SHOWN]
+    ]
+    more = [f"And {len(found) - len(tables):,} more."] if len(tables) < len(found) else []
+    return [f"### {kinks.TITLE}", kinks.MEANING, *tables, *more] if found else []
 
 
 def _unchecked(runs: Sequence[Run]) -> list[str]:

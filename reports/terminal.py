@@ -7,7 +7,7 @@ from typing import NoReturn
 from rich.console import Console
 from rich.text import Text
 
-from gradconform.reports import unchecked
+from gradconform.reports import kinks, unchecked
 from gradconform.reports.compare import Change, Comparison, bisect_commands, state
 from gradconform.reports.frames import backend_order
 from gradconform.reports.green import verdict
@@ -41,6 +41,7 @@ def show_run(console: Console, run: Run, *, verbose: bool = False, shows_passes:
         _show_matrix(console, run.records, verbose)
     _show_details(console, run.records, verbose, shows_passes)
     console.print()
+    _show_kinks(console, run.records, verbose)
     if lines := unchecked.summary(run.records, verbose=verbose):
         console.print(Text("".join(f"{inert(one_line(line))}\n" for line in lines), "dim"))
     for notice in run.notices:
@@ -170,6 +171,18 @@ def _show_details(console: Console, records: Sequence[Record], verbose: bool, sh
         console.print(Text.assemble("\n", (title, f"bold {STYLES[record.outcome]}"), "\n", inert(text)))
     if len(shown) < len(chosen):
         console.print(f"\nAnd {len(chosen) - len(shown):,} more: --verbose or --html shows them all.")
+
+
+def _show_kinks(console: Console, records: Sequence[Record], verbose: bool) -> None:
+    found = kinks.disagreements(records)
+    shown = found if verbose else found[: kinks.MOST_SHOWN]
+    if found:
+        console.print(Text(f"{kinks.TITLE} ({len(found):,})", "bold"), Text(kinks.MEANING, "dim"), sep="\n")
+    for one in shown:
+        rows = [[one.case, *one.backends], *one.rows]
+        console.print(_aligned([[Text(), *(Text(inert(one_line(cell))) for cell in row)] for row in rows]))
+    if found:
+        console.print(f"{GAP}And {len(found) - len(shown):,} more; -v lists them.\n" if len(shown) < len(found) else "")
 
 
 def _change_row(change: Change) -> list[str]:

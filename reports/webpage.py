@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from gradconform.reports import kinks
 from gradconform.reports.details import asset, record_html
 from gradconform.reports.frames import Matrix, matrix
 from gradconform.reports.green import verdict
@@ -42,6 +43,8 @@ def render(runs: Sequence[Run]) -> str:
         kinds=sorted({record.kind for record in table.records} - {""}),
         omissions=omissions(table.records),
         most_omissions=MOST_SHOWN,
+        kinks=kinks,
+        disagreements=[(run, one) for run in runs for one in kinks.disagreements(run.records)],
         versions=differing_versions(runs),
         backends=dict.fromkeys(backend for backend, _ in table.columns),
         data=_data(runs, table),

@@ -57,6 +57,25 @@ def test_a_hand_written_gradient_is_bisected(world, repo, tmp_path):
     assert bisect(world, repo, old, path=str(case), backend="numpy").saved["first_new"] == culprit
 
 
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ("vjp=lambda x, w: w * toy.slope(x), jvp=lambda x, v: 2 * x @ v", "3 * x"),
+        ("gradient=toy.slope, shapes=4", "2 * x * (len(x) > 1)"),
+        ("gradient=lambda x: toy.slope(x) + np.random.normal(0, 0.1, 2), in_expectation=True", "3 * x"),
+    ],
+)
+def test_adjoints_shapes_and_estimators_are_bisected(world, repo, tmp_path, options, fault):
+    case = tmp_path / "options.py"
+    case.write_text(
+        f"import gradconform, numpy as np, toy\n@gradconform.case({options})\n"
+        "def square(): return lambda x: x @ x, ([0.5, 2.0],)\n"
+    )
+    old = repo.commit({"toy/__init__.py": "def slope(x): return 2 * x"})
+    culprit = repo.commit({"toy/__init__.py": f"def slope(x): return {fault}"})
+    assert bisect(world, repo, old, path=str(case), backend="numpy").saved["first_new"] == culprit
+
+
 def test_a_commit_on_a_merged_branch_is_found_and_the_checkout_is_left_alone(world, repo, monkeypatch):
     old = repo.commit({"toy/__init__.py": RIGHT})
     repo.git("switch", "-c", "feature")

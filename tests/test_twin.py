@@ -282,3 +282,8 @@ def test_a_jax_model_takes_a_twin_model():
     twin, options = Layer(jnp.zeros((16, 16))), {"checks": ["value"]}
     assert (result := check(Layer(weight), x, twin=twin, **options)), result
     assert [finding.argument for finding in check(Layer(weight, 0.1), x, twin=twin, **options).findings] == ["weight"]
+
+
+def test_a_jax_twin_in_16_bits_is_not_blamed_for_the_rounded_constants_of_its_own_rules():
+    x = jnp.linspace(-2, 2, 12, dtype=jnp.bfloat16)
+    assert gradconform.check(jax.lax.erf, x, twin=jax.lax.erf, checks=["value"])

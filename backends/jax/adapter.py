@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -81,6 +81,13 @@ class Jax(Backend):
             if any(x is given for given in rule.invars)
             and any(getattr(other.aval, "size", 0) > xs[i].size for other in (*rule.invars, *rule.outvars))
         ]
+
+    def step_by_step(self) -> AbstractContextManager[Any]:
+        return jax.disable_jit()
+
+    def untraced(self, array: Array) -> Array:
+        """The whole batch, for an array under `vmap`."""
+        return self.untraced(array.val) if hasattr(array, "batch_dim") else array
 
     def locator(self) -> Locator:
         from gradconform.backends.jax import locator

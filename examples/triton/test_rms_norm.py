@@ -37,8 +37,8 @@ def forward_kernel(X, W, Y, rows, columns, eps, ROWS: tl.constexpr, COLUMNS: tl.
 
 
 @triton.jit
-def backward_kernel(X, W, DY, DX, DW, rows, columns, eps, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    offsets, inside, column = block(rows, columns, ROWS, COLUMNS)
+def backward_kernel(X, W, DY, DX, DW, masked_from, rows, columns, eps, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    offsets, inside, column = block(masked_from, columns, ROWS, COLUMNS)
     x = tl.load(X + offsets, inside, 0.0).to(tl.float32)
     dy = tl.load(DY + offsets, inside, 0.0).to(tl.float32)
     w = tl.load(W + column, column < columns, 0.0).to(tl.float32)
@@ -52,8 +52,8 @@ def launch(kernel, blocks, x, *tensors):
     kernel[(blocks,)](x, *tensors, *x.shape, EPS, ROWS, triton.next_power_of_2(x.shape[1]))
 
 
-def make_rms_norm(count_blocks=triton.cdiv, lay_out=torch.Tensor.contiguous):
-    """The defaults give a sound kernel. The tests pass other arguments to plant two common faults."""
+def make_rms_norm(count_blocks=triton.cdiv, lay_out=torch.Tensor.contiguous, end_of_mask=int):
+    """The defaults give a sound kernel. The tests pass other arguments to plant three common faults."""
 
     class RMSNorm(torch.autograd.Function):
         @staticmethod
@@ -69,7 +69,7 @@ def make_rms_norm(count_blocks=triton.cdiv, lay_out=torch.Tensor.contiguous):
             x, weight = ctx.saved_tensors
             blocks = count_blocks(len(x), ROWS)
             dx, partial_sums = torch.zeros_like(x), x.new_zeros(blocks, len(weight), dtype=torch.float32)
-            launch(backward_kernel, blocks, x, weight, lay_out(dy), dx, partial_sums)
+            launch(backward_kernel, blocks, x, weight, lay_out(dy), dx, partial_sums, end_of_mask(len(x)))
             return dx, partial_sums.sum(0).to(weight.dtype)
 
     return lambda x, weight: RMSNorm.apply(x, weight)
@@ -98,3 +98,12 @@ def test_a_grid_that_rounds_down_loses_the_last_rows(args):
 def test_a_kernel_must_not_ignore_the_strides_of_its_cotangent(args):
     result = gradconform.check(make_rms_norm(lay_out=lambda dy: dy), *args, twin=plain_rms_norm)
     assert "cotangent" in result.findings[0].message
+
+
+def test_a_mask_that_is_one_row_short_in_a_partial_block_shows_only_at_other_shapes():
+    torch.manual_seed(0)
+    usual = torch.randn(64, 16, device=DEVICE), torch.randn(16, device=DEVICE)
+    kernel = make_rms_norm(end_of_mask=lambda rows: rows - 1 if rows > ROWS and rows % ROWS else rows)
+    assert gradconform.check(kernel, *usual, twin=plain_rms_norm)
+    assert "x (33, " in gradconform.check(kernel, *usual, twin=plain_rms_norm, shapes=40).findings[0].message
+    assert gradconform.check(make_rms_norm(), *usual, twin=plain_rms_norm, shapes=40)

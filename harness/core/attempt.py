@@ -106,6 +106,10 @@ class Attempt:
             return verdict(trial.claims(), self._diagnose(trial, evidence))
 
         self._trial, self._evidence = trial, root_cause_first(by_design.excused(trial, self._evidence))
+        return self._examine(trial)
+
+    def _examine(self, trial: Trial) -> Result:
+        """For a trial that has made its first pass. A subclass may ask other questions of it."""
         if not self._evidence:
             gather(trial, self._steps(trial), self._evidence)
         slots = trial.subject.inputs.slots
@@ -181,6 +185,7 @@ class Attempt:
         blamed = {finding.argument for finding in result.findings}
         if paths := [path for i in self._suspects(trial) if (path := inputs.slots[i].path) in blamed]:
             remarks.append(f"If the function is meant for symmetric matrices only, say so with symmetric={paths}.")
+        remarks += [notes.DRAWS] * (result.status == "inconclusive" and trial.binding.replay.is_on)
         if result.status == "pass":
             remarks += notes.on_zeros(trial, evidence)
         return replace(result, notes=tuple(remarks), resolution=_beside_jitter(trial, result.resolution))
@@ -202,7 +207,7 @@ def _beside_jitter(trial: Trial, resolution: Mapping[str, float]) -> dict[str, f
 def _why_not_allowed(case: Case) -> str:
     if case.backends:
         return f"The case is written for {', '.join(case.backends)}."
-    return "The case gives no derivative of its own, with gradient= or jacobian=."
+    return "The case gives no derivative of its own, with gradient=, jacobian= or vjp=."
 
 
 def _refused(refusal: Refusal, backend: Backend) -> Result:

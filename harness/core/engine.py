@@ -16,7 +16,9 @@ from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend
 
 
-def settle(case: Case, backend: Backend, seed: int, counter: CallCounter, diagnose: Diagnose) -> tuple[Case, Result]:
+def settle(
+    case: Case, backend: Backend, seed: int, counter: CallCounter, diagnose: Diagnose, kind: type[Attempt] = Attempt
+) -> tuple[Case, Result]:
     """The case with the options that it was judged under, such as the matrices found symmetric, and its result."""
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise UsageError(f"the seed must be a whole number from 0 up, not {seed!r}")
@@ -25,7 +27,7 @@ def settle(case: Case, backend: Backend, seed: int, counter: CallCounter, diagno
     while changes:
         case = replace(case, options=replace(case.options, **changes))
         with trial_context(case, backend) as cleanup:
-            attempt = Attempt(case, backend, int(seed), counter, diagnose)
+            attempt = kind(case, backend, int(seed), counter, diagnose)
             result = attempt.judge(cleanup)
         changes, entries = attempt.changes(result), attempt.entries
         del attempt, cleanup

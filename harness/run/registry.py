@@ -2,12 +2,18 @@
 
 import importlib
 import importlib.util
+import sys
 from functools import cache
 from importlib import metadata
+from typing import Any
+
+import numpy as np
 
 from gradconform import backends
+from gradconform.core.binding.tree import Tree
 from gradconform.core.contract.errors import UsageError, summarise
-from gradconform.core.protocols.backend import Backend
+from gradconform.core.contract.options import BY_HAND
+from gradconform.core.protocols.backend import Backend, Node
 from gradconform.profiles import PROFILES
 from gradconform.reports.shell import command
 
@@ -81,3 +87,19 @@ def load_backend(name: str) -> Backend:
         return getattr(importlib.import_module(module), attribute)()
     except Exception as error:
         raise UsageError(f"backend {name!r} cannot be loaded: {summarise(error)}") from error
+
+
+def imported_backends() -> list[Backend]:
+    """One for each framework with arrays of its own. One that has not been imported cannot have made any."""
+    names = [name for name in backend_targets() if name == framework_of(name) and name in sys.modules]
+    return [load_backend(name) for name in names if name not in (NUMPY_BACKEND, BY_HAND)]
+
+
+def array_owners(fn: Any, args: tuple[Any, ...]) -> list[Backend]:
+    return [backend for backend in imported_backends() if has_arrays(backend, fn, args)]
+
+
+def has_arrays(backend: Backend, fn: Any, args: tuple[Any, ...]) -> bool:
+    parts = [getattr(fn, "__self__", fn), *args]
+    root = Node([""] * len(parts), parts, list)
+    return bool(Tree(root, backend, lambda value: backend.owns(value) and not isinstance(value, np.ndarray)).leaves)

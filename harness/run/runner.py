@@ -4,8 +4,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from gradconform.backends.keeping import Kept
+from gradconform.core.attempt import Attempt
 from gradconform.core.binding import footprint
 from gradconform.core.binding.door import CallCounter
 from gradconform.core.contract.case import Case
@@ -13,9 +15,10 @@ from gradconform.core.contract.errors import DeviceLost
 from gradconform.core.contract.results import Result
 from gradconform.core.engine import settle
 from gradconform.core.protocols.backend import Backend
-from gradconform.diagnose import diagnose
-from gradconform.run import by_hand, memory
+from gradconform.run import by_hand, estimators, kinks, memory, shapes
 from gradconform.run.import_check import run_after_import
+from gradconform.run.ports import ported
+from gradconform.run.ports.submodules import diagnose_with_submodules
 from gradconform.run.progress import QUIET_SECONDS, is_interactive, progress_line
 from gradconform.run.registry import load_backend
 
@@ -57,18 +60,26 @@ def run_case(
     )
     if added := [name for name in check if options.sizes or name != "cost-blowup"]:
         options = replace(options, checks=(*case.checks, *added))
+    if options.in_expectation and options.budget is None:
+        options = replace(options, budget=estimators.DEFAULT_BUDGET, examples=0, after_import=())
     case = replace(case, options=options)
     if options.after_import:
         return run_after_import(case, backend, seed, run_case, timeout, is_set_up=is_set_up)
     adapter = load_backend(backend) if isinstance(backend, str) else backend
+    if options.is_by_hand and case.allows(adapter.name):
+        adapter = by_hand.backend_for(case, adapter)
 
     def judge(case: Case, counter: CallCounter) -> Result:
-        case, result = _settle_on_device(case, adapter, seed, counter)
-        if not options.examples:
-            return result
-        from gradconform.run.search import search  # needs Hypothesis
+        with ported(case, adapter) as case:
+            case, result = _settle_on_device(case, adapter, seed, counter)
+            if case.rebuilds:  # Only a case is run on several backends.
+                result = kinks.with_choices(case, adapter, result)
+            if options.shapes:
+                result = shapes.search(case, adapter, seed, result, diagnose_with_submodules)
+            if options.examples:
+                from gradconform.run.search import search  # needs Hypothesis
 
-        result = search(case, adapter, seed, result)
+                result = search(case, adapter, seed, result)
         counter.count = result.calls
         return result
 
@@ -80,7 +91,7 @@ def run_case(
             if options.progress or (options.progress is None and not case.rebuilds and is_interactive()):
                 quiet = 0.0 if options.progress else QUIET_SECONDS
                 counter.show = stack.enter_context(progress_line(options.budget, quiet))
-            return by_hand.judge(case, counter, judge) if options.is_by_hand else judge(case, counter)
+            return by_hand.judge(case, adapter, seed, counter, judge) if options.is_by_hand else judge(case, counter)
     finally:
         # After a kernel has ended the device's life, reading its arrays raises, and would hide the cause.
         if not isinstance(sys.exc_info()[1], DeviceLost):
@@ -89,12 +100,12 @@ def run_case(
 
 def _settle_on_device(case: Case, backend: Backend, seed: int, counter: CallCounter) -> tuple[Case, Result]:
     """Where the default device lacks float64, a case is moved to the CPU only if it does not run without that."""
+    kind = estimators.InExpectation if case.options.in_expectation else Attempt
+    run = partial(settle, backend=backend, seed=seed, counter=counter, diagnose=diagnose_with_submodules, kind=kind)
     if not case.rebuilds or backend.has_float64:
-        return settle(case, backend, seed, counter, diagnose)
-    settled, result = settle(
-        replace(case, options=replace(case.options, uses_float64=False)), backend, seed, counter, diagnose
-    )
+        return run(case)
+    settled, result = run(replace(case, options=replace(case.options, uses_float64=False)))
     if result.status not in ("error", "unsupported"):
         return settled, result
-    settled, result = settle(case, backend, seed, counter, diagnose)
+    settled, result = run(case)
     return settled, replace(result, notes=(*result.notes, ON_THE_CPU))

@@ -12,7 +12,7 @@ import numpy as np
 from gradconform.core.binding.door import guarded
 from gradconform.core.binding.objects import ObjectState
 from gradconform.core.binding.tree import Change, Leaf, Tree, leaves_of, within
-from gradconform.core.binding.twin_model import TwinModel
+from gradconform.core.binding.twin_model import Ported, TwinModel
 from gradconform.core.binding.wrappers import Wrapped, owner
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import Options
@@ -79,7 +79,8 @@ class Arguments:
             paths = [slot.path for slot in self.slots]  # The model's come first, and win over an argument's.
             by_path = dict(zip(paths[::-1], arrays[::-1], strict=True))
             new[id(self._twin_model.original)] = self._twin_model.holding(by_path)
-        return self._apply(self._opened(fn).holding(new), built[first:last])
+        fn = fn.given(self, arrays) if isinstance(fn, Ported) else self._opened(fn).holding(new)
+        return self._apply(fn, built[first:last])
 
     def call_with_numpy(self, fn: Function, arrays: Sequence[Any]) -> Any:
         """Call another function of the same arguments, with a NumPy array for each leaf."""

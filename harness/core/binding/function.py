@@ -42,7 +42,7 @@ class Binding:
         seed: int = 0,
     ) -> None:
         self.backend, self.counter, self.replay = backend, counter or CallCounter(), Replay(backend, seed)
-        self._options, self._has_returned = options, False
+        self.options, self._has_returned = options, False
         self._rebuild: Callable[[], object] | None = None  # puts the latest call's arrays into the user's models again
         self._first_outputs: list[str] = []  # the paths of all the outputs of the function's first call
         variables = _variables_read(fn, args, backend, options, self.counter)
@@ -59,13 +59,13 @@ class Binding:
 
     def _vary(self, positions: Sequence[int]) -> None:
         # These options describe each argument on its own.
-        is_apart = self._options.reference is not None or self._options.domain is not None
+        is_apart = self.options.reference is not None or self.options.domain is not None
         self.copies = Copies(self.arguments, positions, joins=self.backend.tracks_identity and not is_apart)
         self.inputs = self.copies.inputs
         self.point = self.inputs.pack([self.arguments.leaves[i].value for i in self.copies.varied])
         if not self.inputs.size:
             raise UsageError(self._why_nothing())
-        fence = None if self._options.domain is None else Fence(self._options.domain, self)
+        fence = None if self.options.domain is None else Fence(self.options.domain, self)
         # A domain that leaves out the given input is only for a search.
         self.fence = fence if fence and fence.allows(self.point) else None
 
@@ -135,7 +135,7 @@ class Binding:
 
     def point_of(self, args: Sequence[Any]) -> Vector:
         """Other arguments of the same structure, as a point."""
-        options = replace(self._options, ignore=(), twin=None)
+        options = replace(self.options, ignore=(), twin=None)
         other = Arguments(self.arguments.fn, args, self.backend, options)
         values = {self.inputs.slots[i].path: self.point.host(i) for i in self.wrapped}
         values |= {leaf.path: leaf.value for leaf in other.leaves}

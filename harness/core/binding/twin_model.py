@@ -1,5 +1,6 @@
 """Giving a twin that is a model the parameters of the model under test, matched by name."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,17 @@ from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.results import listed
 from gradconform.core.protocols.arrays import Array
 from gradconform.core.protocols.backend import Backend, Node
+
+
+class Ported(ABC):
+    """A twin that finds its own weights, and its own float64 form."""
+
+    @abstractmethod
+    def given(self, arguments: Any, arrays: Sequence[Array]) -> Callable[..., Any]:
+        """The function to call, while the leaves of these `Arguments` hold these arrays."""
+
+    @abstractmethod
+    def in_both_precisions(self, binding: Any, outputs: Any, function: object, name: str) -> Any: ...
 
 
 class TwinModel:

@@ -25,7 +25,8 @@ LONGEST_CYCLE = 4  # of results that still counts as a leak, as from a pool of b
 ECHO = " It is the earlier call's answer."
 RANDOM = (
     "The function is random in a way that cannot be replayed: the same call gives another {} each time. "
-    "Fix its seed or key inside the function, or put a model in evaluation mode."
+    "Fix its seed or key inside the function, or put a model in evaluation mode. To judge its mean gradient, "
+    "pass in_expectation=True."
 )
 
 Pull = Callable[[Vector, Vector], Vector]  # takes a point and a cotangent

@@ -7,6 +7,10 @@ from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.evidence import REVERSE, Claim, Confirmed, Evidence, Noted
 from gradconform.core.contract.results import listed
 
+DRAWS = (
+    "The function draws random numbers, and one draw was judged. To judge its mean gradient, pass in_expectation=True."
+)
+
 
 def on_the_call(trial: Trial) -> Iterator[Evidence]:
     """What is held fixed, although it may move the value."""

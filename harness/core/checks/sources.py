@@ -13,7 +13,7 @@ from gradconform.core.references import float64
 from gradconform.core.references.differences import Differences
 from gradconform.core.references.float64 import Widened
 from gradconform.core.references.reference import Reference
-from gradconform.core.references.twin import Twin, in_both_precisions
+from gradconform.core.references.twin import Twin, twin_forms
 
 
 class Wide(NamedTuple):
@@ -53,6 +53,7 @@ def reference_of(trial: Trial) -> Reference:
         fields: dict[str, Any] = {"subject": trial.subject, "point": trial.point, "cotangent": trial.cotangent}
         fields |= {"gradient": trial.first_pass and trial.first_pass.gradient, "pulls": trial.pulls}
         fields |= {"all_modes": trial.options.all_modes or trial.options.is_forward_only, "hints": hints(trial)}
+        fields["has_budget"] = trial.options.budget is not None
         fields |= {"accuracy": trial.options.accuracy, "rng": trial.rng("differences")} | _functions(trial)
         trial.known[key] = (Twin if trial.options.twin else Differences)(**fields)
     return trial.known[key]
@@ -85,13 +86,13 @@ def reference_at(trial: Trial, point: Vector, value: Vector | None = None) -> Re
 
 @once
 def _functions(trial: Trial) -> dict[str, Any]:
-    if trial.options.twin is None:
+    if (twin := trial.options.twin) is None:
         truth, value = _truth(trial, trial.point)
         return {"wide": wide_form(trial).function, "truth": truth, "value": value}
-    narrow, wide, value = in_both_precisions(trial.binding, trial.subject.outputs, trial.options.twin, "twin")
+    narrow, wide, value = twin_forms(trial.binding, trial.subject.outputs, twin, twin, "twin")
     truth = wide
     if instead := stand_in(trial):
-        _, truth, value = in_both_precisions(trial.binding, trial.subject.outputs, instead, "surrogate")
+        _, truth, value = twin_forms(trial.binding, trial.subject.outputs, twin, instead, "surrogate")
     summed = () if isinstance(summed := trial.facts.summed_by_rules, Refusal) else summed
     own = {"narrow": narrow, "summed_by_rules": summed, "epsilon": lambda: epsilon_of(trial)}
     return {"wide": wide, "truth": truth, "value": value} | own

@@ -131,7 +131,7 @@ def _outputs(trial: Trial) -> Iterator[Variant]:
     if len(set(forms)) < len(forms) and trial.value.is_finite:
         words = "two outputs are added, and so get one cotangent array"
         yield Variant("cotangents: shared", words, "Look for a test of identity, or a write to it.", shared, copied)
-    if len(groups) > 1:
+    if len(groups) > 1 and not trial.options.is_by_hand:  # which always gets a whole cotangent
         yield Variant("cotangents: one output", "the loss leaves some of the outputs unused", ABSENT, one_at_a_time)
 
 
@@ -167,7 +167,7 @@ def _subsets(trial: Trial) -> Iterator[_Subset]:
     if 0 < len(marked) < len(slots):
         yield _Subset("the caller's", marked, is_as_called=True)
     # A reentrant checkpoint is documented to need an input that requires a gradient.
-    if len(slots) == 1 or trial.facts.transform_gap:
+    if len(slots) == 1 or trial.facts.transform_gap or trial.options.is_by_hand:
         return
     others = [tuple(i for i in every if not leaves[trial.binding.copies.varied[i]].in_model)]
     others += [tuple(i for i in every if i >> bit & 1 == side) for bit in range(2) for side in range(2)]

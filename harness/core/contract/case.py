@@ -1,14 +1,13 @@
 """A case: a builder of a function and its arguments, and what is known about them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
 from gradconform.core.contract.errors import UsageError
 from gradconform.core.contract.options import BY_HAND, CASE_CHECKS, DEFAULT_CHECKS, Options
-from gradconform.core.contract.results import KINDS, Kind, Role
+from gradconform.core.contract.results import Kind, Role
 
 Built = tuple[Callable[..., Any], tuple[Any, ...]]
 Change = Callable[[], object]
@@ -83,77 +82,3 @@ class Case:
         if count < 2:
             raise UsageError(f"case {self.id} declares sizes, so its builder must take (xp, size)")
         return xp, self.size or sizes[0]
-
-
-listeners: list[Callable[[Case], None]] = []  # told of each declaration, so that a case with no name is not lost
-
-
-def case(
-    build: Builder | None = None,
-    /,
-    *,
-    backends: str | Iterable[str] | None = None,
-    source: str | None = None,
-    must_find: Kind | None = None,
-    first_at: tuple[Any, ...] | None = None,
-    **options: Any,
-) -> Any:
-    """Declare a check that `gradconform run` and pytest can run on every backend.
-
-    Put `@case()` on a function, called the builder, that returns `(function, arguments)`. The builder may take `xp`,
-    which is the backend's array module. NumPy arguments are converted to the backend's arrays. The builder is called
-    again whenever a clean copy is needed, so create any state inside it.
-
-    The builder may also return a third item: a function of no arguments that changes some outside state, such as an
-    optimiser's `step`. Later calls must then reflect the change.
-
-    Args:
-        build: The builder, if the decorator is used without parentheses.
-        backends: The backends that the case is written for. Naming a framework allows its modes too. By default the
-            case runs on any backend.
-        source: The URL that the problem comes from.
-        must_find: The kind of a fault that is planted on purpose. The case is then as expected only if its first
-            finding has this kind.
-        first_at: Other arguments, at which the function is recorded, compiled and called before it is checked.
-        **options: The keyword arguments of `check`, except `seed` and `backend`. Those below are new or different.
-
-    Keyword Args:
-        sizes (tuple): Problem sizes, each at least twice the one before. The builder then takes `(xp, size)`. The
-            gradient is checked at the first size, and the growth of its cost is measured between the last two.
-        order (float): The order of convergence of a gradient that is exact only in the limit, such as a continuous
-            adjoint. The sizes are then numbers of time steps, and the error must fall like `size ** -order`.
-        after_import (str | list): Modules whose import must not change the derivatives.
-
-    Raises:
-        UsageError: An option is invalid.
-    """
-    parsed = Options.parse(options)
-    if must_find is not None and must_find not in KINDS:
-        raise UsageError(f"unknown kind {must_find!r}; the kinds are {', '.join(KINDS)}")
-    if isinstance(backends, str):
-        backends = [backends]
-    if parsed.is_by_hand:
-        if backends is not None and list(backends) != [BY_HAND]:
-            raise UsageError(f'a hand-written derivative runs on the backend "{BY_HAND}" only')
-        backends = [BY_HAND]
-
-    def declare(build: Builder) -> Case:
-        if not callable(build) or not hasattr(build, "__name__"):
-            raise UsageError(f"case() decorates a function and takes only keywords, but was given {build!r}")
-        code = getattr(inspect.unwrap(build), "__code__", None)
-        declared = Case(
-            id=f"{Path(code.co_filename).stem if code else build.__module__}/{build.__name__}",
-            build=build,
-            backends=None if backends is None else tuple(backends),
-            options=parsed,
-            source=source,
-            must_find=must_find,
-            first_at=first_at,
-            role="reproduction" if must_find else "user",
-            summary=(inspect.getdoc(build) or "").partition("\n")[0],
-        )
-        for listener in listeners:
-            listener(declared)
-        return declared
-
-    return declare if build is None else declare(build)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -15,10 +15,9 @@ CHECK_NAMES = (*CASE_CHECKS, "cost-blowup", "host-read", "default")
 DOMAIN_FORMS = (
     "an interval (low, high), a dict of intervals by argument, or a function that says whether arguments are inside"
 )
-STRATEGY_FORMS = "strategy must be a Hypothesis strategy or a function that returns one"
 
 BY_HAND = "numpy"  # the backend whose derivatives are given as options
-DERIVATIVES = ("gradient", "jacobian", "hessian", "hessp")
+DERIVATIVES = ("gradient", "jacobian", "hessian", "hessp", "vjp", "jvp")
 
 Selection = int | str | Iterable[int | str]
 
@@ -54,6 +53,10 @@ class Options:
     surrogate: Callable[..., Any] | None = None
     allow_detach: bool = False
     twin: Callable[..., Any] | None = None
+    twin_backend: str | None = None
+    twin_weights: Callable[..., Any] | None = None
+    shapes: int = 0
+    in_expectation: bool = False
     reference: Reference | Callable[..., Any] | None = None
     accuracy: float = 0.0
     checks: Iterable[str] | None = None
@@ -70,6 +73,8 @@ class Options:
     jacobian: Callable[..., Any] | None = None
     hessian: Callable[..., Any] | None = None
     hessp: Callable[..., Any] | None = None
+    vjp: Callable[..., Any] | None = None
+    jvp: Callable[..., Any] | None = None
     budget: int | None = None
     progress: bool | None = None
     is_forward_only: bool = field(default=False, metadata={"is_internal": True})
@@ -89,67 +94,17 @@ class Options:
                 object.__setattr__(self, name, _as_tuple(name, chosen))
         if unknown := [name for name in self.checks or () if name not in CHECK_NAMES]:
             raise UsageError(f"unknown check {unknown[0]!r}; the checks are {', '.join(CHECK_NAMES)}")
-        if not isinstance(self.accuracy, Real) or not 0 <= self.accuracy < 1:
-            raise UsageError(f"accuracy is a relative error from 0 up to 1, not {self.accuracy!r}")
-        if isinstance(self.examples, bool) or not isinstance(self.examples, Integral) or self.examples < 0:
-            raise UsageError(f"examples is a count of inputs to try, not {self.examples!r}")
-        for name in ("surrogate", "twin"):
-            if (function := getattr(self, name)) is not None and not callable(function):
-                raise UsageError(f"{name} must be a function, not {type(function).__name__}")
-        if self.twin is not None and self.order is not None:
-            raise UsageError("twin= and order= cannot be combined: with order=, the gradient is not meant to be exact")
         if callable(self.reference):
             object.__setattr__(self, "reference", Reference(value=self.reference))
         if not isinstance(self.reference, Reference | None):
             raise UsageError(f"reference must be a function or a Reference, not {type(self.reference).__name__}")
-        for name in ("all_modes", "allow_detach"):
-            if getattr(self, name) not in (True, False):
-                raise UsageError(f"{name} is True or False, not {getattr(self, name)!r}")
-        self._validate_calls()
-        self._validate_derivatives()
-        self._validate_search()
+        if self.budget is not None and (self.examples or self.after_import):
+            other = "examples" if self.examples else "after_import"
+            raise UsageError(f"budget= and {other}= cannot be combined, since {other}= repeats the whole check")
         self._validate_sizes()
         for module in self.after_import:
             if not all(part.isidentifier() for part in str(module).split(".")):
                 raise UsageError(f"{module!r} is not a module name; write it as in an import statement")
-
-    def _validate_calls(self) -> None:
-        kwargs, budget = self.kwargs, self.budget
-        if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
-            raise UsageError(f"kwargs must be a dict of the function's keyword arguments, not {kwargs!r:.60}")
-        if budget is not None and (isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 1):
-            raise UsageError(f"budget is the most calls to make, a whole number from 1 up, not {budget!r}")
-        if budget is not None and (self.examples or self.after_import):
-            other = "examples" if self.examples else "after_import"
-            raise UsageError(f"budget= and {other}= cannot be combined, since {other}= repeats the whole check")
-        if self.progress not in (None, True, False):
-            raise UsageError(f"progress is True or False, not {self.progress!r}")
-
-    def _validate_derivatives(self) -> None:
-        for name in DERIVATIVES:
-            given = getattr(self, name)
-            if not (given is None or callable(given) or (given is True and name == "gradient")):
-                raise UsageError(f"{name} must be a function of the same arguments, not {type(given).__name__}")
-        if not self.is_by_hand:
-            return
-        if self.gradient is not None and self.jacobian is not None:
-            raise UsageError("gradient= and jacobian= cannot be combined: a function has one or the other")
-        if self.gradient is None and (self.hessian is not None or self.hessp is not None):
-            raise UsageError("hessian= and hessp= are checked against gradient=, so give that too")
-        if self.twin is not None:
-            raise UsageError("twin= needs a framework; for a hand-written derivative use reference=")
-        if self.allow_detach:
-            raise UsageError("allow_detach= needs a framework; for a hand-written derivative use surrogate=")
-        if self.ignore or self.wrt not in (None, (0,)):
-            raise UsageError("a hand-written derivative is for the first argument, so wrt= and ignore= do not apply")
-
-    def _validate_search(self) -> None:
-        if self.domain is not None and not callable(self.domain):
-            for bounds in self.domain.values() if isinstance(self.domain, Mapping) else [self.domain]:
-                interval_ends(bounds)
-        # By a method that every strategy has, since the core does not import Hypothesis.
-        if not (self.strategy is None or callable(self.strategy) or hasattr(self.strategy, "flatmap")):
-            raise UsageError(f"{STRATEGY_FORMS}, not {self.strategy!r:.60}")
 
     def _validate_sizes(self) -> None:
         if self.order is not None and not (isinstance(self.order, Real) and 0 < self.order < math.inf):
@@ -167,17 +122,6 @@ class Options:
             )
         if not isinstance(self.sizes, Mapping):
             object.__setattr__(self, "sizes", sizes)
-
-    @classmethod
-    def parse(cls, keywords: dict[str, Any]) -> "Options":
-        """Options from a caller's keywords, refusing any that is misspelt."""
-        names = [one.name for one in fields(cls) if not one.metadata]
-        if unknown := [name for name in keywords if name not in names]:
-            raise UsageError(
-                f"unknown option {unknown[0]!r}; the options are {', '.join(names)}. "
-                "To pass a keyword to your function, use kwargs=."
-            )
-        return cls(**keywords)
 
 
 def interval_ends(bounds: Any) -> tuple[float, float]:

@@ -109,6 +109,8 @@ class Result:
         resolution: For each array's path, the smallest error that would have been reported, as a fraction of that
             array's gradient.
         errors: For a watched step, the relative error of each parameter's gradient, in the order of the layers.
+        at_kinks: For a case that is inconclusive at a kink or a tie, the partial derivatives that the backend chose
+            there, by entry.
         calls: How many times the function was called, with or without differentiation.
         notes: Remarks that limit the verdict, such as that a gradient is all zero at this input.
     """
@@ -130,6 +132,7 @@ class Result:
     replay: str = ""
     resolution: Mapping[str, float] = field(default_factory=dict)
     errors: Mapping[str, float] = field(default_factory=dict)
+    at_kinks: Mapping[str, float] = field(default_factory=dict)
     calls: int = field(default=0, compare=False)
     notes: tuple[str, ...] = ()
 

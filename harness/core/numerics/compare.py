@@ -146,7 +146,8 @@ class _Errors:
         # A 16-bit kernel rounds a few times. Wider types are also summed in, which their floors allow for.
         floor = max(FLOOR_FLOAT32 * min(pair.epsilon / FLOAT32, 1), FLOOR_FLOAT64 * pair.is_strict)
         self._epsilon, self._terms = max(pair.epsilon, floor), np.broadcast_to(pair.terms, len(scales))[arrays]
-        self._accuracy = pair.accuracy * (1.0 if pair.is_strict else (pair.expected.largest.max() or 1) / self._scales)
+        largest = self._scales if pair.is_strict else pair.expected.largest.max() or 1
+        self._accuracy = pair.accuracy * largest / self._scales
         self._unit = self._shares(pair.expected, pair.expected.full(0.0))
         self._norm = np.where(self._is_zero, np.inf, self._unit.dot(self._unit))
         self._first = self._shares(pair.observed, pair.expected)

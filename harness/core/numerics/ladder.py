@@ -80,6 +80,14 @@ def short_step(epsilon: float) -> float:
     return epsilon ** (1 / 3)
 
 
+def step_for_noise(estimate: Estimate, epsilon: float) -> float:
+    """The usual step for the noise that a window has shown, such as a solver's, or 0 if that is only rounding."""
+    usual, last = usual_step(epsilon), estimate.at(-1)
+    noise = last.bound * usual / RATIO**2 / (SAFETY * WIDE_SAFETY) / last.variation
+    step = min(2 * usual_step(float(noise)), LARGEST_STEP / 2)
+    return float(step) if last.step == usual and step > RATIO * usual else 0.0
+
+
 def is_tiny(size: float, epsilon: float) -> bool:
     """Whether steps within this size lose over a quarter of their digits, in a function of unit scale."""
     return bool(size < epsilon**0.25)

@@ -1,6 +1,6 @@
 """How small a difference counts, and how fine a pass must be. Every figure is relative, and follows from a type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -37,6 +37,13 @@ class Tolerance:
     rounding: float  # as a share of the array's largest entries, whose cancellation may have left this one
     accuracy: float  # the user's allowance, also as a share of the largest entries
     required_resolution: float
+    enough: float = 0.0  # a relative bound at which to stop, although further calls would narrow it
+
+    @property
+    def coarsest(self) -> "Tolerance":
+        """That which asks for no more than a pass needs."""
+        half = self.required_resolution / 2
+        return replace(self, floor=max(self.floor, half), enough=half)
 
     @classmethod
     @cache

@@ -13,6 +13,7 @@ from gradconform.core.numerics.ladder import (
     Estimate,
     Ladder,
     central_estimate,
+    step_for_noise,
     three_point_estimate,
     three_step_estimate,
 )
@@ -51,6 +52,17 @@ class Look:
         for effort in efforts if line.epsilon == FLOAT64 else efforts[1:2]:
             estimate = estimate.or_better(effort(line)) if estimate else effort(line)
             yield (look := cls(line, mode, *slopes, estimate, scale))
+            # Only the ladder could tell noise from a fine ripple, so this is for when it may cost too much.
+            if (
+                effort is three_step_estimate
+                and line.tolerance.enough
+                and (step := step_for_noise(estimate, line.epsilon))
+            ):
+                yield (
+                    look := cls(
+                        line, mode, *slopes, estimate := estimate.or_better(three_step_estimate(line, step)), scale
+                    )
+                )
         yield look.with_ladder()
 
     @classmethod
@@ -145,7 +157,9 @@ class Look:
         """Whether it agrees, within a bound that is not worth improving or is this share of the slope."""
         # The backend's terms count only where differences agree with them, or huge wrong ones would set the scale.
         terms = np.where(self.estimate.bound < np.abs(self.estimate.slope), self.terms, 0.0)
-        share = max(share, target_resolution(self.line.epsilon), self.line.tolerance.accuracy)
+        share = max(
+            share, target_resolution(self.line.epsilon), self.line.tolerance.accuracy, self.line.tolerance.enough
+        )
         is_narrow = self.estimate.bound <= share * np.fmax(self.slope_scale, terms)
         return ~(self.differs | self.is_unclear) & (is_narrow | self._is_zero)
 

@@ -77,6 +77,9 @@ def is_plain(look: Look) -> bool:
         return False
     usual, short = look.with_steps(), three_point_estimate(look.line).at(look.row)
     gap = short.bound + abs(short.slope - usual.estimate.slope)
+    if look.line.tolerance.enough and gap <= 2 * short.bound and look.estimate.step > usual.estimate.step:
+        # Noise drowns the short steps, and the long ones that it called for stand in for them.
+        usual, gap = look, usual.estimate.bound + abs(look.estimate.slope - usual.estimate.slope)
     if not (usual.differs_clearly and WIDE_SAFETY * gap < look.error) or _is_below_rounding_of_one(usual):
         return False
     nearby = _nearby_slopes(look, short_step(FLOAT64), STANDARD_ERRORS, along=short_step(FLOAT64))

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradconform.core.binding.door import known
 from gradconform.core.binding.vector import Vector
-from gradconform.core.contract.errors import Refusal
+from gradconform.core.contract.errors import OutOfBudget, Refusal
 from gradconform.core.contract.evidence import Mode
 from gradconform.core.numerics import zero
 from gradconform.core.numerics.compare import Compared, compare
@@ -51,10 +51,10 @@ class Differences(Reference):
         if self.is_value_rough:
             return self.exact.examine(mode, push)
         if self.wide is None:
-            return dict(direct.run(self.arrays))
+            return self._settled(mode, self.base, direct)
         outcomes: Outcomes = {}
         with suppress(Refusal):
-            outcomes |= self._search(mode, self.wide_base).run(self.arrays)
+            outcomes |= self._settled(mode, self.wide_base, self._search(mode, self.wide_base))
         if faults := self._shared_faults(mode, outcomes):
             return faults
         resolved = {array: outcome for array, outcome in outcomes.items() if isinstance(outcome, Resolved)}
@@ -86,7 +86,7 @@ class Differences(Reference):
         is_cheap = (self.thorough or self.all_modes) and not (self.wide or self.subject.inputs.is_large)
         rows = Rows(self.cotangent, one_by_one=is_cheap and 1 < self.subject.outputs.size <= HANDFUL)
         guide = self.own_gradient if isinstance(self.own_gradient, Vector) else None
-        level_rows = self.other_cotangent and Rows(self.other_cotangent)
+        level_rows = Rows(self.other_cotangent) if self.other_cotangent else None
         return Moves(rows, guide, int(self.rng.integers(np.iinfo(np.int64).max)), self.thorough, self.hints, level_rows)
 
     def mode(self, mode: Mode, base: Base | None = None) -> Differentiator:
@@ -113,6 +113,19 @@ class Differences(Reference):
 
     def _search(self, mode: Mode, base: Base) -> Search:
         return Search(self.moves, base, self.mode(mode, base), self.at_hand if base.function is self.wide else None)
+
+    def _settled(self, mode: Mode, base: Base, search: Search) -> Outcomes:
+        """Under a budget, the least that a pass needs comes first. It stands if the calls run out after it."""
+        coarse: Outcomes = {}
+        if self.has_budget and self.thorough and mode == "reverse":
+            coarsest = tuple(one.coarsest for one in base.tolerances)
+            coarse |= self._search(mode, replace(base, tolerances=coarsest)).run(self.arrays)
+        try:
+            return coarse if any(isinstance(one, Fault) for one in coarse.values()) else dict(search.run(self.arrays))
+        except OutOfBudget:
+            if not coarse:
+                raise
+            return coarse
 
     def _shared_faults(self, mode: Mode, outcomes: Outcomes) -> Outcomes:
         """Those faults in which the caller's derivative is nearer to that in float64 than to the truth."""

@@ -46,6 +46,7 @@ class Reference(ABC):
     accuracy: float
     rng: np.random.Generator
     all_modes: bool = False  # whether forward mode gets as much care as reverse mode
+    has_budget: bool = False  # whether the calls may run out
     thorough: bool = True  # false for a check that is not required
     fields: dict[str, Any] = field(default_factory=dict)  # more of its `Base`
 

@@ -1,6 +1,7 @@
 """A plain implementation of the same function, run in float64, as the reference."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +11,13 @@ from gradconform.core.binding.door import guarded, known
 from gradconform.core.binding.function import Binding
 from gradconform.core.binding.space import Space
 from gradconform.core.binding.subject import Subject
+from gradconform.core.binding.twin_model import Ported
 from gradconform.core.binding.vector import Vector
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Mode
 from gradconform.core.numerics.compare import Compared, compare
-from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT64
+from gradconform.core.numerics.difference import differ
+from gradconform.core.numerics.limits import COARSEST_RESOLUTION, FLOAT32, FLOAT64
 from gradconform.core.numerics.moves import relative_move
 from gradconform.core.numerics.search import Doubt, Fault, Resolved
 from gradconform.core.protocols.backend import Backend
@@ -27,12 +30,19 @@ DOUBTS = {
     "spike": "differs from the twin's at this very input and not at those around it, as at a kink",
     "": "is too sensitive to rounding to be compared with the twin's",
 }
+SIDE_BY_SIDE = " The {} is {:.8g}, and the twin's is {:.8g}."
 UNKNOWN = "The twin's gradient of {} is not finite. Check at a point where it is."
 AT_FAULT = (
     "The twin is at fault: along a random move of {} its own gradient gives {:.8g}, where finite differences of its "
     "values give {:.8g}. Correct the twin, or if its gradient is replaced on purpose, give the function that it stands "
     "for as surrogate=."
 )
+
+Forms = tuple[Subject | None, Widened, Vector]  # in the caller's types if it runs in them, in float64, and that value
+
+
+class OtherShape(UsageError):
+    """An output of the twin has another shape than the function's."""
 
 
 class TwinAtFault(Refusal):
@@ -102,7 +112,8 @@ class Twin(Reference):
             return found
         if found.symptom or found.resolution > max(COARSEST_RESOLUTION, 2 * self.accuracy):
             resolution = None if found.symptom else found.resolution
-            return Doubt(f"{subject} {DOUBTS[found.symptom]}. Check at another input.", None, resolution)
+            both = SIDE_BY_SIDE.format(*found.worst) if found.symptom == "spike" else ""
+            return Doubt(f"{subject} {DOUBTS[found.symptom]}.{both} Check at another input.", None, resolution)
         return Resolved(found.resolution)
 
     def _compare(
@@ -126,9 +137,13 @@ def terms_in_sums(derivative: Subject) -> Any:
     return np.array([max(largest // max(slot.size, 1), 1) for slot in derivative.outputs.slots], float)
 
 
-def in_both_precisions(
-    binding: Binding, outputs: Space, function: object, name: str
-) -> tuple[Subject | None, Widened, Vector]:
+def twin_forms(binding: Binding, outputs: Space | None, twin: object, function: object, name: str) -> Forms:
+    """Those of the twin, or of the `function` that it stands for."""
+    find = twin.in_both_precisions if isinstance(twin, Ported) else in_both_precisions
+    return find(binding, outputs, function, name)
+
+
+def in_both_precisions(binding: Binding, outputs: Space | None, function: object, name: str) -> Forms:
     """Raises UsageError if the twin or the surrogate does not fit the function, or has no float64 form."""
     narrow, problem = None, ""
     try:
@@ -142,9 +157,19 @@ def in_both_precisions(
         except Refusal as refusal:
             problem = problem or f"the {name} must run in float64, where it raised {summarise(refusal)}"
         else:
-            _require_same_outputs(outputs, wide.outputs, name)
-            return narrow, wide, value
+            _require_same_outputs(outputs or wide.outputs, wide.outputs, name)
+            is_rounded = narrow and widening and binding.backend.traces and narrow.inputs.epsilon > FLOAT32
+            return narrow, *((is_rounded and _traced_wider(binding, function, value)) or (wide, value))
     raise UsageError(problem)
+
+
+def _traced_wider(binding: Binding, function: object, value: Vector) -> tuple[Widened, Vector] | None:
+    """A trace in 16 bits rounds the constants of derivative rules. One in wider types may draw other numbers."""
+    with suppress(Refusal):
+        source = binding.function(binding.point, wide=True, instead=function)[0]
+        wide = Widened.of(source, guarded(binding.backend.widenings)[0], binding.point)
+        return None if differ(other := wide.value(binding.point), value, COARSEST_RESOLUTION) else (wide, other)
+    return None
 
 
 def _require_same_outputs(expected: Space, given: Space, name: str) -> None:
@@ -156,6 +181,6 @@ def _require_same_outputs(expected: Space, given: Space, name: str) -> None:
         )
     for own, other in zip(expected.slots, given.slots, strict=True):
         if own.shape != other.shape:
-            raise UsageError(f"the {name}'s {other.path} has shape {other.shape}, but the function's has {own.shape}")
+            raise OtherShape(f"the {name}'s {other.path} has shape {other.shape}, but the function's has {own.shape}")
         if own.is_complex != other.is_complex:
             raise UsageError(f"the {name}'s {other.path} is {other.dtype}, but the function's is {own.dtype}")

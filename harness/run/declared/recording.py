@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from gradconform.core.contract.case import Case, listeners
+from gradconform.core.contract.case import Case
+from gradconform.declaring import listeners
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from gradconform.core.binding.vector import Numbers
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, UsageError, summarise
 from gradconform.core.contract.evidence import Refuted
-from gradconform.core.contract.options import STRATEGY_FORMS
 from gradconform.core.contract.results import Finding
+from gradconform.declaring import STRATEGY_FORMS
 from gradconform.diagnose import diagnose
 from gradconform.run.search.display import show_arguments, show_point
 from gradconform.run.search.example import Recordings, examine, example, judge, moved
