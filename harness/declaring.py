@@ -13,7 +13,10 @@ from gradconform.core.contract.options import BY_HAND, DERIVATIVES, Options, int
 from gradconform.core.contract.results import KINDS, Kind
 
 STRATEGY_FORMS = "strategy must be a Hypothesis strategy or a function that returns one"
-OF_ONE_DRAW = "in_expectation= judges a mean over draws, and not one call"
+OF_ONE_CALL = (
+    *("twin", "reference", "allow_detach", "order", "sizes", "shapes", "examples", "after_import"),
+    *("jvp", "hessian", "hessp"),
+)
 # Pairs of options that cannot be combined, and why.
 CONFLICTS = {
     ("twin", "order"): "with order=, the gradient is not meant to be exact",
@@ -22,21 +25,7 @@ CONFLICTS = {
     ("jacobian", "vjp"): "each gives the whole gradient, so check one at a time",
     ("budget", "shapes"): "shapes= repeats the whole check",
     ("order", "shapes"): "with order=, the gradient is not meant to be exact",
-    **{
-        ("in_expectation", other): OF_ONE_DRAW
-        for other in (
-            "twin",
-            "reference",
-            "allow_detach",
-            "order",
-            "sizes",
-            "shapes",
-            "examples",
-            "jvp",
-            "hessian",
-            "hessp",
-        )
-    },
+    **{("in_expectation", other): "only the mean of the gradient is judged" for other in OF_ONE_CALL},
 }
 
 
@@ -65,7 +54,7 @@ def parse_options(keywords: dict[str, Any]) -> Options:
 def is_given(options: Options, name: str) -> bool:
     """A model may be false, as an empty container is."""
     value = getattr(options, name)
-    return value is not None and not (isinstance(value, Integral) and not value)
+    return value is not None and not (isinstance(value, Integral | tuple) and not value)
 
 
 def _validate_types(options: Options) -> None:

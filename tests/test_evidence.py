@@ -80,7 +80,7 @@ def test_a_diagnosis_changes_only_the_findings_words(monkeypatch):
         return check(lambda x, y: (x * x.detach(), y.sin()), torch.ones(3), torch.ones(3))
 
     described = run()
-    monkeypatch.setattr(runner, "diagnose", lambda trial, faults: [fault.finding for fault in faults])
+    monkeypatch.setattr(runner, "diagnose_with_submodules", lambda trial, faults: [fault.finding for fault in faults])
     plain = run()
     assert [len(result.findings[0].index or ()) for result in (described, plain)] == [1, 0]
     assert replace(plain, findings=(), calls=0, seconds=0) == replace(described, findings=(), calls=0, seconds=0)

@@ -90,7 +90,7 @@ def test_a_jax_function_is_held_to_its_torch_original(ddof, kinds):
     result = check(
         lambda x, rows: x[rows].astype(jnp.float32).std(-1, ddof=ddof).astype(x.dtype),
         *(x, rows),
-        twin=lambda x, rows: x[rows].std(-1),
+        twin=lambda x, rows: x.std(-1).take(rows),
         twin_backend="torch",
         **QUICK,
     )

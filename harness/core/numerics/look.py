@@ -53,16 +53,10 @@ class Look:
             estimate = estimate.or_better(effort(line)) if estimate else effort(line)
             yield (look := cls(line, mode, *slopes, estimate, scale))
             # Only the ladder could tell noise from a fine ripple, so this is for when it may cost too much.
-            if (
-                effort is three_step_estimate
-                and line.tolerance.enough
-                and (step := step_for_noise(estimate, line.epsilon))
-            ):
-                yield (
-                    look := cls(
-                        line, mode, *slopes, estimate := estimate.or_better(three_step_estimate(line, step)), scale
-                    )
-                )
+            is_thrifty = effort is three_step_estimate and line.tolerance.enough
+            if is_thrifty and (step := step_for_noise(estimate, line.epsilon)):
+                estimate = estimate.or_better(three_step_estimate(line, step))
+                yield (look := cls(line, mode, *slopes, estimate, scale))
         yield look.with_ladder()
 
     @classmethod

@@ -19,6 +19,10 @@ def natural_sizes(xp: Any, x: Any, typical: float) -> Any:
     return xp.where(sizes < SMALLEST_SIZE, typical, xp.where(sizes < np.inf, sizes, 0.0))
 
 
+def level_sizes(xp: Any, x: Any, typical: float) -> Any:
+    return xp.where(xp.isfinite(x), xp.clip(xp.abs(x), typical, None), 0.0)
+
+
 def relative_move(point: Vector, rng: np.random.Generator, signs: Vector | None = None) -> Vector:
     """Each entry moves in proportion to itself, so that it keeps its sign. It goes the way of any of these `signs`."""
 
@@ -32,14 +36,11 @@ def relative_move(point: Vector, rng: np.random.Generator, signs: Vector | None 
 def level_move(point: Vector, rng: np.random.Generator, gradient: Vector | None = None) -> Vector:
     """Small entries move as far as usual ones, and the largest terms of the gradient are cut down to a common level."""
 
-    def sizes(xp: Any, x: Any, typical: float) -> Any:
-        return xp.where(xp.isfinite(x), xp.clip(xp.abs(x), typical, None), 0.0)
-
     def terms(xp: Any, x: Any, typical: float, slope: Any) -> Any:
-        return sizes(xp, x, typical) * xp.abs(slope)
+        return level_sizes(xp, x, typical) * xp.abs(slope)
 
     def move(xp: Any, x: Any, typical: float, slope: Any, weight: Any, level: float) -> Any:
-        size = sizes(xp, x, typical)
+        size = level_sizes(xp, x, typical)
         return weight * size / xp.clip(size * xp.abs(slope) / level, 1.0, None)
 
     gradient = (gradient or point.full(0.0)).finite
@@ -53,8 +54,7 @@ def hessian_direction(point: Vector, gradient: Vector, rng: np.random.Generator)
     """Weights on a gradient, in the units of the inputs, so that each array's curvature counts as its effect does."""
 
     def weights(xp: Any, slope: Any, x: Any, weight: Any, typical: float, unit: float) -> Any:
-        sizes = weight / unit * xp.clip(xp.abs(x), typical, None)
-        return sizes if (slope + sizes).sum() * 0 == 0 else xp.where(xp.isfinite(slope + sizes), sizes, 0.0)
+        return xp.where(xp.isfinite(slope), weight / unit * level_sizes(xp, x, typical), 0.0)
 
     return gradient.map(weights, point, point.weights(rng), point.typical, point.typical.max())
 

@@ -92,11 +92,11 @@ class Twin(Reference):
             return {}
 
     def of_derivative(self, backend: Backend, inner: Mode, rng: np.random.Generator, **fields: Any) -> Reference:
+        narrow = self.narrow and self.narrow.on(backend).derivative(inner)
         derivative: Any = super().of_derivative(backend, inner, rng)
         if derivative.wide is None:
             raise Refusal("the twin has no such derivative in float64")
         cotangent = relative_move(self.point, rng) if inner == "reverse" else derivative.cotangent
-        narrow = self.narrow and self.narrow.on(backend).derivative(inner)
         return replace(derivative, narrow=narrow, cotangent=derivative.subject.outputs.rounded(cotangent))
 
     def _vet(self, gradient: Vector, *, is_blamed: bool) -> None:

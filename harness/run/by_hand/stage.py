@@ -69,7 +69,7 @@ class Stage:
             value, given = self._evaluated(fn, x, args, kwargs)
             offer(lambda: self._noting(lambda: self._linear(given, x(), y, args, kwargs), "wrong-gradient"))
             y = Side(value, self._backend, "output")
-            if self._name == "gradient" and y.whole.size != 1:
+            if self._name == "gradient" and y.leaves and y.whole.size != 1:
                 raise UsageError(
                     f"gradient= is for a function that returns one number, not shape {y.whole.shape}; use jacobian="
                 )
@@ -189,7 +189,8 @@ def _as_value(value: Any, name: str) -> Any:
         raise UsageError("the function returns a pair; if that is (value, gradient), write gradient=True")
     items = value if type(value) in (list, tuple) and name == "jacobian" else [value]
     is_alike = all(isinstance(item, np.ndarray) for item in items) and len(set(map(np.shape, items))) == 1
-    if not (_is_numbers(value) or is_alike):
+    is_table = hasattr(value, "to_numpy")  # as pandas has
+    if not (_is_numbers(value) or is_alike or is_table):
         return value
     y = np.asarray(value)
     return y.astype(float) if y.dtype.kind in "iu" else y

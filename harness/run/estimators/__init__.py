@@ -13,7 +13,7 @@ from gradconform.run.estimators.bias import Bias
 DEFAULT_BUDGET = 40_000  # calls: enough to confirm three entries if each draw's gradient scatters by its own size
 CONFIDENCE = (
     "The mean gradient was judged, over {count:,} draws. With 99% confidence, any bias is below {share:.1%} of the "
-    "gradient. No other check was made."
+    "gradient, in each direction that was tried. No other check was made."
 )
 NOT_RANDOM = (
     "The function gives the same result in every draw. If it seeds a generator or makes a key itself, take that out, "

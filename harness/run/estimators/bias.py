@@ -1,8 +1,8 @@
-"""Drawing until each array's mean gradient is confirmed or refuted. docs/estimators.md derives the limits."""
+"""Drawing until each array's mean gradient is confirmed or refuted. docs/estimators.md gives the method."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -10,27 +10,23 @@ from gradconform.core.binding.vector import Vector
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import OutOfBudget, Refusal, summarise
 from gradconform.core.contract.evidence import Confirmed, Evidence, Refuted, Unresolved
-from gradconform.core.contract.results import Finding, Kind
 from gradconform.core.numerics.limits import COARSEST_RESOLUTION, HANDFUL, MOST_ALONE, STANDARD_ERRORS, Tolerance
-from gradconform.core.numerics.moves import natural_sizes
+from gradconform.core.numerics.moves import level_sizes
 from gradconform.core.numerics.noise import SAMPLES, Noise
 from gradconform.diagnose.entry import single_entry
+from gradconform.run.estimators import findings
 from gradconform.run.estimators.draws import Draws
-from gradconform.run.estimators.segment import SIDES, Segment
+from gradconform.run.estimators.segment import Segment
 
 # Standard errors that a bias must exceed. Chance gets there once in 500 million looks, and a check takes a few hundred.
 PROOF = 2 * STANDARD_ERRORS
 FEWEST_DRAWS = 64  # for any verdict: they fix a standard deviation to a tenth
+STILL_DRAWS = 300  # in which nothing must move, for a gradient of zero: a chance of 1% comes up 95 times in 100
 SHORTER = 4  # from one length of a segment to the next
 MOST_LENGTHS = 5
 SCATTERED = (
     "The gradient scatters too much for {calls:,} calls{reached}. Raise budget=, average more samples in each call, "
     "check fewer arrays with wrt=, or allow a larger bias with accuracy=. A mean gradient of zero cannot be confirmed."
-)
-ADVICE = (
-    "Look for a discrete sample with no score-function term, for a baseline that depends on its own sample, or for a "
-    "score that is taken at a reparameterised sample.\nThe function's value must estimate the objective. If it is only "
-    "a loss with the right gradient, give the objective as surrogate=."
 )
 
 
@@ -40,6 +36,7 @@ class Bias:
         self._gradients, self._values = Noise(), Noise()
         self._segments: list[Segment] = []
         self._doubts: dict[int, str] = {}  # for the arrays that have a segment on which the function does not run
+        self._planned = Counter[int]()  # the number of segments that each array needs
         self._nonfinite: Vector | None = None
 
     def is_random(self) -> bool:
@@ -66,15 +63,16 @@ class Bias:
         if self._nonfinite:
             return
         self._segments = [Segment(self._trial.point, i, move, self._trial.subject.epsilon) for i, move in self._moves()]
+        self._planned.update(segment.array for segment in self._segments)
         self._segments = list(filter(None, map(self._of_best_length, self._segments)))
         while not (self._nonfinite or any(map(self._is_biased, self._segments))):
             # A bias on one side only may lie outside the function's domain, as beyond a probability of 1.
             self._segments = [one.scaled(1 / SHORTER) if self._is_one_sided(one) else one for one in self._segments]
-            if not (
-                active := list(filter(self._is_suspect, self._segments)) or list(filter(self._is_open, self._segments))
-            ):
+            suspects = list(filter(self._is_suspect, self._segments))
+            if not (active := suspects or list(filter(self._is_open, self._segments))):
                 return
-            for _ in range(max(min(one.count for one in active) // 2, FEWEST_DRAWS - min(one.count for one in active))):
+            fewest = min(segment.count for segment in active)
+            for _ in range(max(fewest // 2, FEWEST_DRAWS - fewest)):
                 for refused in self._draw(active):
                     active.remove(refused)
                     self._segments[self._segments.index(refused)] = refused.scaled(1 / SHORTER)
@@ -98,26 +96,21 @@ class Bias:
     def _moves(self) -> Iterator[tuple[int, Vector]]:
         """Each entry of a small array alone. For a large one, along its mean gradient and in two random directions."""
         point, nothing = self._trial.point, self._trial.point.full(0.0)
-        sizes = point.map(natural_sizes, point.typical)
-        sizes = sizes.map(
-            lambda xp, size, typical: xp.where(size > 0, xp.clip(size, typical, None), 0.0), point.typical
-        )
+        sizes = point.map(level_sizes, point.typical)
         for i, slot in ((i, slot) for i, slot in enumerate(point.slots) if slot.size):
             own, space = sizes.take([i]) / 2, self._trial.subject.inputs.take([i])
             if slot.size <= MOST_ALONE:
                 signs = list(map(space.vector, np.eye(slot.size)))
             else:
                 along = self._gradients.mean.take([i]).map(lambda xp, mean: xp.where(mean < 0, -1.0, 1.0) + 0 * mean)
-                signs = [
-                    along,
-                    *(own.map(lambda xp, _, weight: xp.sign(weight), own.weights(self._rng)) for _ in SIDES),
-                ]
+                weights = (own.weights(self._rng) for _ in range(2))
+                signs = [along, *(own.map(lambda xp, _, weight: xp.sign(weight), one) for one in weights)]
             yield from ((i, nothing.updated([i], move)) for sign in signs if (move := own * sign).extent.any())
 
     def _of_best_length(self, segment: Segment) -> Segment | None:
-        """A long segment sees more jumps, and a short one less curvature. An array of tiny entries may need 1."""
-        size, best, least = self._trial.point.typical[segment.array], None, np.inf
-        longest = SHORTER ** np.floor(np.log(max(1 / size, 1.0)) / np.log(SHORTER))
+        """A long segment sees more jumps, and a short one less curvature. Tiny entries may have to move far."""
+        best, least = None, np.inf
+        longest = max(0.5 / segment.move.largest.max(), 1.0)  # A probability then stays valid on one side at least.
         factors = {longest, *(SHORTER**-i for i in range(MOST_LENGTHS))}
         for factor in sorted(factors, reverse=True):
             trying = segment.scaled(factor)
@@ -134,9 +127,8 @@ class Bias:
         move = self._trial.point.full(0.0).updated([segment.array], self._extent(segment))
         mean, variance = self._gradients.mean, self._gradients.variance * (STANDARD_ERRORS / self.count)
         square = move.sums(lambda xp, move, mean, variance: [move**2 * (mean**2 - variance)], mean, variance).sum()
-        halves = np.abs(segment.claimed.mean(axis=0)) - segment.claimed.std(axis=0) * np.sqrt(
-            STANDARD_ERRORS / segment.count
-        )
+        scatter = segment.claimed.std(axis=0) * np.sqrt(STANDARD_ERRORS / segment.count)
+        halves = np.abs(segment.claimed.mean(axis=0)) - scatter  # They have a slope even if the point has none.
         return float(max(np.sqrt(max(square, 0.0)), halves.min(), 0.0))
 
     def _extent(self, segment: Segment) -> Vector:
@@ -156,8 +148,7 @@ class Bias:
         return (abs(segment.bias) + segment.margin(STANDARD_ERRORS)) / scale if scale else np.inf
 
     def _is_zero(self, segment: Segment) -> bool:
-        """Nothing has moved, in so many draws that a chance of 1% would have come up."""
-        return segment.count >= STANDARD_ERRORS * 100 and not (segment.changes or segment.claimed.any())
+        return segment.count >= STILL_DRAWS and not (segment.changes or segment.claimed.any())
 
     def _is_open(self, segment: Segment) -> bool:
         return self._resolution(segment) > max(COARSEST_RESOLUTION, self._trial.options.accuracy)
@@ -186,51 +177,14 @@ class Bias:
             own = [segment for segment in self._segments if segment.array == i]
             resolution = max(map(self._resolution, own), default=np.inf if trial.point.slots[i].size else 0.0)
             if self._nonfinite and not self._nonfinite.take([i]).is_finite:
-                yield Refuted(claim, self._nonfinite_finding(self._nonfinite.only([i])))
+                yield Refuted(claim, findings.nonfinite(self._nonfinite.only([i])))
             elif biased := next(filter(self._is_biased, own), None):
-                yield Refuted(claim, self._finding(biased))
-            elif resolution <= max(COARSEST_RESOLUTION, trial.options.accuracy) and len(own) == self._planned(i):
+                yield Refuted(claim, findings.biased(trial, biased))
+            elif resolution <= max(COARSEST_RESOLUTION, trial.options.accuracy) and len(own) == self._planned[i]:
                 yield Confirmed(claim, max(resolution, trial.options.accuracy), is_zero=not resolution)
-            elif len(own) < self._planned(i) and i in self._doubts:
+            elif len(own) < self._planned[i] and i in self._doubts:
                 yield Unresolved(claim, self._doubts[i])
             else:
                 reached = f": a bias of {resolution:.0%} is not ruled out" * bool(resolution < np.inf)
                 words = SCATTERED.format(calls=trial.binding.counter.count, reached=reached)
                 yield Unresolved(claim, words, resolution if resolution < np.inf else None)
-
-    def _planned(self, array: int) -> int:
-        return sum(i == array for i, _ in self._moves())
-
-    def _finding(self, segment: Segment) -> Finding:
-        trial, entry = self._trial, single_entry(segment.move)
-        weight = float(np.asarray(trial.cotangent)[0]) if trial.subject.outputs.size == 1 else 1.0
-        unit = weight * segment.move.largest.max()
-        observed, expected = float(segment.claimed.mean() / unit), float(segment.measured.mean() / unit)
-        is_zero = np.abs(segment.claimed).max() <= Tolerance.of(trial.subject.epsilon, 0.0).floor * abs(expected * unit)
-        kind: Kind = "zeroed-gradient" if is_zero else "wrong-gradient"
-        errors = abs(segment.bias) / segment.errors.mean(axis=1).std(ddof=1) * np.sqrt(segment.count)
-        sureness = f", by {errors:,.0f} standard errors" * bool(np.isfinite(errors))
-        where = (
-            f"from {trial.point[entry] - segment.move[entry]:.3g} to {trial.point[entry] + segment.move[entry]:.3g}"
-            if entry
-            else "along a move of the whole array"
-        )
-        fields: dict[str, Any] = {"observed_by": "mean gradient", "expected_by": "slope of the mean", "advice": ADVICE}
-        return Finding(
-            kind=kind,
-            message=f"The gradient is biased{sureness} in {segment.count:,} draws. The numbers are means {where}.",
-            argument=trial.point.slots[segment.array].path,
-            index=entry.indices if entry else None,
-            observed=observed,
-            expected=expected,
-            bound=segment.margin(STANDARD_ERRORS) / abs(unit),
-            **fields,
-        )
-
-    def _nonfinite_finding(self, gradient: Vector) -> Finding:
-        entry = gradient.argmax(lambda xp, slope: xp.where(xp.isfinite(slope), 0.0, 1.0))
-        message = "In some draws the value is finite and the gradient is not, so the gradient has no mean."
-        place: dict[str, Any] = {"argument": entry.slot.path, "index": entry.indices}
-        return Finding(
-            kind="nonfinite-gradient", message=message, observed=gradient[entry], observed_by="one draw", **place
-        )

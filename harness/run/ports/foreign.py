@@ -68,7 +68,8 @@ class Foreign(Converted):
         def converted(array: Any) -> Any:
             if other.owns(array) and not native.owns(array):
                 return array
-            return other.from_numpy(np.array(as_numpy(native, array)), dtype_of(native, array))
+            dtype = dtype_of(native, array)  # jax's labels have 32 bits, and torch takes only 64.
+            return other.from_numpy(np.array(as_numpy(native, array)), "int64" if dtype == "int32" else dtype)
 
         try:
             values: list[Any] = guarded(list, map(converted, arrays))

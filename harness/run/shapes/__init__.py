@@ -88,7 +88,7 @@ class _Shapes:
     def _judged(self, shape: Shape, seed: int, diagnose: Diagnose) -> Result | str:
         """The twin is asked first, since a kernel may not survive a shape that makes no sense."""
         refusals = []
-        for case in (self._resized(shape, with_integers=with_integers) for with_integers in (False, True)):
+        for case in (self._resized(shape, with_integers=with_integers) for with_integers in (True, False)):
             if refusal := self._refusal(case):
                 refusals.append(refusal)
                 continue
@@ -99,7 +99,7 @@ class _Shapes:
                 return Result(status="fail", findings=(Finding(kind="wrong-value", message=message),))
             except UsageError as error:
                 return Result(status="inconclusive", reason=str(error))
-        return refusals[0]
+        return refusals[-1]
 
     def _refusal(self, case: Case) -> str:
         """Why the twin, or without one the function, does not take the case's arguments, if it does not."""
