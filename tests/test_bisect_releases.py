@@ -270,7 +270,7 @@ def test_ends_that_cannot_be_told_apart_are_refused(world, sources, message):
         ("--package toy --old 1.0 --new 1.1 --build make", "--build works only with --repo"),
         ("--package toy --old 1.0 --new 1.1 --backend abacus", "unknown backend"),
         ("--package toy --old 1.0 --new 1.1 --python ./no-python", "no environment can be made"),
-        ("--package toy --old 1.0 --new 1.1 --json case.py", "would overwrite"),
+        ("--package toy --old 1.0 --new 1.1 --json case.py", "names a Python file"),
         ("--package toy --old 1.0 --new 1.1 --cache-dir case.py", "cannot be used"),
         ("--package toy --old 1.0 --new 1.1 -k (", "-k '('"),
         ("--repo . --old 1.0 --new 1.1", "cannot be read as a git repository"),
