@@ -125,7 +125,7 @@ class Search:
             return self.outcomes
         (array,), (look, _, reason) = line.arrays, self._reviewed(look)
         error = look.error[look.differs & look.is_decisive & np.isfinite(look.error)].max(initial=0.0)
-        own = self._own.get(array) if line.rows is not self._moves.level_rows else None
+        own = None if line.rows is self._moves.level_rows is not self._moves.rows else self._own.get(array)
         if reason and own and isinstance(known := self.outcomes.get(array), Resolved):
             is_fine = self._confirm(array, max(error, min(known.resolution, REQUIRED_RESOLUTION) * own), own)
             self.outcomes[array] = self.outcomes[array] if is_fine else Doubt(reason, None, float(error / own))

@@ -86,7 +86,8 @@ class Differences(Reference):
         is_cheap = (self.thorough or self.all_modes) and not (self.wide or self.subject.inputs.is_large)
         rows = Rows(self.cotangent, one_by_one=is_cheap and 1 < self.subject.outputs.size <= HANDFUL)
         guide = self.own_gradient if isinstance(self.own_gradient, Vector) else None
-        level_rows = Rows(self.other_cotangent) if self.other_cotangent else None
+        # Outputs that are judged one by one need no other weights.
+        level_rows = (rows if len(rows.outputs) else Rows(self.other_cotangent)) if self.other_cotangent else None
         return Moves(rows, guide, int(self.rng.integers(np.iinfo(np.int64).max)), self.thorough, self.hints, level_rows)
 
     def mode(self, mode: Mode, base: Base | None = None) -> Differentiator:
