@@ -143,3 +143,15 @@ def test_an_adaptive_solvers_adjoint_is_decided_within_a_small_budget(method, to
     assert result
     assert result.resolution["p"] <= 1e-3
     assert oscillator(method, tolerance, 1.5).status == "fail"
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.0, "pass"), (1.02, "fail")])
+def test_a_tangent_model_that_always_returns_float32_is_not_blamed_for_our_float64_call(factor, status):
+    def tangent(x, seed):
+        return (factor * np.cos(x) * seed).astype(np.float32)
+
+    assert check(np.sin, X.astype(np.float32), vjp=lambda x, w: np.cos(x) * w, jvp=tangent).status == status
+
+
+def test_a_nested_python_number_may_be_complex():
+    assert check(lambda p: abs(p["z"]) ** 2, {"z": 1 + 2j}, gradient=lambda p: {"z": 2 * p["z"]})

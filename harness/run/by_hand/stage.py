@@ -55,8 +55,11 @@ class Stage:
 
     def reworded(self, result: Result) -> Result:
         """The engine's result, in terms of what the user has written."""
-        if self._wrong_forms and (result.status == "error" or self._wrong_forms[0].kind == "wrong-tangent"):
-            result = amended(result, [Refuted(Claim(REVERSE), self._wrong_forms[0])])
+        # A product may have a wrong form in our float64 calls alone, and has then been judged in the caller's types.
+        why = result.not_checked.get("forward", result.reason)
+        tangents = [one for one in self._wrong_forms if one.kind == "wrong-tangent" and one.message in why]
+        if wrong := self._wrong_forms if result.status == "error" else tangents:
+            result = amended(result, [Refuted(Claim(REVERSE), wrong[0])])
         gaps = {probe: why for probe, why in result.not_checked.items() if why != forms.NO_FORWARD_MODE}
         return replace(result, findings=tuple(map(self._finding, result.findings)), not_checked=gaps)
 
@@ -165,7 +168,7 @@ def _with_arrays_first(args: Any, backend: Backend) -> tuple[Any, ...]:
             f"a hand-written derivative is for the first argument, which must hold floating arrays, and here is {given}"
         )
     if not tree.in_place and not all(backend.owns(leaf.value) for leaf in tree.leaves):
-        x = tree.build(leaf.value if backend.owns(leaf.value) else np.float64(leaf.value) for leaf in tree.leaves)[0]
+        x = tree.build(leaf.value if backend.owns(leaf.value) else np.array(leaf.value)[()] for leaf in tree.leaves)[0]
     return x, *args[1:]
 
 
