@@ -1,16 +1,19 @@
 """One result as HTML, for the report page and for notebooks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from gradconform.core.contract.results import DIGITS, Finding, Result, place
+from gradconform.reports.layers import errors_by_layer
 from gradconform.reports.markup import Markup, tag
 from gradconform.reports.outcomes import LOOKS, ROLES
-from gradconform.reports.pictures import errors_by_layer, numbers, picture
+from gradconform.reports.pictures import numbers, picture
 from gradconform.reports.resolution import MEANING, coarsest_first, shown
 from gradconform.reports.run import Record
 from gradconform.reports.unchecked import left_out
+
+UNFOLDED_ARRAYS = 5  # a model has hundreds, and the coarsest say the most
 
 
 def result_html(result: Result) -> str:
@@ -23,21 +26,28 @@ def asset(name: str) -> str:
     return (resources.files("gradconform.reports") / "page" / name).read_text(encoding="utf-8")
 
 
-def record_html(record: Record) -> Markup:
-    """Everything known about one result."""
+def record_html(record: Record, run_name: str = "") -> Markup:
+    """Everything known about one result. Give its run's name where there are several runs."""
     result, look = record.result, LOOKS[record.outcome]
     role = ROLES[result.role] if result.findings else ""
     return tag(
         "div",
         tag("h3", tag("span", f"{look.symbol} {look.label}", class_=f"gc-badge gc-{look.colour}"), f" {result.case}"),
+        result.backend and _origin(result, run_name),
         *(tag("p", text, class_="gc-remark") for text in (role, *record.remarks) if text),
         result.reason and tag("p", result.reason),
         *map(_finding, result.findings),
-        (figure := errors_by_layer(result)) and tag("section", figure),
+        errors_by_layer(result),
         result.traceback and tag("pre", result.traceback),
         _facts(record),
         class_="gc-result",
     )
+
+
+def _origin(result: Result, run_name: str) -> Markup:
+    version = f" ({result.version})" if result.version else ""
+    run = [" in the run ", tag("b", run_name)] if run_name else []
+    return tag("p", "On ", tag("b", result.backend), version, *run)
 
 
 def _finding(finding: Finding) -> Markup:
@@ -60,17 +70,20 @@ def _finding(finding: Finding) -> Markup:
 def _facts(record: Record) -> Markup:
     result = record.result
     facts = {
-        "Backend": f"{result.backend} ({result.version})" if result.version else result.backend,
+        "Notes": _items(result.notes),
+        "Not checked": _items(left_out(result)),
         "Replay": result.replay and _command(result.replay),
         "Source": _link(result.source or ""),
-        "Resolution": _resolutions(result),
         "At the kink": "\n".join(f"{entry}: {slope:.6g}" for entry, slope in result.at_kinks.items()),
         "Checked": _grouped(result.checked),
-        "Not checked": "\n".join(left_out(result)),
-        "Notes": "\n".join(result.notes),
+        "Resolution": _resolutions(result),
         "Printed": record.printed and tag("pre", record.printed),
     }
     return tag("dl", *(part for name, value in facts.items() if value for part in (tag("dt", name), tag("dd", value))))
+
+
+def _items(texts: Sequence[str]) -> str:
+    return tag("ul", *(tag("li", text) for text in texts)) if len(texts) > 1 else "".join(texts)
 
 
 def _command(text: str) -> Markup:
@@ -92,7 +105,9 @@ def _resolutions(result: Result) -> Markup | None:
         tag("tr", tag("td", shown(share), class_="gc-number"), tag("td", array))
         for array, share in coarsest_first(result)
     ]
-    return tag("div", MEANING, tag("table", *rows)) if rows else None
+    first, rest = rows[:UNFOLDED_ARRAYS], rows[UNFOLDED_ARRAYS:]
+    folded = tag("details", tag("summary", f"{len(rest):,} more"), tag("table", *rest)) if rest else None
+    return tag("div", MEANING, tag("table", *first), folded) if rows else None
 
 
 def _link(address: str) -> str:

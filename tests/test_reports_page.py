@@ -1,73 +1,20 @@
-"""The HTML report, in headless Chromium."""
+"""The HTML report in headless Chromium: its filters, its address and its keys."""
 
-import shutil
 from dataclasses import replace
 from urllib.parse import urlencode
 
 import pytest
-from front_doors import FIXTURES, HOSTILE, hostile_result, result, run_of
+import report_page
+from front_doors import HOSTILE, hostile_result, result, run_of
+from report_page import LONG, SAMPLE, cases, cell, counts, has_focus, opened, opened_run, playwright
 
-from gradconform import Finding
-from gradconform.reports import webpage
-from gradconform.reports.runfile import read_run
 from gradconform.reports.text import one_line
 
-playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
+browser, show = report_page.browser, report_page.show
 
-
-SAMPLE = read_run(FIXTURES / "run-format-1.json")
-LONG = run_of(*(result(f"m/case{number}") for number in range(450)))
-BACKENDS = ("autograd", "autograd-tape", "jax", "jax-jit", "torch", "torch-compile", "torch-func", "torch-trace")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report, and fails the test on any script error or any request but that for the page itself."""
-    page, path, requests, errors = browser.new_page(), tmp_path / "report.html", [], []
-    page.on("request", lambda request: requests.append(request.url.partition("#")[0]))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
-
-    def open_report(*runs, address="", width=1280):
-        path.write_text(webpage.render(runs), encoding="utf-8")
-        page.set_viewport_size({"width": width, "height": 700})
-        page.goto(path.as_uri() + address)
-        return page
-
-    yield open_report
-    page.close()
-    assert (set(requests), errors) == ({path.as_uri()}, [])
-
-
-def cases(page):
-    return page.locator("#matrix th[scope=row]").all_inner_texts()
-
-
-def cell(page, case):
-    """The buttons of a case's results."""
-    return page.locator("#matrix > tbody > tr", has=page.get_by_role("rowheader", name=case, exact=True)).locator(
-        "button"
-    )
-
-
-def opened(page):
-    """The case and the backend of the open result."""
-    if not page.locator("#detail").count():
-        return None
-    return page.inner_text("#detail h3").split()[-1], page.inner_text("#detail dd").split()[0]
-
-
-def counts(page):
-    buttons = page.locator("#outcomes button").all()
-    return {button.get_attribute("value"): n for button in buttons if (n := int(button.locator("b").inner_text()))}
+OLD = run_of(result("m/a"), result("m/b"), name="old")
+NEW = run_of(result("m/a"), result("m/b", "wrong-gradient"), result("m/a", backend="jax"), name="new")
+NEXT = run_of(result("m/a"), result("m/b"), name="next #3")
 
 
 def state(page):
@@ -77,12 +24,8 @@ def state(page):
     return boxes, pressed, counts(page), cases(page), opened(page)
 
 
-def fits_window(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def has_focus(locator):
-    return locator.evaluate("element => element === document.activeElement")
+def address_of(page):
+    return "#" + page.url.partition("#")[2]
 
 
 def test_filters(show):
@@ -114,16 +57,23 @@ def test_details(show):
     assert "no bug in the framework" in page.inner_text("#detail")
 
 
-def test_runs_side_by_side(show):
-    old = run_of(result("m/same"), result("m/changed"), name="old")
-    new = run_of(result("m/same"), result("m/changed", "error"), packages={"torch": "2.14.0"}, name="new")
-    page = show(old, new)
-    assert page.locator("#matrix thead small").all_inner_texts() == ["old", "new"]
+def test_only_where_runs_differ(show):
+    errors = [result("m/other-error", "error", reason=reason) for reason in ("KeyError: x", "ValueError: x")]
+    old = run_of(result("m/same"), result("m/changed"), errors[0], name="old")
+    page = show(old, run_of(result("m/same"), result("m/changed", "error"), errors[1], name="new"))
     page.check("#differing")
-    assert (cases(page), counts(page)) == (["m/changed"], {"error": 1, "pass": 1})
+    assert (cases(page), counts(page)) == (["m/changed", "m/other-error"], {"error": 3, "pass": 1})
     cell(page, "m/changed").first.click()
     page.reload()
     assert (page.is_checked("#differing"), page.inner_text("#detail .gc-badge")) == (True, "✓ pass")
+
+
+@pytest.mark.parametrize("runs", [(OLD, NEW), (NEW, OLD, NEXT)])
+def test_a_backend_that_only_one_run_has_is_a_difference(show, runs):
+    page = show(*runs)
+    page.check("#differing")
+    page.select_option("#backend", "jax")
+    assert (cases(page), counts(page)) == (["m/a"], {"pass": 1})
 
 
 def test_a_long_table_is_paged(show):
@@ -183,11 +133,34 @@ def test_the_address_holds_the_result_and_the_filters(show):
 def test_an_address_finds_its_result_on_any_page_of_a_later_report(show):
     page = show(run_of(result("m/case0"), result("m/case333")))
     cell(page, "m/case333").click()
-    address = "#" + page.url.partition("#")[2]
-    page.goto("about:blank")
-    show(LONG, address=address)
+    show(LONG, address=address_of(page))
     assert opened(page) == ("m/case333", "torch")
     assert 0 <= cell(page, "m/case333").bounding_box()["y"] < 700
+
+
+def test_a_link_opens_its_result_in_a_report_of_other_runs(show):
+    page = show(OLD)
+    cell(page, "m/b").click()
+    from_one = address_of(page)
+    show(NEW, OLD, address=from_one)
+    assert (opened(page), opened_run(page), page.is_hidden("#missing")) == (("m/b", "torch"), "old", True)
+    show(OLD, NEW, NEXT)
+    cell(page, "m/b").last.click()
+    from_three = address_of(page)
+    show(NEXT, OLD, address=from_three)
+    assert (opened(page), opened_run(page)) == (("m/b", "torch"), "next #3")
+    show(OLD, address=from_three)
+    assert (opened(page), "next #3" in page.inner_text("#missing")) == (("m/b", "torch"), True)
+
+
+def test_a_link_without_a_run_opens_the_most_urgent_result(show):
+    page = show(OLD, NEW, NEXT, address="#case=m/b&on=torch")
+    assert (opened(page), opened_run(page), page.is_hidden("#missing")) == (("m/b", "torch"), "new", True)
+
+
+def test_the_filters_of_a_link_do_not_hide_its_result(show):
+    page = show(NEW, address="#case=m/a&on=torch&run=new&outcome=fail&differing=true")
+    assert (opened(page), page.is_disabled("#clear")) == (("m/a", "torch"), True)
 
 
 def test_the_address_tells_cases_of_one_name_apart(show):
@@ -239,51 +212,47 @@ def test_one_control_clears_the_filters(show):
     assert state(page) == unfiltered
 
 
-@pytest.mark.parametrize(
-    ("text", "found"),
-    [("zeroed", "m/a"), ("slopes differ", "m/a"), ("model.py:41", "m/a"), ("valueerror", "m/b"), ("layers.py", "m/c")],
-)
-def test_search_matches_kinds_messages_and_files(show, text, found):
-    in_file = replace(run_of(result("m/c")).records[0], path="checks/layers.py")
-    page = show(run_of(result("m/a", "zeroed-gradient"), result("m/b", "error", reason="ValueError: no"), in_file))
-    page.fill("#search", text)
-    assert cases(page) == [found]
+def test_clearing_a_report_without_results_does_no_harm(show):
+    page = show(run_of())
+    page.fill("#search", "torch")
+    page.click("#clear")
+    assert (page.input_value("#search"), page.inner_text("#shown")) == ("", "The report has no results")
+    assert has_focus(page.locator("#shown"))
 
 
-@pytest.mark.parametrize("width", [320, 390, 1024])
-def test_each_name_stays_with_its_results_where_the_columns_do_not_fit(show, width):
-    name = "model/" + "long_name_" * 8
-    passes = [result(case, backend=backend) for case in (name, "m/other") for backend in BACKENDS[:-1]]
-    page = show(run_of(*passes, result(name, "wrong-second-order", BACKENDS[-1])), width=width)
-    assert fits_window(page)
-    heading = page.get_by_role("rowheader", name=name).bounding_box()
-    for backend, button in zip(BACKENDS, cell(page, name).all(), strict=True):
-        box = button.bounding_box()
-        assert button.inner_text().split()[0] == backend
-        assert box["x"] + box["width"] <= heading["x"] + heading["width"]
-        assert 0 < box["y"] - heading["y"] < 250
-    page.set_viewport_size({"width": 2200, "height": 700})
-    playwright.expect(page.get_by_role("columnheader")).to_have_text(["Case", *BACKENDS])
+def test_search_matches_whatever_a_result_is_known_by(show):
+    failure = result("m/a", "zeroed-gradient")
+    failure = replace(failure, findings=(replace(failure.findings[0], argument='params["w"]', index=(3, 14)),))
+    in_file = replace(run_of(result("m/c", resolution={"head.bias": 1e-6})).records[0], path="checks/layers.py")
+    monday = run_of(failure, result("m/b", "error", "jax", reason="ValueError: no"), in_file, name="monday")
+    page = show(monday, run_of(result("m/a", backend="jax"), name="tuesday"))
+    failed = (["m/a"], {"fail": 1})
+    expected = {
+        "torch": (["m/a", "m/c"], {"fail": 1, "pass": 1}),
+        "JAX pass": (["m/a"], {"pass": 1}),
+        "Tuesday": (["m/a"], {"pass": 1}),
+        "tuesday torch": ([], {}),
+        "valueerror": (["m/b"], {"error": 1}),
+        **dict.fromkeys(["layers.py", "head.bias"], (["m/c"], {"pass": 1})),
+        **dict.fromkeys(["Fail", "zeroed", "slopes differ", "model.py:41"], failed),
+        **dict.fromkeys(['params["w"][3, 14]', "params['w'][3,14]"], failed),
+    }
+    for text, found in expected.items():
+        page.fill("#search", text)
+        assert (cases(page), counts(page)) == found, text
 
 
-@pytest.mark.parametrize("width", [320, 390])
-def test_on_a_phone_the_open_result_has_the_screen(show, width):
-    finding = Finding(kind="wrong-gradient", message="Rows 2 to 3 differ.", shape=(4, 2), error_map=((0, 0), (50, 200)))
-    twin = replace(result("m/twin", "wrong-gradient"), findings=(finding,), replay="gradconform run " + "x" * 90)
-    twin = replace(twin, resolution={f"{'encoder.layers.' * 4}{n}.weight": 1e-5 for n in range(9)})
-    page = show(run_of(twin, *LONG.records), width=width)
-    assert opened(page) is None
-    cell(page, "m/twin").click()
-    header, detail = (page.locator(part).bounding_box() for part in ("header", "#detail"))
-    assert header["y"] < -200
-    assert (detail["width"], detail["y"] < 120, detail["height"] > 700) == (width, True, True)
-    assert page.locator("#detail svg").bounding_box()["width"] > 0.9 * width
-    assert page.evaluate("['scrollWidth', 'scrollHeight'].map(size => detail[size])") == pytest.approx(
-        [width, detail["height"]], abs=2
-    )
-    assert fits_window(page)
-    page.click("#close")
-    assert opened(page) is None
+def test_escape_closes_the_result_wherever_the_focus_is(show):
+    page = show(SAMPLE, address="#search=model")
+    for control in ("#search", "#backend", "#outcomes button", "#legend summary", "#copy", None):
+        cell(page, "model/growth").click()
+        if control:
+            page.focus(control)
+        else:
+            page.evaluate("document.activeElement.blur()")
+        page.keyboard.press("Escape")
+        assert (opened(page), page.input_value("#search")) == (None, "model"), control
+        assert has_focus(cell(page, "model/growth") if control in ("#copy", None) else page.locator(control).first)
 
 
 def test_the_keyboard_goes_straight_to_an_opened_result_and_back(show):
@@ -334,7 +303,3 @@ def test_a_user_s_inconclusive_case_comes_before_known_and_planted_failures(show
 def test_checks_of_one_group_are_named_together(show):
     page = show(run_of(result(checked=("value", "history: tiny move", "reverse", "history: nearby input"))))
     assert "value, history (tiny move, nearby input), reverse" in page.inner_text("#detail")
-
-
-def test_an_empty_run_has_a_page(show):
-    assert show(run_of()).inner_text("#shown") == "No case matches"

@@ -60,7 +60,7 @@ def test_markdown_lists_only_the_coarsest_passes():
 
 
 def test_html_lists_every_array_from_the_coarsest():
-    for html in (result_html(MEASURED), webpage.render([RUN])):
+    for html in (result_html(MEASURED), webpage.render([RUN]).partition('id="details"')[2]):
         places = [html.index(text) for text in ("3.0e-02", "model.bias", "1.0e-04", "model.gain", "2.0e-09")]
         assert places == sorted(places)
     assert "Resolution" not in result_html(UNMEASURED)

@@ -17,13 +17,14 @@ function drawControls({ filters, counts, missing, ...view }) {
   }
   byId("clear").disabled = addressOf({ filters }) === addressOf({ filters: NO_FILTERS });
   byId("missing").hidden = !missing;
-  byId("missing").textContent = `The address names a result of ${missing} that this report does not have.`;
+  byId("missing").textContent = missing;
   drawPagers(view);
 }
 
 function drawPagers({ page, pages, first, rows, total }) {
   const [from, to, all] = [first + 1, first + rows.length, total].map(grouped);
-  byId("shown").textContent = total ? `Cases ${from} to ${to} of ${all}` : "No case matches";
+  const none = results.length ? "No case matches" : "The report has no results";
+  byId("shown").textContent = total ? `Cases ${from} to ${to} of ${all}` : none;
   for (const pager of pagers) {
     const [previous, next] = pager.children;
     pager.hidden = pages === 1;

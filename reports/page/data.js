@@ -1,23 +1,29 @@
 // The report's data, as webpage.py wrote it.
+//
+// A row is a case. It has a cell for each backend, and a cell has a result or null for each run.
 
-const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const { looks, backends, runs, results } = data;
 
-// A row is a case. Its cells hold, for each column, a position in `results` or ABSENT.
-const ABSENT = -1;
-const { looks, columns, rows, results } = JSON.parse(byId("data").textContent);
+// In the data, a cell holds positions in `results`, with -1 for a run that has none.
+const rows = data.rows.map(({ name, cells }) => {
+  const row = { name };
+  const placed = (at, backend, run) => (at in results ? Object.assign(results[at], { at, row, backend, run }) : null);
+  row.cells = cells.map((cell, column) => cell.map((at, position) => placed(at, backends[column], runs[position])));
+  row.results = row.cells.flat().filter(Boolean);
+  return row;
+});
 
 let details; // parsed when first needed, since it is most of the file
 
 /** One result as HTML. Users' text in it was escaped when the page was written. */
-function detailOf(at) {
+function detailOf(result) {
   details ??= JSON.parse(byId("details").textContent);
-  return details[at];
+  return details[result.at];
 }
 
-const resultAt = (cell) => cell.row.cells[cell.column];
-
-/** The cell of a row's most urgent result. `looks` lists the outcomes in that order. */
-function mostUrgent(row) {
-  const outcomes = row.cells.map((at) => results[at]?.outcome);
-  return { row, column: outcomes.indexOf(Object.keys(looks).find((outcome) => outcomes.includes(outcome))) };
+/** The first of the results that most need attention. `looks` lists the outcomes in that order. */
+function mostUrgent(among) {
+  const order = Object.keys(looks);
+  return [...among].sort((one, other) => order.indexOf(one.outcome) - order.indexOf(other.outcome))[0] ?? null;
 }

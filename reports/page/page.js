@@ -1,6 +1,7 @@
 // Every action writes a new address, and the page is always drawn from the address.
 
 let view;
+let fittedWidth = innerWidth;
 
 function draw() {
   view = viewOf(stateOf(location.hash));
@@ -19,21 +20,30 @@ function go(changes, { typing = false } = {}) {
 
 function filter(changes, options) {
   const filters = { ...view.filters, ...changes };
-  const stays = view.open && sieveOf(filters).wants(view.open.row, view.open.column);
+  const stays = view.open && sieveOf(filters).wants(view.open);
   go({ filters, page: 1, open: stays ? view.open : null }, options);
 }
 
-function choose(cell) {
-  const isOpen = view.open && resultAt(view.open) === resultAt(cell);
+function choose(result) {
+  const isOpen = view.open === result;
   if (isOpen && !hasSidePanel()) return closeDetail();
-  if (!isOpen) go({ open: cell });
-  revealDetail(cell);
+  if (!isOpen) go({ open: result });
+  revealDetail(result);
 }
 
+/** The focus returns to the result's button, unless it is on a control that outlasts the result. */
 function closeDetail() {
   const closed = view.open;
   go({ open: null });
-  buttonOf(closed).focus();
+  if (document.activeElement === document.body) buttonOf(closed).focus();
+}
+
+/** At a new width the rows above the open result change their height, which would push it out of sight. */
+function followWidth() {
+  if (innerWidth === fittedWidth) return; // a phone's keyboard and address bar change only the height
+  fittedWidth = innerWidth;
+  fitTable();
+  if (wasDetailInSight && !hasSidePanel()) scrollToDetail(view.open);
 }
 
 function turnPage(step) {
@@ -61,16 +71,19 @@ for (const [previous, next] of pagers.map((pager) => pager.children)) {
 byId("filters").addEventListener("input", (event) => filter(boxedFilters(), { typing: event.target.id === "search" }));
 byId("clear").addEventListener("click", () => {
   filter(NO_FILTERS);
-  outcomeButtons[0].focus(); // this button is now disabled, and cannot keep the focus
+  byId("shown").focus(); // this button is now disabled, and cannot keep the focus
 });
-byId("matrix").addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && view.open) closeDetail();
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || event.isComposing || !view.open) return;
+  event.preventDefault(); // in the search box, the key would also clear the text
+  closeDetail();
 });
 addEventListener("popstate", followAddress);
-addEventListener("resize", fitTable);
+addEventListener("resize", followWidth);
+document.querySelectorAll("header .notice, #unchecked, #kinks").forEach(allowBreaks);
 
 if (!location.href.includes("#") && rows.length && hasSidePanel()) {
-  history.replaceState(null, "", addressOf({ filters: NO_FILTERS, open: mostUrgent(rows[0]) }));
+  history.replaceState(null, "", addressOf({ filters: NO_FILTERS, open: mostUrgent(rows[0].results) }));
   draw();
 } else {
   followAddress();

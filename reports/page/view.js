@@ -1,63 +1,58 @@
-// What a state shows: the rows, the columns and the counts. Nothing here touches the document.
+// What a state shows: the rows, the backends and the counts. Nothing here touches the document.
 
 const PAGE_ROWS = 200;
 
-/** The questions that the filters answer about a column and about a cell. */
-function sieveOf(filters) {
-  const words = filters.search.toLowerCase().split(/\s+/).filter(Boolean);
-  const shows = (column) => !filters.backend || columns[column].backend === filters.backend;
+/** Text as the search compares it, so that `P['w'][0,1]` finds `p["w"][0, 1]`. */
+const folded = (text) => text.toLowerCase().replaceAll(", ", ",").replace(/['‘’“”]/g, '"');
+
+function searchedText(result) {
+  const { row, backend, run, outcome, text } = result;
+  const runName = runs.length > 1 ? run.name : "";
+  return (result.searched ??= folded([row.name, backend, runName, outcome, looks[outcome].label, text].join("\n")));
+}
+
+/** The questions that the filters answer about a result. */
+function sieveOf({ search, outcomes, backend, kind, differing }) {
+  const words = folded(search).split(/\s+/).filter(Boolean);
 
   // Each outcome's count leaves out the filter on outcomes, so that it tells what its button would show.
-  function counts(row, column) {
-    const result = results[row.cells[column]];
-    return (
-      result !== undefined &&
-      shows(column) &&
-      (!filters.kind || result.kind === filters.kind) &&
-      (!filters.differing || runsDiffer(row, columns[column].backend)) &&
-      words.every((word) => `${row.name} ${result.text}`.toLowerCase().includes(word))
-    );
-  }
+  const counts = (result) =>
+    (!backend || result.backend === backend) &&
+    (!kind || result.kind === kind) &&
+    (!differing || result.differs) &&
+    words.every((word) => searchedText(result).includes(word));
 
-  const wants = (row, column) =>
-    counts(row, column) && (!filters.outcomes.length || filters.outcomes.includes(results[row.cells[column]].outcome));
-  return { shows, counts, wants };
+  const wants = (result) => (!outcomes.length || outcomes.includes(result.outcome)) && counts(result);
+  return { counts, wants };
 }
 
-function runsDiffer(row, backend) {
-  const own = row.cells.filter((_, column) => columns[column].backend === backend);
-  return new Set(own.map((at) => `${results[at]?.outcome} ${results[at]?.kind}`)).size > 1;
-}
-
-/** The open result decides the page, and stays open only while its cell is in the table. */
+/** The open result decides the page. Filters that would hide it, as those of another report may, are dropped. */
 function viewOf(state) {
-  const sieve = sieveOf(state.filters);
-  const shownColumns = [...columns.keys()].filter(sieve.shows);
-  const matching = rows.filter((row) => shownColumns.some((column) => sieve.wants(row, column)));
-  const position = state.open && sieve.shows(state.open.column) ? matching.indexOf(state.open.row) : ABSENT;
+  const { filters, open } = state;
+  const sieve = sieveOf(filters);
+  const shownBackends = filters.backend ? [filters.backend] : backends;
+  const matching = rows.filter((row) => row.results.some(sieve.wants));
+  if (open && !(matching.includes(open.row) && shownBackends.includes(open.backend))) {
+    return viewOf({ ...state, filters: NO_FILTERS });
+  }
   const pages = Math.max(1, Math.ceil(matching.length / PAGE_ROWS));
-  const page = position === ABSENT ? Math.min(state.page, pages) : Math.floor(position / PAGE_ROWS) + 1;
+  const page = open ? Math.floor(matching.indexOf(open.row) / PAGE_ROWS) + 1 : Math.min(state.page, pages);
   const first = (page - 1) * PAGE_ROWS;
   return {
     ...state,
-    open: position === ABSENT ? null : state.open,
     page,
     pages,
     first,
     total: matching.length,
     rows: matching.slice(first, first + PAGE_ROWS),
-    columns: shownColumns,
+    backends: shownBackends,
     wants: sieve.wants,
-    counts: countOutcomes(sieve),
+    counts: countOutcomes(results.filter(sieve.counts)),
   };
 }
 
-function countOutcomes(sieve) {
+function countOutcomes(counted) {
   const counts = Object.fromEntries(Object.keys(looks).map((outcome) => [outcome, 0]));
-  for (const row of rows) {
-    row.cells.forEach((at, column) => {
-      if (sieve.counts(row, column)) counts[results[at].outcome] += 1;
-    });
-  }
+  for (const result of counted) counts[result.outcome] += 1;
   return counts;
 }
