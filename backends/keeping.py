@@ -4,17 +4,19 @@ import math
 import random
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradconform.backends.reachable import Found, Items, is_array, is_proxy, reach
+from gradconform.backends.spill import Spill
 from gradconform.core.binding.door import guarded
 from gradconform.core.contract.errors import Refusal
 from gradconform.core.protocols.backend import Backend, Snapshot
 
-# Running statistics, codebooks and queues fit many times over. What does not is a data set or the weights of a large
-# model, which a forward pass leaves alone, and which would take more memory to copy than the check itself needs.
+# The copies that stay in memory. Running statistics, codebooks and queues fit many times over. A data set or the
+# weights of a large model could take more memory than the check itself needs, so they are copied to a file.
 MOST_ENTRIES = 2**25
 
 
@@ -33,7 +35,7 @@ class Kept:
     def __init__(
         self, roots: Iterable[Any], backend: Backend, *, leave: Collection[int] = (), whole_models: bool = False
     ) -> None:
-        """Arrays are copied up to a limit, from which `whole_models` exempts those of models."""
+        """With `whole_models`, the arrays of models stay in memory whatever their size."""
         self._backend = backend
         reached = reach(roots, backend, leave)
         self._holders = [(found, holder, holder.read()) for found, holder in reached.holders]
@@ -41,13 +43,16 @@ class Kept:
         arrays = [found for found in objects if is_array(found.value, backend)]
         self._generators = [one for found in objects if (one := _generator(found.value, backend))]
         self._arrays: list[_Saved] = []
-        room = MOST_ENTRIES
+        self._spill, room = Spill(), MOST_ENTRIES
         for found in sorted(arrays, key=self._priority):
             size = 0 if whole_models and found.in_model else _size(found.value)
             with suppress(Refusal):  # It cannot be read, as when it is a tracer, so no call can write to it either.
-                if size <= room and (snapshot := guarded(_snapshot, found.value, backend)):
-                    self._arrays.append(_Saved(found, snapshot))
+                if size > room:
+                    snapshot = (access := _access(found.value, backend)) and self._spill.saved(*access)
+                elif snapshot := guarded(_snapshot, found.value, backend):
                     room -= size
+                if snapshot:
+                    self._arrays.append(_Saved(found, snapshot))
 
     def restore(self) -> None:
         """Undo the changes."""
@@ -101,12 +106,19 @@ class _State:
 
 
 def _snapshot(array: Any, backend: Backend) -> Snapshot | None:
+    if not isinstance(array, np.ndarray) and (own := backend.snapshot(array)):
+        return own
+    return (access := _access(array, backend)) and _Values(*access)
+
+
+def _access(array: Any, backend: Backend) -> tuple[Callable[[], Any], Callable[[Any], None]] | None:
+    """How to read its values and how to overwrite them, if they can be overwritten."""
     if isinstance(array, np.ndarray):
         is_own = type(array) is np.ndarray and array.flags.writeable and not array.dtype.hasobject
-        return _Values(lambda: array, lambda values: np.copyto(array, values)) if is_own else None
-    if (own := backend.snapshot(array)) or type(backend).assign is Backend.assign:
-        return own
-    return _Values(lambda: backend.to_numpy(array), lambda values: backend.assign(array, values))
+        return (lambda: array, partial(np.copyto, array)) if is_own else None
+    if type(backend).assign is Backend.assign or backend.is_sparse(array):
+        return None
+    return partial(backend.to_numpy, array), partial(backend.assign, array)
 
 
 def _generator(value: Any, backend: Backend) -> Snapshot | None:

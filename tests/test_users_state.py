@@ -232,3 +232,23 @@ def test_a_fused_optimiser_with_autocast_and_a_loss_scaler(factor, status):
         return loss
 
     assert check_step(step, model, X).status == status
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, torch.zeros, lambda shape: torch.zeros(shape, dtype=torch.bfloat16).T])
+def test_an_array_too_large_for_a_copy_in_memory_is_put_back(zeros):
+    queue, unused = zeros((2**13, 2**12 + 1)), torch.zeros(1).expand(2**20, 2**20)
+
+    def enqueue(x):
+        queue[-1, 2] += 1
+        return x.sin() + unused[0, 0]
+
+    assert check(enqueue, X, **QUICK)
+    assert not queue[-1].any()
+
+
+def test_a_full_disk_refuses_the_check_before_it_changes_anything(monkeypatch):
+    queue = np.zeros(2**25 + 1, np.int8)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "wb", buffering=0))  # noqa: SIM115
+    with pytest.raises(UsageError, match="TMPDIR"):
+        check(lambda x: (queue.fill(1), x.sin())[1], X)
+    assert not queue.any()
