@@ -247,3 +247,12 @@ def test_a_random_draw_that_jit_keeps_is_named():
     assert check(noisy, jnp.ones(3), checks=["value"])
     (finding,) = check(noisy, jnp.ones(3), backend="jax-jit").findings
     assert (finding.kind, "keeps one draw" in finding.advice) == ("wrong-value", True)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.0, "pass"), (2.0, "fail")])
+def test_a_layer_before_one_that_starts_at_zero_is_judged_at_nearby_weights(factor, status):
+    def low_rank(a, b):
+        return x @ (factor * a + (1 - factor) * a.detach()) @ b
+
+    x = torch.randn(4, 6)
+    assert check(low_rank, torch.randn(6, 2), torch.zeros(2, 3), checks=["history"]).status == status

@@ -196,3 +196,18 @@ def test_the_callers_own_path_is_judged_at_nearby_inputs(power, seed, dtype):
 def test_all_modes_reports_a_padding_row():
     result = check(nn.Embedding(3, 2, padding_idx=0), torch.tensor([0, 1]), all_modes=True)
     assert result.findings[0].kind == "zeroed-gradient"
+
+
+@pytest.mark.parametrize("normed", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+@pytest.mark.parametrize(("factor", "status"), [(1.0, "pass"), (1.1, "fail")])
+def test_spectral_norm_is_judged_with_its_singular_vectors_held(normed, factor, status):
+    torch.manual_seed(0)
+    layer = normed(nn.Linear(6, 5))
+
+    def model(x):
+        y = layer(x)
+        return factor * y + (1 - factor) * y.detach()
+
+    result = check(model, randn(4, 6).float())
+    assert result.status == status, result
+    assert any("spectral_norm" in note for note in result.notes) or not result

@@ -1,5 +1,7 @@
 """The operators whose gradient torch documents to differ from the slope of their values."""
 
+import sys
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,14 +33,15 @@ DEPARTURES = {
     ("embedding_bag", "max_norm"): RESCALED,
     ("embedding_bag", "scale_grad_by_freq"): AVERAGED,
 }
+SPECTRAL_NORMS = ("torch.nn.utils.spectral_norm", "torch.nn.utils.parametrizations")  # the modules of its two forms
 
 
 def departure(name: str, kwargs: Mapping[str, Any]) -> str:
     return next((why for (known, key), why in DEPARTURES.items() if known == name and (not key or kwargs.get(key))), "")
 
 
-class Embeddings:
-    """`padding_idx` and `scale_grad_by_freq` stop a share of each row's gradient, which differences can hold."""
+class OwnStops:
+    """The stops inside torch's own layers, which differences can hold fixed."""
 
     def watched(self, fn: Flat, watcher: Watcher) -> Flat:
         def flat(*xs: Array) -> Arrays:
@@ -54,9 +57,13 @@ class _Watch(TorchFunctionMode):
         self._watcher = watcher
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.normalize and kwargs["out"] is not None and _is_in_spectral_norm():
+            args = (self._held("power iteration of spectral_norm", *args),)
         result = func(*args, **(kwargs or {}))
-        if func is not functional.embedding:
-            return result
+        return self._embedded(result, args, kwargs) if func is functional.embedding else result
+
+    def _embedded(self, result: Tensor, args: Any, kwargs: Any) -> Tensor:
+        """`padding_idx` and `scale_grad_by_freq` stop a share of each row's gradient."""
         (ids, weight), padding = args, kwargs["padding_idx"]
         with torch._C.DisableTorchFunction():
             counts = torch.bincount(ids.flatten())[ids] if kwargs["scale_grad_by_freq"] else torch.ones_like(ids)
@@ -64,9 +71,16 @@ class _Watch(TorchFunctionMode):
             if (is_kept & (counts == 1)).all():
                 return result
             name, rows = "scale_grad_by_freq" if is_kept.all() else "padding_idx", result.detach()
-        stop = Operation(name, (rows,), _first, _alone, stop=True, intent=name, passes_tangents=True)
-        held = self._watcher(stop)
+        held = self._held(name, rows)
         return result if held is rows else held + is_kept[..., None] * (result - held) / counts[..., None]
+
+    def _held(self, name: str, x: Tensor) -> Tensor:
+        with torch._C.DisableTorchFunction():  # Another locator must not take the watcher's copy for the user's.
+            return self._watcher(Operation(name, (x,), _first, _alone, stop=True, intent=name, passes_tangents=True))
+
+
+def _is_in_spectral_norm() -> bool:
+    return any(frame.f_globals.get("__name__") in SPECTRAL_NORMS for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _first(xs: Arrays) -> Tensor:

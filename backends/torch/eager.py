@@ -154,7 +154,7 @@ class Torch(Backend):
         return uncompiled()
 
     def stops_by_design(self) -> Locator:
-        return by_design.Embeddings()
+        return by_design.OwnStops()
 
     def under_vmap(self) -> Backend:
         return TorchFunc()
