@@ -70,7 +70,9 @@ def test_each_call_of_a_closure_is_judged(model, clears):
         return backward(model)
 
     before = model[0].weight.clone()
-    assert diagnosis(check_step(lambda _: optimiser.step(closure), model)) == ("pass" if clears else "cache-leak")
+    result = check_step(lambda _: optimiser.step(closure), model, examples=3)
+    assert diagnosis(result) == ("pass" if clears else "cache-leak")
+    assert "only once" in result.not_checked["searched inputs"]
     assert torch.equal(model[0].weight, before)
 
 
@@ -142,6 +144,27 @@ def test_an_optax_step_is_judged_at_its_update(change, dtype, blamed):
     result = check_step(jax.jit(step, donate_argnums=0), state, jnp.array([0.5, 0.2, -0.4]))
     assert bool(result) == (not blamed), result
     assert [finding.argument for finding in result.findings] == [f'state["params"]["{name}"]' for name in blamed]
+
+
+@pytest.mark.parametrize(("weight", "kinds"), [(1.0, []), (2.0, ["wrong-value"])])
+def test_a_jax_step_must_do_the_same_when_it_is_compiled(weight, kinds):
+    def loss(params, x):  # The bias has no gradient but rounding's, which Adam scales up.
+        scores = (x * params["w"] + params["bias"]).astype("bfloat16")
+        return settings["weight"] * jax.nn.log_softmax(scores)[0].astype("float32")
+
+    def step(state, x):
+        value, gradients = jax.value_and_grad(loss)(state[0], x)
+        updates, moments = optimiser.update(gradients, state[1])
+        return (optax.apply_updates(state[0], updates), moments), value
+
+    settings, optimiser, x = {"weight": 1.0}, optax.adam(0.1), jnp.array([0.5, 0.9, -0.4])
+    params = {"w": jnp.array([0.3, -0.8, 1.1]), "bias": jnp.array(0.2)}
+    state, step = (params, optimiser.init(params)), jax.jit(step, donate_argnums=0)
+    step(jax.tree.map(jnp.copy, state), x)
+    settings["weight"] = weight
+    result = check_step(step, state, x)
+    assert ([finding.kind for finding in result.findings], "compiled step" in result.checked) == (kinds, True), result
+    assert not any(one.is_deleted() for one in jax.tree.leaves((state, x)))
 
 
 @pytest.mark.parametrize(("step", "cause"), [(lambda x: x.sum(), "new_state, loss"), (lambda x: (x, x.sum()), "optax")])

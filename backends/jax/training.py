@@ -6,7 +6,7 @@ hook, while `jit` is turned off so that their arguments belong to the step's own
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
@@ -15,14 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gradconform.backends.jax import compiled_step
 from gradconform.backends.jax.adapter import Jax
 from gradconform.core.attempt import Diagnose
 from gradconform.core.binding.door import answer, guarded
+from gradconform.core.binding.state import preserved, seed_generators
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import Refusal, Unsupported, UsageError
+from gradconform.core.contract.evidence import amended, probe
 from gradconform.core.contract.options import Options
-from gradconform.core.contract.results import Result, Status
-from gradconform.core.numerics.limits import BFLOAT16, FLOOR_FLOAT32
+from gradconform.core.contract.results import Finding, Result, Status
+from gradconform.core.numerics.limits import BFLOAT16, DIRECTIONS, FLOOR_FLOAT32
 from gradconform.core.protocols.arrays import Array, Arrays, Flat
 from gradconform.core.protocols.backend import Backend, Node, Widening
 from gradconform.core.protocols.meter import Meter
@@ -65,7 +68,10 @@ class Step:
                 return Result(status=status, reason=str(refusal), backend=backend.name, version=backend.version)
         bound: dict[str, Any] = {"twin": options.twin and self.twin, "surrogate": options.surrogate and self.surrogate}
         options = replace(options, kwargs=None, opens_wrappers=False, **bound)
-        result = run(Case(id="", build=lambda: (self.step, ()), options=options, rebuilds=False), backend)
+        case = Case(id="", build=lambda: (self.step, ()), options=options, rebuilds=False)
+        if (result := run(case, backend)) and "value" in case.checks:
+            with preserved(backend):
+                result = amended(result, probe(compiled_step.PROBE, lambda: self._compiled(backend, seed), most=1))
         return replace(result, notes=(*result.notes, *[CLIPPED.format(self._clipping)] * bool(self._clipping)))
 
     def step(self) -> Array:
@@ -90,20 +96,40 @@ class Step:
             self._values = children
             return self
 
-        names = (jax.tree_util.keystr(self._paths[i]).replace("'", '"') for i in self._places)
-        return Node([f".state{name}" for name in names], self._origin, rebuild, restore=lambda: None)
+        return Node([f".{_name(self._paths[i])}" for i in self._places], self._origin, rebuild, restore=lambda: None)
 
     @property
     def _origin(self) -> list[Array]:
         return [self._leaves[i] for i in self._places]
 
     def _call(self, function: Any, values: Sequence[Array], others: dict[int, Array] | None = None) -> Any:
-        """With copies of the state's arrays, since the step may donate them."""
+        """With copies of the arrays, since the step may donate them."""
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._places, values, strict=True)) | (others or {})
-        state = jax.tree_util.tree_unflatten(
-            self._structure, [one.copy() if _is_inexact(one) else one for one in leaves.values()]
-        )
-        return function(state, *self._args, **(self._options.kwargs or {}))
+        given = jax.tree_util.tree_unflatten(self._structure, leaves.values()), self._args, self._options.kwargs or {}
+        state, args, kwargs = jax.tree_util.tree_map(lambda x: x.copy() if isinstance(x, jax.Array) else x, given)
+        return function(state, *args, **kwargs)
+
+    def _compiled(self, backend: Backend, seed: int) -> Iterator[Finding]:
+        """The gradient was read with `jit` off, so the step must do the same to its state with `jit` on."""
+
+        def changes(values: Sequence[Array], *, is_eager: bool = True) -> compiled_step.Changes:
+            seed_generators(backend, seed)
+            with jax.disable_jit() if is_eager else nullcontext():
+                new = _by_path(guarded(self._call, self._step, values)[0])
+            old = dict(zip(self._paths, self._leaves, strict=True))
+            old |= zip((self._paths[i] for i in self._places), values, strict=True)
+            return {
+                _name(path): compiled_step.Change.of(old[path], after, float(jnp.finfo(after.dtype).eps))
+                for path, after in new.items()
+                if path in old and np.shape(old[path]) == after.shape and not jnp.iscomplexobj(after)
+            }
+
+        rng = np.random.default_rng(seed)
+        jittered = [changes(self._moved(BFLOAT16, rng)) for _ in range(DIRECTIONS)]
+        return compiled_step.differences(changes(self._origin, is_eager=False), changes(self._origin), jittered)
+
+    def _moved(self, share: float, rng: np.random.Generator) -> list[Array]:
+        return [one + (share * rng.normal(size=one.shape) * jnp.abs(one)).astype(one.dtype) for one in self._origin]
 
     def _run(self, values: Sequence[Array], others: dict[int, Array] | None = None) -> tuple[Any, Array, list[Update]]:
         with jax.disable_jit(), _updates() as updates:
@@ -158,8 +184,7 @@ class Step:
 
     def _find_clipping(self) -> str:
         """Clipping holds the gradient's norm, or its largest entry, at the same limit for any parameters."""
-        origin, rng = self._origin, np.random.default_rng(0)
-        moved = [one + (BFLOAT16**0.5 * rng.normal(size=one.shape) * jnp.abs(one)).astype(one.dtype) for one in origin]
+        origin, moved = self._origin, self._moved(BFLOAT16**0.5, np.random.default_rng(0))
         here, there = (_flat(self._given(values)[1]) for values in (origin, moved))
         for way, order in (("by value", np.inf), ("by norm", 2)):
             if _is_same_size(here, there, order):
@@ -236,6 +261,10 @@ def _updates() -> Iterator[list[Update]]:
 
 def _is_optax(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("optax.")
+
+
+def _name(path: KeyPath) -> str:
+    return "state" + jax.tree_util.keystr(path).replace("'", '"')
 
 
 def _by_path(tree: Any) -> dict[KeyPath, Array]:

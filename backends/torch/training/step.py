@@ -21,10 +21,12 @@ from gradconform.core.binding.door import answer, guarded
 from gradconform.core.binding.state import preserved
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError
-from gradconform.core.contract.evidence import Claim, Refuted, amended
+from gradconform.core.contract.evidence import Claim, Refuted, Unresolved, amended
 from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result
 from gradconform.core.protocols.backend import Backend
+
+ONCE = "a step with master weights, LBFGS or shards is run only once"
 
 
 class Step:
@@ -45,6 +47,7 @@ class Step:
             ranks = Ranks(replicas) if replicas or is_sharded else ranks
             if is_sharded or self._has_other_gradients():
                 result = check_once(self._calls, self._state, ranks, self._options, seed, diagnose)
+                result = amended(result, [Unresolved(Claim("searched inputs"), ONCE)] * bool(self._options.examples))
             else:
                 result = self._by_reruns(ranks, run)
         finally:
