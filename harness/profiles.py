@@ -66,6 +66,7 @@ class Profile:
     training: str = ""  # the import string of the class that runs a training step for `check_step`
     watching: Watching | None = None
     calls: str = ""  # the import string of the class that records and repeats calls for a sweep
+    seeding: str = ""  # the import string of the function that seeds its global generator, if it has one
     companions: tuple[str, ...] = ()  # packages that are released with it, and whose code counts as its own
 
     is_default: bool = True  # if not, it runs when it is named or inferred, or when no default one is installed

@@ -202,3 +202,10 @@ def test_worker_that_has_grown_is_replaced(capfd, monkeypatch, megabytes, proces
     write_cases("model.py", extra, a="keep(x, 0)", b=f"keep(x, {megabytes})", c="keep(x, 0)")
     assert command(capfd, "run", "model.py", "--jobs", 1).code == 0
     assert len(list(Path().glob("*.pid"))) == processes
+
+
+def test_a_files_unseeded_torch_data_is_the_same_in_every_run(capfd):
+    write_cases("drawn.py", "import torch\nopen('draws', 'a').write(f'{torch.rand(()).item()}\\n')", one="good")
+    for seed in "001":
+        assert command(capfd, "run", "drawn.py", "--jobs", "1", "--seed", seed).code == 0
+    assert len(set(Path("draws").read_text().split())) == 2

@@ -54,6 +54,7 @@ SCRIPTS = Scripts(
 PROFILE = Profile(
     name="mlx",
     rank=5,
+    seeding="mlx.core:random.seed",
     spelling=SPELLING,
     scripts=SCRIPTS,
     is_default=False,

@@ -89,6 +89,7 @@ SCRIPTS = Scripts(
 PROFILE = Profile(
     name="tensorflow",
     rank=4,
+    seeding="tensorflow:random.set_seed",
     spelling=SPELLING,
     scripts=SCRIPTS,
     companions=("keras",),

@@ -42,6 +42,7 @@ SCRIPTS = Scripts(
 PROFILE = Profile(
     name="tinygrad",
     rank=6,
+    seeding="tinygrad:Tensor.manual_seed",
     spelling=SPELLING,
     scripts=SCRIPTS,
     is_default=False,

@@ -81,6 +81,7 @@ PROFILE = Profile(
     ),
     calls="gradconform.backends.torch.calls:TorchCalls",
     rank=1,
+    seeding="torch:manual_seed",
     spelling=SPELLING,
     scripts=SCRIPTS,
     recording_modes=("torch-trace",),

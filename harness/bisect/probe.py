@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gradconform.bisect.question import Question
 from gradconform.bisect.verdict import CRASHED, Verdict
+from gradconform.core.binding.state import seed_generators
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import UsageError, summarise
 from gradconform.planning.discovery import load_paths
@@ -74,6 +75,7 @@ def choose_case(question: Question) -> Case:
 def run_chosen_case(question: Question, reply: Callable[[Verdict], None]) -> None:
     """Run the case, leaving at each stage the reply that stands if the process dies in it."""
     backend = load_backend(question.backend_target)
+    seed_generators(backend, question.seed)  # so that every version gets the same data from the file
     case = choose_case(question)
     reply(Verdict(status="error", reason=CRASHED, case=case.id))
     result = run_case(case, backend, question.seed, timeout=None)

@@ -11,13 +11,16 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 import psutil
+from wrapt import register_post_import_hook
 
 from gradconform import cases as suites
 from gradconform.core.binding.frames import Owner, owner
@@ -28,6 +31,7 @@ from gradconform.planning.discovery import Loader
 from gradconform.planning.earlier import digests
 from gradconform.planning.plan import Listing, Origin, Task
 from gradconform.planning.settings import Settings
+from gradconform.profiles import PROFILES
 from gradconform.reports.shell import relative
 from gradconform.run import reads
 from gradconform.run.loading import is_skip, load_file, load_suite
@@ -101,7 +105,7 @@ def list_suites(names: Sequence[str], seed: int) -> list[Listing]:
 def list_file(file: Path, seed: int) -> tuple[list[Listing], bool]:
     """Import a file, and describe the cases that no earlier one had. Also says whether it has any at all."""
     reads.watch()
-    _seed_globals(seed)
+    _seed_imports(seed)
     (cases, has_cases), origin = _state.loader.load(file), Origin(path=str(file))
     _state.cases[origin] = {case.id: case for case in cases}
     return [Listing.of(case, origin) for case in cases], has_cases
@@ -199,7 +203,7 @@ def reproduce(results: Sequence[Result], folder: Path) -> tuple[list[Path], list
 def _load(origin: Origin, seed: int) -> dict[str, Case]:
     if origin.path:
         reads.watch()
-    _seed_globals(seed)
+    _seed_imports(seed)
     cases = load_suite(origin.suite) if origin.suite else load_file(Path(origin.path))
     _state.cases[origin] = {case.id: case for case in cases}
     return _state.cases[origin]
@@ -213,6 +217,18 @@ def _seed_globals(seed: int) -> None:
     """Make unseeded random data the same in every worker, whatever ran there before."""
     random.seed(seed)
     np.random.seed(seed)
+
+
+def _seed_imports(seed: int) -> None:
+    """The same for the data that a file draws as it is imported, before any backend has seeded its framework."""
+    _seed_globals(seed)
+    for module, _, name in (one.seeding.partition(":") for one in PROFILES.values() if one.seeding):
+        # It runs at once if the framework is loaded, and otherwise as soon as the user's file has imported it.
+        register_post_import_hook(partial(_seed_framework, name, seed), module)
+
+
+def _seed_framework(name: str, seed: int, module: ModuleType) -> None:
+    attrgetter(name)(module)(seed)
 
 
 def _end_with_parent() -> None:

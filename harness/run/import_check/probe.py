@@ -3,7 +3,6 @@
 import importlib
 import os
 import pickle
-import random
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -16,7 +15,7 @@ import numpy as np
 
 from gradconform.core.binding.instructions import is_library
 from gradconform.core.binding.space import Space
-from gradconform.core.binding.state import preserved
+from gradconform.core.binding.state import preserved, seed_generators
 from gradconform.core.binding.vector import Numbers, Vector
 from gradconform.core.checks.second_order import MODES
 from gradconform.core.checks.trial import Trial
@@ -114,9 +113,7 @@ def answer(request: Request) -> Reply:
 
 
 def _load(request: Request, backend: Backend) -> Case:
-    random.seed(request.seed)
-    np.random.seed(request.seed % 2**32)
-    backend.seed(request.seed % 2**32)
+    seed_generators(backend, request.seed)
     for case in load_suite(request.suite) if request.suite else load_file(Path(request.file)):
         if case.id == request.case:
             options = replace(case.options, after_import=(), checks=request.checks, examples=request.examples)
