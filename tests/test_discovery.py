@@ -50,6 +50,20 @@ def test_folder_skips_scripts_and_environments(tmp_path):
     assert ids("project", "project/a.py") == ["a/one", "b/two"]
 
 
+@pytest.mark.parametrize(
+    "mention",
+    [
+        "import gradconform\nwith gradconform.watch(): pass",
+        "# gradconform watch train.py",
+        "from string import ascii_lowercase",
+    ],
+)
+def test_folder_skips_a_script_that_only_seems_to_have_cases(tmp_path, mention):
+    write_cases("project/a.py", "check = gradconform.check", one="good")
+    (tmp_path / "project/train.py").write_text(f"{mention}\nraise SystemExit('a script was run')")
+    assert ids("project") == ["a/one"]
+
+
 @pytest.mark.parametrize("name", ["cases.py", "json.py", "my model.v2.py", "UPPER.PY"])
 def test_any_file_name(name):
     assert ids(write_cases(name, one="good")) == [f"{name[:-3]}/one"]

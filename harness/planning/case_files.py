@@ -13,7 +13,9 @@ NEVER_OWN = frozenset({".git", "__pycache__", "node_modules", "site-packages"}) 
 SKIPPED_FOLDER = "build"  # Like a hidden folder, it usually holds copies.
 SKIPPED_FILES = frozenset({"__main__.py", "conftest.py", "setup.py"})
 # A folder may hold scripts that do real work when imported, so only files that can declare a case are.
-MAY_DECLARE = re.compile(rb"gradconform|^\W*(?:from |import |@).*case", re.MULTILINE)
+NAMES_A_CASE = re.compile(rb"^\W*(?:(?:from|import) .*(?<![a-z])|@.*)case", re.MULTILINE)
+CALLS_CASE = re.compile(rb"\bcase\s*\(|gradconform\.case\b")
+CHECKS_DIRECTLY = re.compile(rb"\b(?:watch|check|check_step|assert_gradients)\b")
 DECORATES = re.compile(rb"^[ \t]*@(?:\w+\.)?case\b", re.MULTILINE)
 HAS_FACTORY = re.compile(rb"^[ \t]+.*\bcase\(", re.MULTILINE)
 IMPORTS = re.compile(rb"^\W*(?:from|import) (.*)", re.MULTILINE)
@@ -50,7 +52,7 @@ def _search(folder: Path) -> CaseFiles:
         if skipped := _skipped_part(file, folder):
             if DECORATES.search(text):
                 passed_over.setdefault(skipped, file)
-        elif MAY_DECLARE.search(text):
+        elif _may_declare(text):
             found.files.append(file)
             factories |= {file.stem} if HAS_FACTORY.search(text) else set()
         else:
@@ -64,6 +66,12 @@ def _search(folder: Path) -> CaseFiles:
             advice = "if it declares cases, name it on the command line"
             found.warnings.append(f"Not run: {file}, which imports {used[0]} but never mentions a case; {advice}")
     return found
+
+
+def _may_declare(text: bytes) -> bool:
+    """A training script may use gradconform too, so that says nothing if it is only for a direct check."""
+    is_for_cases = CALLS_CASE.search(text) or not CHECKS_DIRECTLY.search(text)
+    return bool(NAMES_A_CASE.search(text) or (b"gradconform" in text and is_for_cases))
 
 
 def _sources(entry: Path, visited: set[Path], unreadable: dict[Path, str]) -> Iterator[tuple[Path, bytes]]:
