@@ -182,3 +182,15 @@ def test_life_of_a_known_failure(capfd):
     assert "'model/g' matches nothing" in fixed.out
     assert command(capfd, *arguments, "--update-expect").code == 0
     assert "model/f" not in KNOWN.read_text()
+
+
+def test_an_entry_for_every_variant_lists_each_kind_and_leaves_an_error_its_own():
+    results = [result("sweep/f/zero-x", "wrong-gradient"), result("sweep/f/tie-x", "wrong-second-order")]
+    results.append(result("sweep/f/recorded", "error"))
+    KNOWN.write_text(entry("sweep/f/*") + entry("sweep/f/recorded", "error"))
+    records, origins = [Record.of(one) for one in results], {one.case: FILE for one in results}
+    Update(KNOWN, {}, records, origins, [], covers_variants=True).write()
+    judge = Judge(read_entries(KNOWN), {})
+    moved = [result("sweep/f/nearby", kind) for kind in ("wrong-gradient", "wrong-second-order")]
+    assert not any(judge.record(one, FILE).unexpected for one in [*results, *moved])
+    assert judge.record(result("sweep/f/nearby", "error"), FILE).unexpected

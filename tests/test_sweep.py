@@ -186,7 +186,7 @@ def test_a_library_adopts_its_known_failures(tmp_path):
     options = ("--gradconform-expect=known.toml", "--gradconform-update-expect", "--gradconform-strict")
     done = sweep(with_trouble(tmp_path, "fine", "wrong"), "trouble", *options)
     assert done.code == 0, done.text
-    assert 'case = "sweep/trouble.wrong/recorded"' in (tmp_path / "known.toml").read_text()
+    assert 'case = "sweep/trouble.wrong/*"' in (tmp_path / "known.toml").read_text()
     assert done.records["trouble.wrong/recorded"].outcome == "expected"
 
 

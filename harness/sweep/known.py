@@ -30,6 +30,6 @@ def updated(judge: Judge, cases: Sequence[Swept], path: Path) -> tuple[Judge, st
     """Change the file. Returns the judge of its new entries, and words on what has changed."""
     records = [record for record in judged(judge, cases) if record.unexpected or record.outcome == "expected"]
     origins = {record.result.case: Origin() for record in records}
-    removed, added = Update(path, judge.packages, records, origins, ()).write()
+    removed, added = Update(path, judge.packages, records, origins, (), covers_variants=True).write()
     changes = f"added {plural(added, 'result')}, removed {plural(removed, 'case name')}"
     return Judge(read_entries(path), judge.packages, strict=judge.strict), changes

@@ -34,6 +34,8 @@ class Update:
     records: Sequence[Record]
     origins: Mapping[str, Origin]  # by case id
     not_run: Sequence[Task]  # what -k, --backend or --shard left out
+    # Whether a finding's entry is to cover every variant of its case, since another run may meet it in another one.
+    covers_variants: bool = False
 
     def write(self) -> tuple[int, int]:
         """Change the file. Returns how many case names were removed, and how many results were added."""
@@ -43,7 +45,7 @@ class Update:
         news = [one for one in self.records if judge.record(one.result, self.origins[one.result.case]).unexpected]
         news = [record for record in news if diagnosis(record.result) != "inconclusive"]
         if news:
-            text = "\n".join([text.rstrip("\n") + "\n", *self._tables(news, judge)])
+            text = "\n".join([text.rstrip("\n") + "\n", *self._tables(self._with_overridden(news), judge)])
         parse_entries(text, self.path)  # an inline `expect = [...]` cannot be added to, and must not be spoilt
         if removed or news or not original:
             Output(self.path, KIND).write(text.replace("\n", "\r\n") if "\r\n" in original else text)
@@ -75,6 +77,16 @@ class Update:
         one_release = all(one.operator == "==" and "*" not in one.version for one in entry.versions or ())
         return one_release and named <= {record.result.backend for record in matched}
 
+    def _is_general(self, record: Record) -> bool:
+        return self.covers_variants and record.result.status == "fail"
+
+    def _with_overridden(self, news: list[Record]) -> list[Record]:
+        """An entry for every variant overrides the earlier ones of its case, so their failures are listed again."""
+        families = {family_of(record.result.case) for record in news if self._is_general(record)}
+        failures = (one for one in self.records if one.result.status in ("fail", "error"))
+        again = [one for one in failures if family_of(one.result.case) in families and one not in news]
+        return sorted([*news, *again], key=lambda record: not self._is_general(record))
+
     def _tables(self, records: Sequence[Record], judge: Judge) -> list[str]:
         """New entries, with the variants of one case together where they agree."""
         groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
@@ -87,8 +99,9 @@ class Update:
             version = version_of(result, self.packages, package) if versioned else None
             pin = f"=={version.public}" if version else ""
             error = one_line(error_pattern(result)).strip() if result.status == "error" else ""
-            groups[family_of(result.case), result.backend, pin, package, diagnosis(result), error].append(record)
-        return [_table(members, *key[1:]) for key, members in groups.items()]
+            kind = "" if self._is_general(record) else diagnosis(result)
+            groups[family_of(result.case), kind, result.backend, pin, package, error].append(record)
+        return [_table(members, self._is_general(members[0]), *key[2:]) for key, members in groups.items()]
 
 
 def _contradicts(record: Record, entry: Entry) -> bool:
@@ -116,19 +129,20 @@ def _comments(text: str) -> list[str]:
     return [match[1] for match in STRING_OR_COMMENT.finditer(text) if match[1]]
 
 
-def _table(records: list[Record], backend: str, versions: str, package: str, kind: str, error: str) -> str:
-    names = [record.result.case for record in records]
+def _table(records: list[Record], is_general: bool, backend: str, versions: str, package: str, error: str) -> str:
+    first = records[0].result
+    names = [f"{family_of(first.case)}/*"] if is_general else [record.result.case for record in records]
+    kind, *others = dict.fromkeys(diagnosis(record.result) for record in records)
     cases = tomlkit.array().multiline(True)
     cases.extend(names)
-    first = records[0].result
     reason = first.findings[0].message if first.findings else first.reason
     keys = {
         "case": names[0] if len(names) == 1 else cases,
-        "exact": any("*" in name or name != name.strip() for name in names),
+        "exact": not is_general and any("*" in name or name != name.strip() for name in names),
         "backend": backend,
         "package": package,
         "versions": versions,
-        "kind": kind,
+        "kind": [kind, *others] if others else kind,
         "error": error,
         "reason": one_line(reason.strip().partition("\n")[0]) or f"The result is now {kind}.",
     }
