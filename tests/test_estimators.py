@@ -139,3 +139,9 @@ def test_a_case_is_repeatable_and_leaves_the_generators_alone():
 def test_options_for_one_call_are_refused():
     with pytest.raises(UsageError, match="in_expectation= and twin= cannot be combined"):
         check(torch.sin, LOGITS, in_expectation=True, twin=torch.sin)
+
+
+def test_what_a_run_asks_of_every_case_is_listed_as_not_checked():
+    estimator = gradconform.case(in_expectation=True)(lambda: (score_function(1.0), (LOGITS,)))
+    result = run_case(estimator, "torch", examples=5, after_import=["json"])
+    assert (result.status, list(result.not_checked)) == ("pass", ["searched inputs", "import-interference"])

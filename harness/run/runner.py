@@ -12,6 +12,7 @@ from gradconform.core.binding import footprint
 from gradconform.core.binding.door import CallCounter
 from gradconform.core.contract.case import Case
 from gradconform.core.contract.errors import DeviceLost
+from gradconform.core.contract.evidence import Unresolved, amended
 from gradconform.core.contract.results import Result
 from gradconform.core.engine import settle
 from gradconform.core.protocols.backend import Backend
@@ -60,8 +61,9 @@ def run_case(
     )
     if added := [name for name in check if options.sizes or name != "cost-blowup"]:
         options = replace(options, checks=(*case.checks, *added))
-    if options.in_expectation and options.budget is None:
-        options = replace(options, budget=estimators.DEFAULT_BUDGET, examples=0, after_import=())
+    left_out: list[Unresolved] = []
+    if options.in_expectation:
+        options, left_out = estimators.fitted(options)
     case = replace(case, options=options)
     if options.after_import:
         return run_after_import(case, backend, seed, run_case, timeout, is_set_up=is_set_up)
@@ -81,7 +83,7 @@ def run_case(
 
                 result = search(case, adapter, seed, result)
         counter.count = result.calls
-        return result
+        return amended(result, left_out)
 
     # The built-in cases have no state but their own.
     kept = Kept([case.build, options] if restores and case.role == "user" else [], adapter)

@@ -7,10 +7,11 @@ from gradconform.core.checks import trainables
 from gradconform.core.checks.trial import Trial
 from gradconform.core.contract.errors import Refusal, summarise
 from gradconform.core.contract.evidence import Claim, Evidence, Noted, Unresolved, findings_of, verdict
+from gradconform.core.contract.options import Options
 from gradconform.core.contract.results import Result, listed
 from gradconform.run.estimators.bias import Bias
 
-DEFAULT_BUDGET = 40_000  # calls: enough to confirm three entries if each draw's gradient scatters by its own size
+DEFAULT_BUDGET = 40_000  # calls: about 40 times what the estimator of benchmarks/estimators.py needs
 CONFIDENCE = (
     "The mean gradient was judged, over {count:,} draws. With 99% confidence, any bias is below {share:.1%} of the "
     "gradient, in each direction that was tried. No other check was made."
@@ -19,6 +20,13 @@ NOT_RANDOM = (
     "The function gives the same result in every draw. If it seeds a generator or makes a key itself, take that out, "
     "or pass the key as an argument. If it is not random, check it without in_expectation=."
 )
+
+
+def fitted(options: Options) -> tuple[Options, list[Unresolved]]:
+    """The options with a budget, and without what a whole run has asked of every case but a mean cannot give."""
+    asked = {"searched inputs": options.examples, "import-interference": options.after_import}
+    left_out = [Unresolved(Claim(name), "only the mean of the gradient is judged") for name in asked if asked[name]]
+    return replace(options, budget=options.budget or DEFAULT_BUDGET, examples=0, after_import=()), left_out
 
 
 class InExpectation(Attempt):
