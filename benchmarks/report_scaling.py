@@ -17,8 +17,9 @@ from gradconform import Finding, Result
 from gradconform.cli.outputs import FORMATS
 from gradconform.reports.journal import Journal
 from gradconform.reports.merge import merge
+from gradconform.reports.output import Output
 from gradconform.reports.run import Record, Run
-from gradconform.reports.runfile import read_run
+from gradconform.reports.runfile import KIND, read_run
 
 SMALL, LARGE = 5_000, 50_000
 MAX_GROWTH = 2.0  # of the cost per result; linear is 1, and quadratic would be 10
@@ -64,7 +65,7 @@ def seconds(action: Callable[[], object], clock: Callable[[], float] = time.proc
 
 def save_one_by_one(run: Run, path: Path) -> None:
     """Save the results as `gradconform run` does."""
-    journal = Journal(path, Run(unfinished=len(run.records)))
+    journal = Journal(Output(path, KIND), Run(unfinished=len(run.records)))
     for done, record in enumerate(run.records, 1):
         journal.add(record, len(run.records) - done, run.environment)
 
