@@ -97,7 +97,8 @@ def _urgency(record: Record) -> float:
     """Lower is more urgent. A user's undecided case needs action, so it comes before known and planted failures."""
     if record.outcome == "inconclusive" and record.result.role == "user":
         return RANK["expected"] - 0.5
-    return RANK[record.outcome]
+    # A wrong second derivative is the least harmful kind, and a sweep may have dozens.
+    return RANK[record.outcome] + 0.25 * (record.kind == "wrong-second-order")
 
 
 def _row(run: Run, record: Record) -> list[Any]:

@@ -115,6 +115,16 @@ def test_a_sweep_leads_with_its_faults_and_hides_no_warning(show, swept, width):
     assert fits_window(page)
 
 
+def test_a_long_warning_is_folded_and_second_order_faults_come_last(show):
+    never = f"Never called: {', '.join(FUNCTIONS)}"
+    faults = result("sweep/a", "wrong-second-order"), result("sweep/b", "nonfinite-gradient")
+    page = show(run_of(*faults, warnings=(never,)), width=PHONE)
+    assert page.locator("#matrix .name").all_inner_texts() == ["sweep/b", "sweep/a"]
+    assert FUNCTIONS[-1] not in page.inner_text("header")
+    page.click("header .notice summary")
+    assert (never in page.inner_text("header"), fits_window(page)) == (True, True)
+
+
 def test_a_warning_names_its_run(show):
     page = show(run_of(result(), name="old"), run_of(result(), name="new", warnings=("Never called: f",)))
     assert page.inner_text("header .notice") == "new: Never called: f"

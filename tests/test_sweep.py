@@ -34,7 +34,7 @@ SOUND = """
     softened focal by_largest spectrum on_sphere length masked angle_between doubled_in_place pooled Powers.forward
     Slope.at Centred.forward
 """
-# Runs each script as its reader would, where importing gradconform raises.
+# Runs each script as its reader would, where importing gradconform raises and the working folder is not searched.
 RUN_SCRIPTS = """
 import runpy, sys
 sys.modules["gradconform"] = None
@@ -104,7 +104,7 @@ def sweep(folder, package, *options):
 def assert_scripts_show_the_failures(done):
     results = [done.records[name].result for name in done.failures]
     scripts = [result.replay.removeprefix("python ") for result in results]
-    lines = subprocess.check_output([sys.executable, "-c", RUN_SCRIPTS, *scripts], cwd=done.folder, text=True)
+    lines = subprocess.check_output([sys.executable, "-I", "-c", RUN_SCRIPTS, *scripts], cwd=done.folder, text=True)
     printed = [line.split()[-1] for line in lines.splitlines()]
     assert len(printed) == 2 * len(results)
     for result, observed, right in zip(results, printed[::2], printed[1::2], strict=True):
@@ -155,6 +155,9 @@ def test_a_torch_library(tmp_path):
     assert "takes an attribute for a setting" in records["shapes.sound.Slope.plus_scale/recorded"].result.reason
     assert "is_flat" in done.section("Took or returned no floating arrays")
     assert "unused" in done.section("Never called")
+    totals, *lists = read_run(done.folder / "run.json").warnings
+    assert totals in done.text
+    assert any(line.startswith("Never called: ") and "unused" in line for line in lists)
     assert (done.folder / "gradconform-reproducers" / ".gitignore").read_text() == "*\n"
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import pytest
 
 from gradconform.core.contract.errors import UsageError
-from gradconform.core.contract.results import listed
 from gradconform.pytest_plugin.context import Context
 from gradconform.pytest_plugin.record import Recorder
 from gradconform.pytest_plugin.sweep_recording import Recording
@@ -124,8 +123,9 @@ class Checking:
     def _conclude(self, finished: list[Checked], *, is_whole: bool) -> None:
         """The results of the functions that were finished stand, whatever has stopped the others."""
         cases, context = all_cases(finished), self._context
+        path, is_default = self._archive.census().import_path, not self._option.gradconform_reproducers
         try:
-            cases = with_scripts(cases, self._folder, self._start, is_ignored=not self._option.gradconform_reproducers)
+            cases = with_scripts(cases, self._folder, self._start, path, is_ignored=is_default)
         except UsageError as error:
             self._remarks.append(f"The scripts are missing: {error}")
         if self._option.gradconform_update_expect and is_whole:
@@ -134,8 +134,7 @@ class Checking:
         self._keep(records := judged(self._context.judge, cases))
         pairs, is_verbose = list(zip(cases, records, strict=True)), self._option.verbose > 0
         self._summary = summary.Summary(pairs, self._archive, is_verbose=is_verbose)
-        if never := self._summary.functions(summary.NEVER_CALLED):
-            self._records.warnings += [self._summary.totals, f"Never called: {listed(never)}"]
+        self._records.warnings += self._summary.notices
 
     def _require_checks(self, names: Sequence[str]) -> None:
         assert self._summary is not None

@@ -37,6 +37,18 @@ class Summary:
         counts = ", ".join(f"{len(self.functions(kind)):,} {kind}" for kind in kinds if self.functions(kind))
         return f"{plural(len(self._standings), 'public function')}: {counts}."
 
+    @property
+    def notices(self) -> list[str]:
+        """What a saved run must add to its results, which are only about the functions that were checked."""
+        lists = {
+            "No call could be recorded": sorted(
+                self._census.refusals.keys() - {case.function for case, _ in self._cases}
+            ),
+            "Never called": self.functions(NEVER_CALLED),
+            "Modules that were never imported": sorted(self._census.never_imported),
+        }
+        return [self.totals, *(f"{title}: {', '.join(names)}" for title, names in lists.items() if names)]
+
     def functions(self, standing: str) -> list[str]:
         return sorted(name for name, own in self._standings.items() if own == standing)
 
