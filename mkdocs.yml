@@ -12,7 +12,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
-extra_css: [site.css]
+extra_css: [site/style.css]
+extra_javascript: [site/search.js]
 
 validation:
   omitted_files: warn
@@ -28,7 +29,9 @@ markdown_extensions:
       permalink: true
 
 plugins:
-  - search
+  - search:
+      # Code is split at its punctuation too, so that `check_step()` and `twin=` are words. A flag keeps its hyphens.
+      separator: '[\s,.:;=!?/()\[\]{}"`]+|&[a-z]+;|(?<=\w)(?<!--[\w-]*)-'
   - mkdocstrings:
       handlers:
         python:
@@ -43,34 +46,35 @@ plugins:
             show_signature_annotations: true
             docstring_section_style: list
 
+hooks: [benchmarks/catalogue.py]
+
 nav:
   - Overview: index.md
   - install.md
   - Guides:
       - watch.md
       - custom-rule.md
+      - sweep.md
+      - existing-tests.md
       - models.md
+      - training-steps.md
       - kernels.md
       - ports.md
       - estimators.md
-      - training-steps.md
       - by-hand.md
-      - sweep.md
-      - existing-tests.md
+      - ci.md
+      - bisect.md
       - inconclusive.md
       - input-search.md
       - resource-checks.md
-      - ci.md
-      - bisect.md
-      - frameworks.md
-      - gpu.md
   - Reference:
       - checking.md
       - api.md
       - command-line.md
-      - bisect-rules.md
       - formats.md
       - backends.md
+      - writing-a-backend.md
+      - gpu.md
       - reference-suite.md
       - operators.md
       - glossary.md
@@ -78,3 +82,4 @@ nav:
       - method.md
       - figures.md
       - wrong-derivatives.md
+      - catalogue.md

@@ -73,5 +73,6 @@ def _execute(code, script, names):
 def _output_of(command):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "PYTEST_"))}
     environment |= {"COLUMNS": "120", "NO_COLOR": "1", "PYTHONUTF8": "1"}
-    arguments = [sys.executable, "-m", *shlex.split(command)]
+    program, *words = shlex.split(command)
+    arguments = [sys.executable, *(() if program == "python" else ("-m", program)), *words]
     return subprocess.run(arguments, env=environment, capture_output=True, encoding="utf-8", check=False).stdout

@@ -178,7 +178,7 @@ class Layer:
 
 def expanding(**changes):
     """An adapter with the manual's own `expand`, and these fields of its node changed."""
-    manual = (Path(__file__).parents[1] / "docs" / "backends.md").read_text("utf-8")
+    manual = (Path(__file__).parents[1] / "docs" / "writing-a-backend.md").read_text("utf-8")
     exec(re.search(r"```python\n(def expand.*?)```", manual, re.DOTALL)[1], names := {"Layer": Layer, "Node": Node})
 
     def expand(self, value):

@@ -3,12 +3,9 @@
 import dataclasses
 import inspect
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from manual import assert_shows, examples
 
 import gradconform
@@ -20,21 +17,10 @@ from gradconform.core.contract.results import KINDS
 from gradconform.core.numerics.second_look import Reason
 
 ROOT = Path(__file__).parents[1]
-NAV = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["nav"]
-GUIDES = next(part["Guides"] for part in NAV if isinstance(part, dict) and "Guides" in part)
 OPTIONS = [field.name for field in dataclasses.fields(Options) if not field.metadata]
-# Each of these frameworks has an environment of its own, whose tests run its example.
-OTHER_FRAMEWORKS = "frameworks.md"
-
-README_WITHOUT_EXTRAS = """
-import sys
-sys.modules.update(dict.fromkeys(["autograd", "diffrax", "equinox", "pandas", "pytest", "torchdiffeq", "torchsde"]))
-sys.path.insert(0, sys.argv[1])
-from manual import assert_shows, examples
-for shown, printed in examples(sys.argv[2]):
-    assert_shows(shown, printed)
-    print("ran")
-"""
+# The examples of these pages need other packages. tests/frameworks/ and tests/test_kit.py run them.
+RUN_ELSEWHERE = ("backends.md", "writing-a-backend.md")
+PAGES = [ROOT / "README.md", *(path for path in sorted(ROOT.glob("docs/*.md")) if path.name not in RUN_ELSEWHERE)]
 
 
 def page(name):
@@ -49,20 +35,19 @@ def missing(names, text, form="`{}"):
 @pytest.mark.usefixtures("_own_imports")
 @pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
 @pytest.mark.parametrize(
-    "name", [name for name in ("index.md", *GUIDES) if "```python" in page(name) and name != OTHER_FRAMEWORKS]
+    "path", [one for one in PAGES if "```python" in one.read_text("utf-8")], ids=lambda one: one.name
 )
-def test_a_guides_examples_print_what_it_shows(name):
-    ran = list(examples(ROOT / "docs" / name))
-    assert len(ran) >= max(1, len(re.findall(r"```python\n(?!# \w+\.py)", page(name))))
+def test_a_pages_examples_print_what_it_shows(path):
+    ran = list(examples(path))
+    assert len(ran) >= max(1, len(re.findall(r"```python\n(?!# \w+\.py)", path.read_text("utf-8"))))
     for shown, printed in ran:
         assert_shows(shown, printed)
 
 
-def test_the_readmes_examples_need_only_torch_jax_and_scipy(tmp_path):
-    readme = ROOT / "README.md"
-    command = [sys.executable, "-c", README_WITHOUT_EXTRAS, ROOT / "tests", readme]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert run.stdout.split() == ["ran"] * readme.read_text("utf-8").count("```python"), run.stderr
+@pytest.mark.usefixtures("_own_imports")
+def test_the_example_of_xp_passes():
+    Path("xp.md").write_text(page("backends.md").partition("## The array namespace")[2], "utf-8")
+    assert list(examples("xp.md")) == [("", "")]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +64,7 @@ def test_the_readmes_test_command_is_the_one_that_ci_runs():
     assert f"```sh\n{command}\n```" in (ROOT / "README.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_links_from_outside_the_site_lead_somewhere(name):
     links = re.findall(r"\]\((?!https?:)([^#)]*)#?([^)]*)\)", (ROOT / name).read_text("utf-8"))
     assert links
@@ -105,7 +90,7 @@ def test_every_option_and_field_is_in_a_docstring():
 def test_every_public_name_is_in_the_reference():
     assert missing(gradconform.__all__, page("api.md"), "::: gradconform.{}") == []
     assert missing(gradconform.compat.__all__, page("api.md"), "::: gradconform.compat.{}") == []
-    assert missing(gradconform.kit.__all__, page("backends.md")) == []
+    assert missing(gradconform.kit.__all__, page("writing-a-backend.md")) == []
 
 
 @pytest.mark.parametrize("command", ["list", "run", "watch", "report", "diff", "bisect"])
@@ -125,3 +110,10 @@ def test_every_pytest_option_is_in_the_reference(pytestconfig):
 def test_the_guide_quotes_every_reason_that_differences_give(reason):
     quotations = re.findall(r'^\| "([^"]+)"', page("inconclusive.md"), re.MULTILINE)
     assert any(words in reason.value[0] for words in quotations)
+
+
+def test_every_field_of_a_result_is_in_the_reference():
+    fields = [
+        field.name for record in (gradconform.Result, gradconform.Finding) for field in dataclasses.fields(record)
+    ]
+    assert missing(fields, page("formats.md")) == []

@@ -1,14 +1,15 @@
-"""The counts on the page of wrong derivatives come from its rows."""
+"""The counts on the page of wrong derivatives come from the catalogue, and its rows from real runs."""
 
 import math
-from collections import Counter
+import shutil
 from pathlib import Path
 
+import catalogue
 import pytest
 import wrong_derivatives as script
 from front_doors import command, run_of, save
 
-PAGE = Path(__file__).parents[1] / "docs" / "wrong-derivatives.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.mark.parametrize(
@@ -28,34 +29,43 @@ def test_a_cause_has_one_kind(reason, quantity, observed, kind):
     assert script.kind_of(reason, quantity, observed) == kind
 
 
-def test_a_new_release_replaces_only_its_framework_and_the_counts_follow():
-    def section(*kinds):
-        return script.section("", Counter(), [script.Row(kind, ("a|b",) * 7) for kind in kinds])
+def rows(framework, *kinds):
+    return [catalogue.Row(framework, kind, *["a|b"] * 8) for kind in kinds]
 
-    page = script.updated("Prose.\n", {"a 1": section(script.VALUE), "b 1": section(script.FORWARD, script.FORM)})
-    page = script.updated(page, {"a 2": section(script.REVERSE, script.SECOND, "Documented behaviour")})
-    assert page.startswith("Prose.\n")
+
+def test_a_new_release_replaces_only_its_framework_and_the_counts_follow():
+    old = [*rows("a 1", script.VALUE), *rows("b 1", script.FORWARD, script.FORM)]
+    merged = catalogue.merged(old, rows("a 2", "Documented behaviour", script.REVERSE, script.SECOND), ["a 2"])
     for line in (
         "| Kind | a 2 | b 1 | Total |",
-        "| **All finite wrong derivatives** | **2** | **1** | **3** |",
         "| **All faults** | **2** | **2** | **4** |",
-        "| Documented behaviour (not counted) | 1 | 0 | 1 |",
+        "behaviour | 1 | 0 | 1 |",
     ):
-        assert line in page
+        assert line in catalogue.counts(merged)
 
 
-def test_the_page_s_counts_agree_with_its_rows():
-    page = PAGE.read_text("utf-8")
-    assert script.updated(page, {}) == page
+def test_the_pages_agree_with_the_catalogue():
+    saved = catalogue.read(DOCS)
+    assert catalogue.counts(saved) in (DOCS / catalogue.PAGE).read_text("utf-8")
+    assert catalogue.markdown(saved).count("Failing cases") == len(saved)
 
 
 def test_a_real_failure_becomes_a_row(tmp_path, capfd):
-    run, page = tmp_path / "run.json", tmp_path / "page.md"
+    for name in (catalogue.FILE, catalogue.PAGE):
+        shutil.copy(DOCS / name, tmp_path)
+    run = tmp_path / "run.json"
     command(capfd, "run", "--suite=ops", "-k", "ops/sinc/zero", "--backend=autograd", "--jobs=1", "--json", run)
-    script.main([str(run), str(page)])
-    assert "| `sinc` | `zero`" in page.read_text("utf-8").partition(f"### {script.NONFINITE}")[2]
+    script.main([str(run), str(tmp_path)])
+    saved = catalogue.read(tmp_path)
+    assert [(row.case, row.kind) for row in saved if "autograd" in row.framework] == [
+        ("ops/sinc/zero", script.NONFINITE)
+    ]
+    page = (tmp_path / catalogue.PAGE).read_text("utf-8")
+    assert page == (DOCS / catalogue.PAGE).read_text("utf-8").replace(
+        *map(catalogue.counts, (catalogue.read(DOCS), saved))
+    )
 
 
 def test_a_run_that_is_still_going_is_refused(tmp_path):
     with pytest.raises(SystemExit, match="did not finish"):
-        script.main([str(save(tmp_path / "run.json", run_of(running=True))), str(tmp_path / "page.md")])
+        script.main([str(save(tmp_path / "run.json", run_of(running=True))), str(tmp_path)])

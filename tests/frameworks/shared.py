@@ -13,7 +13,7 @@ def marked(fn):
 
 def run_example(heading):
     """The result of the last line of the example under this heading of the manual."""
-    page = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "backends.md").read_text("utf-8")
     *setup, last = re.search(f"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[1].splitlines()
     exec("\n".join(setup), names := {})
     return eval(last.replace("assert_gradients", "check"), names)
