@@ -79,3 +79,11 @@ def test_a_checker_that_always_says_the_same_misses_a_score(monkeypatch, capsys,
     monkeypatch.setattr(mutants, "our_status", lambda *_: status)
     assert [mutants.main(["--count=2", limit]) for limit in (missed, met)] == [1, 0]
     assert capsys.readouterr().out.count("MISSED") == 1
+
+
+def test_a_wrong_tangent_does_not_hide_in_a_direction_whose_terms_cancel():
+    fw = FRAMEWORKS["torch"]()
+    program = problem(fw, 3802, 15)[0]
+    sound, faulty = (check(fn, *args) for fn, args in (build(fw, program, one) for one in ("clean", "mutant")))
+    assert (sound.status, "forward" in sound.checked) == ("pass", True)
+    assert [finding.kind for finding in faulty.findings] == ["wrong-tangent"]

@@ -21,6 +21,7 @@ from gradconform.core.numerics.compare import Compared, compare
 from gradconform.core.numerics.ladder import usual_step
 from gradconform.core.numerics.limits import (
     COARSEST_RESOLUTION,
+    DIRECTIONS,
     FLOAT32,
     FLOAT64,
     HANDFUL,
@@ -180,7 +181,7 @@ class Differences(Reference):
             return Resolved(tolerance.floor, is_zero=True)
         return Doubt(Reason.PRECISION, resolution=resolution)
 
-    def _own_tangents(self, resolved: dict[int, Resolved]) -> Outcomes:
+    def _own_tangents(self, resolved: dict[int, Resolved], tries: int = DIRECTIONS) -> Outcomes:
         """The same for one tangent, along a direction in which each of these arrays has the same effect."""
         assert self.wide is not None
         direction = relative_move(self.point, self.rng).only(resolved)
@@ -197,7 +198,11 @@ class Differences(Reference):
             row = self.cotangent.full(0.0).updated([output], along)
             if faults := self._lasting_faults("forward", found, row, direction):
                 return dict.fromkeys(resolved, Doubt(Reason.PRECISION)) | faults
-        is_plausible = not moving or all(found.is_plausible for found in outputs.values())
+        # The terms of a tangent can cancel by chance, and then any error is lost in its noise.
+        is_seen = any(found.resolution <= COARSEST_RESOLUTION for found in outputs.values())
+        if moving and not is_seen and tries > 1:
+            return self._own_tangents(resolved, tries - 1)
+        is_plausible = not moving or (is_seen and all(found.is_plausible for found in outputs.values()))
         return {} if is_plausible else dict.fromkeys(resolved, Doubt(Reason.PRECISION))
 
     def _lasting_faults(self, mode: Mode, found: Compared, row: Vector, direction: Vector) -> Outcomes:
