@@ -3,9 +3,11 @@
     python benchmarks/sweeping.py [PACKAGE PYTEST_ARGUMENT ...]
 
 The default is entmax and its own tests. All times are processor times on one core. Exits 1 if a target is missed.
+pytest runs in an empty folder, away from this project's settings, so name the tests with --pyargs or by absolute paths.
 """
 
 import multiprocessing
+import os
 import statistics
 import sys
 import tempfile
@@ -55,6 +57,7 @@ def check_times(package: str, archive: Archive) -> Iterator[float]:
 
 def rows(package: str, arguments: Sequence[str]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
         archives = [Archive(Path(tempfile.mkdtemp(dir=folder))) for _ in range(REPEATS)]
         times = [[in_new_process(package, arguments, one) for one in (None, archive)] for archive in archives]
         plain, recorded = map(min, zip(*times, strict=True))
