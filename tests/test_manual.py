@@ -20,7 +20,8 @@ ROOT = Path(__file__).parents[1]
 OPTIONS = [field.name for field in dataclasses.fields(Options) if not field.metadata]
 # The examples of these pages need other packages. tests/frameworks/ and tests/test_kit.py run them.
 RUN_ELSEWHERE = ("backends.md", "writing-a-backend.md")
-PAGES = [ROOT / "README.md", *(path for path in sorted(ROOT.glob("docs/*.md")) if path.name not in RUN_ELSEWHERE)]
+PAGES = [path for path in sorted(ROOT.glob("docs/*.md")) if path.name not in RUN_ELSEWHERE]
+NOT_FOR_THE_README = ["autograd", "diffrax", "equinox", "jax", "pandas", "scipy", "torchdiffeq", "torchsde"]
 
 
 def page(name):
@@ -40,6 +41,17 @@ def missing(names, text, form="`{}"):
 def test_a_pages_examples_print_what_it_shows(path):
     ran = list(examples(path))
     assert len(ran) >= max(1, len(re.findall(r"```python\n(?!# \w+\.py)", path.read_text("utf-8"))))
+    for shown, printed in ran:
+        assert_shows(shown, printed)
+
+
+@pytest.mark.usefixtures("_own_imports")
+def test_the_readmes_examples_need_only_torch_and_pytest(monkeypatch):
+    for name in NOT_FOR_THE_README:
+        Path(f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    ran = list(examples(ROOT / "README.md"))
+    assert len(ran) == 3
     for shown, printed in ran:
         assert_shows(shown, printed)
 

@@ -53,7 +53,7 @@ def test_each_name_stays_with_its_results_where_the_columns_do_not_fit(show, wid
     for backend, button in zip(BACKENDS, cell(page, NAME).all(), strict=True):
         box = button.bounding_box()
         assert button.locator("xpath=ancestor::td").inner_text().split()[0] == backend
-        assert box["x"] + box["width"] <= heading["x"] + heading["width"] + 1
+        assert box["x"] + box["width"] <= heading["x"] + heading["width"]
         assert 0 < box["y"] - heading["y"] < 300
     page.set_viewport_size({"width": 2200, "height": HEIGHT})
     playwright.expect(page.get_by_role("columnheader")).to_have_text(["Case", *BACKENDS])
